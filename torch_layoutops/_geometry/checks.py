@@ -1,0 +1,33 @@
+"""Checks that work on plain and symbolic sizes alike."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from .._torch_private import check
+
+Shape = tuple[int, ...]
+
+INT64_MAX = 2**63 - 1
+# Entries in each cache of geometries or plans. A model has a few hundred distinct calls at most.
+CACHE_ENTRIES = 1024
+
+
+def require(condition: bool | torch.SymBool, message: Callable[[], str]) -> None:
+    """Raise RuntimeError unless the condition holds; a symbolic one becomes a guard."""
+    if condition is not True:
+        check(condition, message)
+
+
+def require_fits(op: str, what: str, sizes: Sequence[int]) -> None:
+    """Refuse a shape whose strides would overflow int64, even if a zero makes it empty."""
+    product = 1
+    for size in sizes:
+        if isinstance(size, int):
+            product *= max(size, 1)
+    if product > INT64_MAX:
+        raise RuntimeError(f"{op}: expected {what} to fit in int64, but got {tuple(sizes)}")
+
+
+def ceil_div(a: int, b: int) -> int:
+    return (a + b - 1) // b

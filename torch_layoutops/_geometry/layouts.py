@@ -1,0 +1,78 @@
+"""Layouts as data: where each logical index is stored.
+
+A layout splits the index on every logical axis into three digits (group, block, lane) and says
+which storage dim holds each. With 40 channels, 2 groups and C0 = 16, channel 37 is place 17 of
+group 1: block 1, lane 1. NC1HWC0, spelled "n1 cg.c1 h1 w1 c0", stores it at [n, 1*2 + 1, h, w, 1].
+"""
+
+from math import prod
+from typing import NamedTuple
+
+from .checks import Shape, ceil_div
+
+GROUP, BLOCK, LANE = range(3)
+_LEVELS = {"g": GROUP, "1": BLOCK, "0": LANE}
+
+Digit = tuple[int, int]  # (axis, level)
+
+
+class Split(NamedTuple):
+    """An axis of `groups * span` indices; each group is zero-padded to whole blocks."""
+
+    groups: int
+    span: int
+    lanes: int
+
+    @property
+    def extents(self) -> Shape:
+        return self.groups, ceil_div(self.span, self.lanes), self.lanes
+
+
+class Layout(NamedTuple):
+    splits: tuple[Split, ...]  # one a logical axis
+    dims: tuple[tuple[Digit, ...], ...]  # each storage dim's digits, most significant first
+    # Groups that share one block-diagonal matrix. Above 1, the splits of axes 0 and 1 describe the
+    # stack of those matrices, not the weight.
+    diagonal: int = 1
+
+    def extent(self, digit: Digit) -> int:
+        return self.splits[digit[0]].extents[digit[1]]
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(prod(self.extent(digit) for digit in dim) for dim in self.dims)
+
+
+class Reorder(NamedTuple):
+    """One logical tensor, moved from one layout to another."""
+
+    sizes: Shape
+    src: Layout
+    dst: Layout
+    groups: int
+    output_shape: Shape
+
+
+def whole(size: int) -> Split:
+    return Split(1, size, 1)
+
+
+def spell(spelling: str, axes: str, first_axis: int = 0) -> tuple[tuple[Digit, ...], ...]:
+    """Storage dims from a spelling whose letters name the axes from `first_axis` on.
+
+    The axes before those are stored in front, as they are.
+    """
+    named = tuple(
+        tuple((first_axis + axes.index(letter), _LEVELS[level]) for letter, level in _digits(dim))
+        for dim in spelling.split()
+    )
+    return (*(((axis, BLOCK),) for axis in range(first_axis)), *named)
+
+
+def _digits(dim: str) -> list[tuple[str, str]]:
+    return [(digit[0], digit[1]) for digit in dim.split(".")]
+
+
+def plain(sizes: Shape, order: Shape) -> Layout:
+    """The layout whose storage dim `i` is logical axis `order[i]`."""
+    return Layout(tuple(map(whole, sizes)), tuple(((axis, BLOCK),) for axis in order))

@@ -1,0 +1,1 @@
+"""Pure planners: from a checked geometry to the numbers that a kernel executes."""

@@ -1,0 +1,59 @@
+"""Every private torch name that the package needs, looked up once.
+
+A torch that lacks one fails here, at import: a missing piece of the autograd plumbing could
+otherwise show up as a silently wrong gradient.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+
+def _private(module: str, name: str) -> Any:
+    try:
+        return attrgetter(name)(import_module(module))
+    except (AttributeError, ImportError) as error:
+        raise ImportError(
+            f"torch_layoutops needs {module}.{name}, which torch {torch.__version__} lacks. "
+            "Install a torch version that the README lists, or a newer torch_layoutops."
+        ) from error
+
+
+check = _private("torch", "_check")
+
+BELOW_AUTOGRAD = _private("torch", "_C._after_autograd_keyset")
+PLAIN_CPU: int = _private("torch", "_C.DispatchKeySet")(
+    _private("torch", "_C.DispatchKey.CPU")
+).raw_repr()
+dispatch_below_autograd = _private("torch", "_C._AutoDispatchBelowAutograd")
+
+SingleLevelFunction = _private("torch.autograd.function", "_SingleLevelFunction")
+allow_single_level_function = _private(
+    "torch._functorch.utils", "enable_single_level_autograd_function"
+)
+functorch_active = _private("torch", "_C._are_functorch_transforms_active")
+forward_grad_enabled = _private("torch", "_C._is_fwd_grad_enabled")
+set_forward_grad_enabled = _private("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
+
+_forward_ad: Any = import_module("torch.autograd.forward_ad")
+_private("torch.autograd.forward_ad", "_current_level")
+
+
+def dual_level_open() -> bool:
+    return _forward_ad._current_level >= 0
+
+
+_SKIP = _private("torch", "_C._dynamo.eval_frame._FrameAction.SKIP")
+_SKIP_RECURSIVELY = _private("torch", "_C._dynamo.eval_frame._FrameExecStrategy")(_SKIP, _SKIP)
+_set_code_exec_strategy = _private("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Keep Dynamo out of a kernel that an uncompiled frame reaches through the dispatcher.
+
+    torch.compiler.disable would do, but it imports Dynamo, which takes seconds.
+    """
+    _set_code_exec_strategy(function.__code__, _SKIP_RECURSIVELY)

@@ -31,3 +31,16 @@ def require_fits(op: str, what: str, sizes: Sequence[int]) -> None:
 
 def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b
+
+
+def known_empty(sizes: Sequence[int]) -> bool:
+    """Whether some size is a plain zero. This never puts a guard on a symbolic one."""
+    return any(isinstance(size, int) and size <= 0 for size in sizes)
+
+
+def require_summable(op: str, dtype: torch.dtype) -> None:
+    """Refuse the dtypes that only hold bits: sub-byte, packed and scale types."""
+    if any(mark in str(dtype) for mark in ("bits", "float4", "e8m0")) or str(dtype).endswith(
+        tuple(f"int{bits}" for bits in range(1, 8))
+    ):
+        raise RuntimeError(f"{op}: expected input's dtype to be one that adds, but got {dtype}")

@@ -115,7 +115,9 @@ def _stored_sizes(src: Format, axes: str, stored: Shape) -> Shape:
     return (stored[0], stored[-4] * stored[-1], *stored[1:-4], *stored[-3:-1])
 
 
-def _logical_sizes(src: Format, dst: Format, axes: str, stored: Shape, shape: Shape | None) -> Shape:
+def _logical_sizes(
+    src: Format, dst: Format, axes: str, stored: Shape, shape: Shape | None
+) -> Shape:
     if shape is None:
         if src.weight:
             raise RuntimeError(f"transdata: expected a shape to leave {src.name}, but got None")
@@ -124,14 +126,18 @@ def _logical_sizes(src: Format, dst: Format, axes: str, stored: Shape, shape: Sh
     if len(shape) != rank:
         raise RuntimeError(f"transdata: expected shape to have {rank} entries, but got {shape}")
     for size in shape:
-        require(size >= 0, lambda: f"transdata: expected no negative size in shape, but got {shape}")
+        require(
+            size >= 0, lambda: f"transdata: expected no negative size in shape, but got {shape}"
+        )
     return _canonical(dst, axes, shape)
 
 
 def _per_group(fmt: Format, axis: str, size: int, groups: int) -> int:
     require(
         size % groups == 0,
-        lambda: f"transdata: expected groups to divide {fmt.name}'s {axis} = {size}, but got {groups}",
+        lambda: (
+            f"transdata: expected groups to divide {fmt.name}'s {axis} = {size}, but got {groups}"
+        ),
     )
     return size // groups
 

@@ -48,14 +48,14 @@ def _pairs(op: str, shape: Shape, pad: Shape) -> list[tuple[int, int]]:
     return list(zip(pad[::2], pad[1::2], strict=True))[::-1]
 
 
-def _padding(op: str, shape: Shape, pad: Shape, constant: tuple[bool, ...]) -> Padding:
+def _padding(op: str, shape: Shape, pad: Shape, constant: tuple[bool, ...] | None) -> Padding:
     pairs = _pairs(op, shape, pad)
-    if constant and len(constant) != len(pairs):
+    if constant is not None and len(constant) != len(pairs):
         raise RuntimeError(
             f"{op}: expected one mode for each of {len(pairs)} padded dims, but got {len(constant)}"
         )
     leading = len(shape) - len(pairs)
-    fills = constant[::-1] or (False,) * len(pairs)
+    fills = (False,) * len(pairs) if constant is None else constant[::-1]
     axes = tuple(
         _axis(op, size, *pair, not fill)
         for size, pair, fill in zip(shape[leading:], pairs, fills, strict=True)
@@ -75,12 +75,12 @@ def _padding(op: str, shape: Shape, pad: Shape, constant: tuple[bool, ...]) -> P
     return Padding(tuple(shape), output_shape, axes)
 
 
-def forward_padding(shape: Shape, pad: Shape, constant: tuple[bool, ...]) -> Padding:
+def forward_padding(shape: Shape, pad: Shape, constant: tuple[bool, ...] | None) -> Padding:
     """Check circular_pad's arguments against an input of this shape."""
     return _padding("circular_pad", shape, pad, constant)
 
 
-def backward_padding(grad_shape: Shape, pad: Shape, constant: tuple[bool, ...]) -> Padding:
+def backward_padding(grad_shape: Shape, pad: Shape, constant: tuple[bool, ...] | None) -> Padding:
     """The padding whose output has the gradient's shape."""
     op = "circular_pad_backward"
     pairs = _pairs(op, grad_shape, pad)

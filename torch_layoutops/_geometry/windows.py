@@ -141,7 +141,9 @@ def fold_windows(
     _require_options(op, kernel_size, reduce, layout)
     _require_at_least(op, "output_size", output_size, 1, (len(kernel_size),))
     if len(shape) not in (2, 3):
-        raise RuntimeError(f"{op}: expected input to have 2 or 3 dims, but got shape {tuple(shape)}")
+        raise RuntimeError(
+            f"{op}: expected input to have 2 or 3 dims, but got shape {tuple(shape)}"
+        )
     axes = _axes(op, output_size, kernel_size, dilation, padding, stride)
     rows, length = (shape[-1], shape[-2]) if layout == "nlc" else (shape[-2], shape[-1])
     taps, counts = prod(kernel_size), tuple(a.windows for a in axes)

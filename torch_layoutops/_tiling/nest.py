@@ -152,7 +152,11 @@ def simplify(loops: Iterable[Loop]) -> tuple[Loop, ...]:
     fused: list[Loop] = []
     for loop in sorted((x for x in loops if x.extent > 1), key=lambda x: -x.dst_stride):
         n = loop.extent
-        if fused and loop.valid == n and fused[-1][2:] == (n * loop.src_stride, n * loop.dst_stride):
+        if (
+            fused
+            and loop.valid == n
+            and fused[-1][2:] == (n * loop.src_stride, n * loop.dst_stride)
+        ):
             outer = fused.pop()
             loop = loop._replace(extent=outer.extent * n, valid=outer.valid * n)
         fused.append(loop)
@@ -183,7 +187,9 @@ def _diagonal_copies(reorder: Reorder, src: list[_AxisMap], dst: list[_AxisMap])
     period = min(lcm(src_shared, dst_shared), groups)
     if dst_shared > 1:
         dst = [axis._replace(zeros=0) for axis in dst]
-    spatial = [_Cutter(*maps).cut(0, n) for *maps, n in zip(src, dst, reorder.sizes, strict=True)][2:]
+    spatial = [_Cutter(*maps).cut(0, n) for *maps, n in zip(src, dst, reorder.sizes, strict=True)][
+        2:
+    ]
     steps = src[0].offset(period * rows), dst[0].offset(period * rows)
     for group in range(period):
         src_column, dst_column = group % src_shared * columns, group % dst_shared * columns

@@ -1,0 +1,151 @@
+"""Turns the argument forms that the public functions take into the ops' plain lists."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._geometry.checks import INT64_MAX
+
+IntOrInts = int | Iterable[int]
+WindowPadding = int | str | Iterable[int | Iterable[int]]
+
+_FORMAT_IDS = {
+    0: "NCHW",
+    1: "NHWC",
+    2: "ND",
+    3: "NC1HWC0",
+    4: "FRACTAL_Z",
+    16: "HWCN",
+    27: "NDHWC",
+    29: "FRACTAL_NZ",
+    30: "NCDHW",
+    32: "NDC1HWC0",
+    33: "FRACTAL_Z_3D",
+}
+_NZ_IDS_C0 = {50: 16, 51: 32, 52: 2, 53: 4, 54: 8}
+
+
+def bad_type(op: str, name: str, expected: str, value: object) -> TypeError:
+    return TypeError(f"{op}: expected {name} to be {expected}, but got {type(value).__name__}")
+
+
+def require_type(op: str, name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise bad_type(op, name, f"a {kind.__name__}", value)
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    if isinstance(value, torch.SymInt):
+        return value  # type: ignore[return-value]
+    if isinstance(value, bool):
+        raise bad_type(op, name, "an int", value)
+    if not isinstance(value, int):
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise bad_type(op, name, "an int", value) from None
+    # A size that Dynamo traces also passes for an int; comparing it would add a guard.
+    if not torch.compiler.is_compiling() and not -INT64_MAX <= value <= INT64_MAX:
+        raise RuntimeError(f"{op}: expected {name} to fit in int64, but got {value}")
+    return value
+
+
+def _is_sequence(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return True
+    if isinstance(value, (int, torch.SymInt, str, bytes)):
+        return False
+    return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+
+
+def integers(op: str, name: str, values: Any) -> list[int]:
+    if not _is_sequence(values):
+        raise bad_type(op, name, "a sequence of ints", values)
+    # Stock checks the type of the first entry alone, so it takes (2, True).
+    return [
+        integer(op, name, int(v) if i and isinstance(v, bool) else v) for i, v in enumerate(values)
+    ]
+
+
+def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], list[int] | None]:
+    """One list for each named argument, and the padding as the op takes it (None for "same")."""
+    given = {name: integers(op, name, v) for name, v in named.items() if _is_sequence(v)}
+    entries = list(padding) if _is_sequence(padding) else None
+    lengths = {name: len(values) for name, values in given.items()}
+    if entries is not None:
+        lengths["padding"] = len(entries)
+    rank = next(iter(lengths.values()), 2)
+    if not 1 <= rank <= 3 or any(length != rank for length in lengths.values()):
+        raise RuntimeError(
+            f"{op}: expected every sequence to have the same 1 to 3 entries, but got {lengths}"
+        )
+    lists = [
+        given[name] if name in given else [integer(op, name, value)] * rank
+        for name, value in named.items()
+    ]
+    if entries is not None:
+        return lists, [side for entry in entries for side in _sides(op, entry)]
+    if not isinstance(padding, str):
+        return lists, [integer(op, "padding", padding)] * rank
+    if padding not in ("same", "valid"):
+        raise RuntimeError(f"{op}: expected padding to be 'same' or 'valid', but got {padding!r}")
+    return lists, None if padding == "same" else [0] * rank
+
+
+def _sides(op: str, entry: Any) -> list[int]:
+    if not _is_sequence(entry):
+        return [integer(op, "padding", int(entry) if isinstance(entry, bool) else entry)] * 2
+    if len(entry) != 2:
+        raise RuntimeError(f"{op}: expected padding's pairs to be (before, after), but got {entry}")
+    return integers(op, "padding", entry)
+
+
+def same_padding(
+    op: str, sizes: Sequence[int], kernel_size: list[int], dilation: list[int], stride: list[int]
+) -> list[int]:
+    """The least padding that gives ceil(size / stride) windows. An odd cell goes after."""
+    sides = []
+    for n, k, d, s in zip(sizes, kernel_size, dilation, stride, strict=False):
+        # With a stride below 1 any padding will do: the op refuses the call.
+        total = torch.sym_max(d * (k - 1) - (n - 1) % s, 0) if s > 0 else 0
+        sides += [total // 2, total - total // 2]
+    return integers(op, "padding", sides)
+
+
+def format_name(name: str, value: Any, c0: int | None) -> tuple[str, int | None]:
+    """A format's name, and `c0` as completed by an id that carries its own."""
+    if isinstance(value, str):
+        return value, c0
+    try:
+        number = int(integer("transdata", name, value))
+    except TypeError:
+        raise bad_type("transdata", name, "a str or a format id", value) from None
+    if number in _FORMAT_IDS:
+        return _FORMAT_IDS[number], c0
+    if number not in _NZ_IDS_C0:
+        known = sorted([*_FORMAT_IDS, *_NZ_IDS_C0])
+        raise RuntimeError(
+            f"transdata: expected {name} to be one of the ids {known}, but got {number}"
+        )
+    if c0 is not None and c0 != _NZ_IDS_C0[number]:
+        raise RuntimeError(
+            f"transdata: expected c0 to be {_NZ_IDS_C0[number]} for format id {number}, but got {c0}"
+        )
+    return "FRACTAL_NZ", _NZ_IDS_C0[number]
+
+
+def fill_value(value: Any) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, (int, float, Real, Tensor, torch.SymInt, torch.SymFloat)):
+        raise bad_type("pad", "value", "a real number or None", value)
+    return float(value)
+
+
+def require_input(op: str, value: object) -> None:
+    if not isinstance(value, (Tensor, torch.fx.Proxy)):
+        raise bad_type(op, "input", "a Tensor", value)

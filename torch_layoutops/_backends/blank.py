@@ -1,0 +1,36 @@
+"""The back end for results that read no input: empty ones, all-fill ones, and fake tensors."""
+
+import torch
+from torch import Tensor
+
+from .._geometry.checks import Shape
+from .._geometry.layouts import Reorder
+from .._geometry.padding import Padding
+from .._geometry.windows import Windows
+
+
+def allocate(x: Tensor, shape: Shape, layout: torch.memory_format) -> Tensor:
+    if layout is torch.contiguous_format:
+        return x.new_empty(shape)
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
+
+
+def col2im(x: Tensor, windows: Windows) -> Tensor:
+    return x.new_empty(windows.image_shape)
+
+
+def im2col(x: Tensor, windows: Windows) -> Tensor:
+    return x.new_empty(windows.columns_shape)
+
+
+def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
+    out = allocate(x, padding.output_shape, layout)
+    return out.zero_() if fill is None else out.copy_(fill)
+
+
+def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:
+    return allocate(grad, padding.input_shape, layout).zero_()
+
+
+def reorder(x: Tensor, reorder: Reorder) -> Tensor:
+    return x.new_empty(reorder.output_shape)

@@ -1,0 +1,10 @@
+"""The ops in ATen calls: for other devices, for export, and for a machine with no compiler.
+
+Sizes may be symbolic. Nothing here calls torch.nn.functional, which `patch()` points back at us.
+"""
+
+from .fold import col2im, im2col
+from .layouts import reorder
+from .padding import pad, pad_backward
+
+__all__ = ["col2im", "im2col", "pad", "pad_backward", "reorder"]

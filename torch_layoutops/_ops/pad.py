@@ -1,0 +1,148 @@
+"""circular_pad and its adjoint, which adds the wrapped cells back."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._backends import blank
+from .._geometry.checks import Shape, known_empty, require_summable
+from .._geometry.padding import Padding, backward_padding, forward_padding
+from .registration import Call, Kernel, Mode, register_linear
+
+_Ints = Sequence[int]
+_Flags = Sequence[bool] | None
+_Format = torch.memory_format | None
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def _output_format(op: str, x: Tensor, asked: _Format) -> torch.memory_format:
+    if asked is None or asked == torch.contiguous_format:
+        return torch.contiguous_format
+    channels_last = _CHANNELS_LAST.get(x.dim())
+    if asked != torch.preserve_format:
+        if asked != channels_last:
+            raise RuntimeError(
+                f"{op}: expected memory_format to fit input's {x.dim()} dims, but got {asked}"
+            )
+        return asked
+    if channels_last is None:
+        return torch.contiguous_format
+    # Slices of a channels_last tensor count too. The stride of a dim of size 1 says nothing.
+    spatial = [x.stride(dim) for dim in range(2, x.dim()) if x.shape[dim] != 1]
+    ordered = all(outer >= inner for outer, inner in pairwise(spatial))
+    channel, innermost = x.stride(1), (spatial or [x.stride(-1)])[-1]
+    return channels_last if ordered and 0 < channel < innermost else torch.contiguous_format
+
+
+def _frozen(constant: _Flags) -> tuple[bool, ...] | None:
+    return None if constant is None else tuple(constant)
+
+
+def _reads_nothing(padding: Padding) -> bool:
+    return known_empty((*padding.output_shape, *(axis.kept for axis in padding.axes)))
+
+
+def _checked(shape: Shape, pad: Shape, constant: tuple[bool, ...] | None) -> tuple[Padding, bool]:
+    padding = forward_padding(shape, pad, constant)
+    return padding, _reads_nothing(padding)
+
+
+def _checked_backward(
+    dtype: torch.dtype, shape: Shape, pad: Shape, constant: tuple[bool, ...] | None
+) -> tuple[Padding, bool]:
+    require_summable("circular_pad_backward", dtype)
+    padding = backward_padding(shape, pad, constant)
+    return padding, _reads_nothing(padding)
+
+
+def _fill(dtype: torch.dtype, constant: _Flags, value: float) -> Tensor | None:
+    if constant and any(constant):
+        # Stock's own constant pad casts the value, so rounding and range errors are F.pad's.
+        cell = torch.zeros(1, dtype=dtype, device="cpu")
+        return torch.constant_pad_nd(cell, (1, 0), value)[0]
+    if value != 0:
+        raise RuntimeError(
+            f"circular_pad: expected value to be None or 0 with no constant dim, but got {value}"
+        )
+    return None
+
+
+def _pad_kernel(mode: Mode) -> Kernel:
+    checked, select = mode.memoize(_checked), mode.select
+
+    def kernel(
+        x: Tensor,
+        pad: _Ints,
+        constant: _Flags = None,
+        value: float | None = None,
+        memory_format: _Format = None,
+    ) -> Tensor:
+        padding, empty = checked(x.shape, tuple(pad), _frozen(constant))
+        fill = None if value is None else _fill(x.dtype, constant, value)
+        layout = _output_format("circular_pad", x, memory_format)
+        return (blank if empty else select("circular_pad", x)).pad(x, padding, fill, layout)
+
+    return kernel
+
+
+def _backward_kernel(mode: Mode) -> Kernel:
+    op, checked, select = "circular_pad_backward", mode.memoize(_checked_backward), mode.select
+
+    def kernel(
+        grad: Tensor, pad: _Ints, constant: _Flags = None, memory_format: _Format = None
+    ) -> Tensor:
+        padding, empty = checked(grad.dtype, grad.shape, tuple(pad), _frozen(constant))
+        layout = _output_format(op, grad, memory_format)
+        return (blank if empty else select(op, grad)).pad_backward(grad, padding, layout)
+
+    return kernel
+
+
+def _pad_adjoint(
+    shape: Shape,
+    itemsize: int,
+    pad: _Ints,
+    constant: _Flags = None,
+    value: float | None = None,
+    memory_format: _Format = None,
+) -> Call:
+    return circular_pad_backward, (pad, constant, memory_format)
+
+
+def _backward_adjoint(
+    shape: Shape, itemsize: int, pad: _Ints, constant: _Flags = None, memory_format: _Format = None
+) -> Call:
+    return circular_pad, (pad, constant, None, memory_format)
+
+
+def _without_fill(
+    pad: _Ints, constant: _Flags = None, value: float | None = None, memory_format: _Format = None
+) -> tuple[Any, ...]:
+    return pad, constant, None, memory_format
+
+
+def _batched(op: Kernel, x: Tensor, pad: _Ints, *options: Any) -> Tensor:
+    """The batch is one more leading dim. No memory format describes that rank, so none is kept."""
+    if len(pad) > 2 * (x.dim() - 1):
+        op(x.new_empty(x.shape[1:]), pad)  # raises the error that one sample would get
+    return op(x, pad, *options)
+
+
+circular_pad: Kernel = register_linear(
+    "circular_pad(Tensor input, SymInt[] pad, bool[]? constant=None, float? value=None, "
+    "MemoryFormat? memory_format=None) -> Tensor",
+    _pad_kernel,
+    adjoint=_pad_adjoint,
+    batched=lambda x, *args: _batched(circular_pad, x, *args[:3]),
+    linear=_without_fill,
+)
+circular_pad_backward: Kernel = register_linear(
+    "circular_pad_backward(Tensor grad, SymInt[] pad, bool[]? constant=None, "
+    "MemoryFormat? memory_format=None) -> Tensor",
+    _backward_kernel,
+    adjoint=_backward_adjoint,
+    batched=lambda x, *args: _batched(circular_pad_backward, x, *args[:2]),
+)

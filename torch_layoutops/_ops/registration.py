@@ -1,0 +1,139 @@
+"""Registers a linear op so that every torch transform works on it.
+
+torch.library.register_autograd is not enough: under it torch.func.grad raises and torch.func.jvp
+returns zeros. So the autograd kernel is built here, the way torch builds its own.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from .. import _backends
+from .. import _torch_private as private
+from .._backends import Backend, blank, portable
+from .._geometry.checks import CACHE_ENTRIES
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+Kernel = Callable[..., Tensor]
+Call = tuple[Kernel, tuple[Any, ...]]  # an op, and its arguments after the tensor
+
+_LIBRARY = torch.library.Library("layoutops", "DEF")
+# Each op's overload, and the same op in ATen calls.
+DECOMPOSITIONS: dict[Any, Kernel] = {}
+
+
+class Mode(NamedTuple):
+    """What differs between an op's real kernel, its fake kernel and its decomposition."""
+
+    select: Callable[[str, Tensor], Backend]
+    cached: bool  # symbolic sizes do not hash
+
+    def memoize(self, rule: _Rule) -> _Rule:
+        return cast(_Rule, lru_cache(CACHE_ENTRIES)(rule)) if self.cached else rule
+
+
+_REAL = Mode(_backends.select, cached=True)
+_FAKE = Mode(lambda op, x: blank, cached=False)
+_DECOMPOSED = Mode(lambda op, x: portable, cached=False)
+
+
+def _same_call(*args: Any) -> tuple[Any, ...]:
+    return args
+
+
+def _dense_only(name: str, kernel: Kernel) -> Kernel:
+    def checked(x: Tensor, *args: Any) -> Tensor:
+        if x.layout is not torch.strided or x.is_quantized:
+            kind = "a quantized tensor" if x.is_quantized else x.layout
+            raise RuntimeError(f"{name}: expected input to be a dense tensor, but got {kind}")
+        return kernel(x, *args)
+
+    private.hide_from_dynamo(checked)
+    return checked
+
+
+def _autograd_kernel(
+    op: Any, real: Kernel, adjoint: Callable[..., Call], linear: Callable[..., tuple[Any, ...]]
+) -> Kernel:
+    def below(keys: Any, x: Tensor, args: tuple[Any, ...]) -> Tensor:
+        keys = keys & private.BELOW_AUTOGRAD
+        with private.dispatch_below_autograd():
+            if keys.raw_repr() == private.PLAIN_CPU:  # only the kernel is left: skip a dispatch
+                return real(x, *args)
+            return op.redispatch(keys, x, *args)
+
+    def forward(ctx: Any, x: Tensor, keys: Any, args: tuple[Any, ...], modes: Any) -> Tensor:
+        if modes is None:
+            out = below(keys, x, args)
+        else:  # apply() switched both AD modes off, but outer torch.func levels need them
+            with torch.set_grad_enabled(modes[0]), private.set_forward_grad_enabled(modes[1]):
+                out = below(keys, x, args)
+        ctx.args, ctx.input_meta = args, (x.shape, x.itemsize)
+        return out
+
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        adjoint_op, args = adjoint(*ctx.input_meta, *ctx.args)
+        return adjoint_op(grad, *args), None, None, None
+
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+        # jvp() runs with forward AD off, which would drop an outer level's tangent.
+        with private.set_forward_grad_enabled(True):
+            return op(tangent, *linear(*ctx.args))
+
+    # The class's name is what grad_fn and the profiler show.
+    methods = {f.__name__: staticmethod(f) for f in (forward, backward, jvp)}  # type: ignore[arg-type]
+    function: Any = type(op.name().replace("::", "_"), (private.SingleLevelFunction,), methods)
+
+    def autograd(keys: Any, x: Tensor, *args: Any) -> Tensor:
+        if private.functorch_active():
+            modes = torch.is_grad_enabled(), private.forward_grad_enabled()
+            with private.allow_single_level_function():
+                return function.apply(x, keys, args, modes)
+        # Only a plain CPU tensor may skip apply(): while tracing, a dual level can be open unseen.
+        if (
+            not (x.requires_grad and torch.is_grad_enabled())
+            and not private.dual_level_open()
+            and (keys & private.BELOW_AUTOGRAD).raw_repr() == private.PLAIN_CPU
+        ):
+            return real(x, *args)
+        return function.apply(x, keys, args, None)
+
+    private.hide_from_dynamo(autograd)
+    return autograd
+
+
+def register_linear(
+    schema: str,
+    make_kernel: Callable[[Mode], Kernel],
+    *,
+    adjoint: Callable[..., Call],
+    batched: Kernel,
+    linear: Callable[..., tuple[Any, ...]] = _same_call,
+) -> Any:
+    """Define an op of one tensor, with its backward, forward-mode, vmap and fake rules.
+
+    The dispatcher leaves out trailing arguments that have their default, so every rule repeats the
+    schema's defaults.
+
+    Args:
+        make_kernel: builds the function that checks the arguments and calls a back end.
+        adjoint: from the input's shape and itemsize, then the arguments, to the adjoint's call.
+        batched: the op on a tensor with one more dim in front, which the result keeps.
+        linear: the arguments of the op's linear part, if the op is affine.
+    """
+    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op = getattr(torch.ops.layoutops, name).default
+    real = _dense_only(name, make_kernel(_REAL))
+
+    def vmap(info: Any, in_dims: tuple[Any, ...], x: Tensor, *args: Any) -> tuple[Tensor, int]:
+        return batched(x.movedim(in_dims[0], 0), *args), 0
+
+    _LIBRARY.impl(op, real, "CompositeExplicitAutograd")
+    _LIBRARY.impl(op, _autograd_kernel(op, real, adjoint, linear), "Autograd", with_keyset=True)
+    torch.library.register_fake(op, make_kernel(_FAKE), lib=_LIBRARY)
+    torch.library.register_vmap(op, vmap, lib=_LIBRARY)
+    DECOMPOSITIONS[op] = make_kernel(_DECOMPOSED)
+    return op

@@ -1,0 +1,132 @@
+"""Plans transdata and confusion_transpose: a program for each shape of box, packed in launches."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from math import prod
+
+from ..._geometry.checks import Shape
+from ..._geometry.layouts import Reorder
+from ..nest import Box, Loop, boxes
+from .chips import BLOCK_BYTES, Chip
+from .reorder_routes import Nest, Step
+from .reorder_search import choose
+from .reorder_structs import (
+    REORDER_AXES,
+    REORDER_BOXES,
+    REORDER_PROGRAMS,
+    REORDER_SPARE_BYTES,
+    ReorderAxis,
+    ReorderBox,
+    ReorderLoop,
+    ReorderProgram,
+    ReorderStep,
+    ReorderTiling,
+)
+from .structs import Launch
+
+_BUFFERS = 4  # two to load and two to store
+_MIN_CORE_BYTES = 2048  # a box is not spread more thinly than this
+
+
+def _shallow(box: Box) -> Iterator[Box]:
+    """Unroll the shortest loops of a box that has more than a program can hold."""
+    if len(box.loops) <= REORDER_AXES:
+        yield box
+        return
+    loop = min(box.loops)
+    first, *others = (other for other in box.loops if other is not loop)
+    for i in range(loop.extent):
+        loops = (first if i < loop.valid else first._replace(valid=0), *others)
+        src_offset = box.src_offset + i * loop.src_stride
+        yield from _shallow(Box(src_offset, box.dst_offset + i * loop.dst_stride, loops))
+
+
+def _nest(loops: tuple[Loop, ...], itemsize: int) -> Nest:
+    axes = list(reversed(loops))
+    if any(loop.valid == 0 for loop in axes):
+        # Nothing is read, so the source may as well look like the output.
+        axes = [loop._replace(src_stride=loop.dst_stride) for loop in axes]
+    elif axes[0].valid == 1 and all(loop.src_stride != 1 for loop in axes[1:]):
+        axes[0] = axes[0]._replace(src_stride=1)  # never applied, and lets the two rows match
+
+    def place(axis: int) -> tuple[bool, int]:
+        loop = axes[axis]
+        return loop.src_stride == 0 or (loop.valid == 1 and axis > 0), loop.src_stride
+
+    return Nest(tuple(axes), tuple(sorted(range(len(axes)), key=place)), itemsize)
+
+
+def _step(step: Step) -> ReorderStep:
+    loops = tuple(ReorderLoop(*loop) for loop in step.loops)
+    group = ReorderLoop(*step.group)
+    return ReorderStep(int(step.transposes), step.clear_blocks, group, len(loops), loops)
+
+
+@lru_cache(maxsize=1024)
+def _program(
+    loops: tuple[Loop, ...], itemsize: int, buffer_bytes: int, cores: int
+) -> ReorderProgram:
+    nest = _nest(loops, itemsize)
+    _, tile, passage, load, store = choose(nest, buffer_bytes // itemsize, cores)
+    axes = tuple(
+        ReorderAxis(
+            *loop,
+            pieces=-(-loop.extent // tile[a]),
+            tile=tile[a],
+            in_stride=passage.loaded.strides.get(a, 0),
+            out_stride=passage.stored.strides.get(a, 0),
+        )
+        for a, loop in enumerate(nest.axes)
+    )
+    return ReorderProgram(
+        tiles=prod(axis.pieces for axis in axes),
+        axis_count=len(axes),
+        step_count=len(passage.steps),
+        cleared_axes=sum(1 << a for a, n in enumerate(tile) if passage.load.counts[a] == n),
+        clear_blocks=passage.loaded.size // nest.block_elems,
+        axes=axes,
+        load=load.struct(),
+        store=store.struct(),
+        steps=tuple(map(_step, passage.steps)),
+    )
+
+
+def plan_boxes(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[Launch, ...]:
+    """Launches that write these boxes, of elements of 1, 2 or 4 bytes."""
+    alike: dict[tuple[Loop, ...], list[Box]] = defaultdict(list)
+    for nest in nests:
+        for box in _shallow(nest):
+            alike[box.loops].append(box)
+    sizes = {loops: itemsize * prod(loop.extent for loop in loops) for loops in alike}
+    buffer_bytes = (chip.ub_bytes - REORDER_SPARE_BYTES) // (_BUFFERS * BLOCK_BYTES) * BLOCK_BYTES
+
+    batches: list[tuple[list[ReorderProgram], list[ReorderBox]]] = [([], [])]
+    for loops in sorted(alike, key=sizes.__getitem__, reverse=True):
+        sharing = min(len(alike[loops]), REORDER_BOXES)
+        cores = max(min(sizes[loops] // _MIN_CORE_BYTES, chip.vector_cores // sharing), 1)
+        program = _program(loops, itemsize, buffer_bytes, cores)
+        for box in alike[loops]:
+            programs, placed = batches[-1]
+            known = bool(programs) and programs[-1] is program
+            if len(placed) == REORDER_BOXES or (not known and len(programs) == REORDER_PROGRAMS):
+                programs, placed, known = [], [], False
+                batches.append((programs, placed))
+            if not known:
+                programs.append(program)
+            placed.append(ReorderBox(box.src_offset, box.dst_offset, len(programs) - 1))
+
+    return tuple(
+        Launch(
+            f"reorder_b{8 * itemsize}",
+            min(sum(programs[box.program].tiles for box in placed), chip.vector_cores),
+            ReorderTiling(buffer_bytes, len(placed), tuple(placed), tuple(programs)),
+        )
+        for programs, placed in batches
+    )
+
+
+@lru_cache(maxsize=256)
+def plan_reorder(reorder: Reorder, strides: Shape, itemsize: int, chip: Chip) -> tuple[Launch, ...]:
+    """`strides` are the input's, in elements."""
+    return plan_boxes(boxes(reorder, strides), itemsize, chip)

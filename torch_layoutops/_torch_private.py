@@ -57,3 +57,10 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
     torch.compiler.disable would do, but it imports Dynamo, which takes seconds.
     """
     _set_code_exec_strategy(function.__code__, _SKIP_RECURSIVELY)
+
+
+# What torch.compile and torch.export pass in place of a plain tensor.
+TRACED_TENSOR_TYPES = (
+    _private("torch._subclasses.fake_tensor", "FakeTensor"),
+    _private("torch._subclasses.functional_tensor", "FunctionalTensor"),
+)

@@ -1,0 +1,242 @@
+"""Plans for circular_pad and its gradient: which kernel, what tiles, and which core does what."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
+
+import torch
+
+from ..._geometry.padding import Padding
+from .chips import BLOCK_BYTES, Chip
+from .pad_axes import (
+    Axes,
+    Shares,
+    axis_maps,
+    elems_read,
+    merged_axes,
+    share_out,
+    shortest_run,
+    summed_residues,
+    widened,
+)
+from .pad_structs import (
+    PAD_AXES,
+    PAD_MAX_CORES,
+    PAD_SPARE_LANES,
+    PadGatherTiling,
+    PadRegion,
+    PadStreamTiling,
+    PadWalk,
+)
+from .structs import Launch
+
+_SUM_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+_FLOAT_BYTES = 4  # of a sum, and of a table entry
+_LAST = PAD_AXES - 1
+
+_GOOD_COPY_BYTES = 8 << 10
+_CORE_BYTES = 2 * _GOOD_COPY_BYTES  # the least traffic worth another core: a load and a store
+_MAX_IMBALANCE = 1.2  # above it, finer units pay for their shorter copies
+_LONG_RUN_BYTES = 512  # a run that fills a cache line needs no help from Gather
+_MAX_STREAM_TILE_BYTES = 64 << 10
+# Gathered tiles are kept between these sizes where the shape allows: large enough for DMA, yet
+# several to a core, so that copies overlap the gathering and the table is cheap beside its uses.
+_MIN_TILE_BYTES, _MAX_TILE_BYTES, _TILES_PER_CORE = 16 << 10, 32 << 10, 8
+_MAX_GATHER_ELEMS = 255 * 64  # Atlas A2 and A3 count one Gather's repeats in 8 bits
+_MIN_LANE_ELEMS = 2048  # below it, starting an instruction costs more than running it
+
+
+class _Job(NamedTuple):
+    axes: Axes
+    sum_order: tuple[int, ...]
+    itemsize: int
+    sums: bool
+    fill_bits: int
+    chip: Chip
+
+    @property
+    def traffic_bytes(self) -> int:
+        written, read = prod(a.extent for a in self.axes), prod(map(elems_read, self.axes))
+        return (written + read) * self.itemsize
+
+    @property
+    def cores(self) -> int:
+        wanted = max(1, self.traffic_bytes // _CORE_BYTES)
+        return min(wanted, self.chip.vector_cores, PAD_MAX_CORES)
+
+    def walk(self, bounds: tuple[int, ...]) -> PadWalk:
+        return PadWalk(self.axes, bounds, self.sum_order, self.fill_bits)
+
+
+def _aligned(elems: int) -> int:
+    """Rounded up to whole blocks, whatever the size of an element."""
+    return -(-elems // BLOCK_BYTES) * BLOCK_BYTES
+
+
+def _partial_sums(axes: Axes) -> int:
+    """Tiles of float32 that nested sums over these axes need, besides the total."""
+    return sum(summed_residues(axis) > 0 for axis in axes)
+
+
+def _stream(job: _Job) -> PadStreamTiling:
+    width = job.axes[_LAST].extent
+    rows = share_out(job.axes[:_LAST], elems_read(job.axes[_LAST]), width, job.cores)
+    if rows.imbalance <= _MAX_IMBALANCE:
+        bounds = tuple(row * width for row in rows.bounds)
+    else:
+        bounds = share_out(job.axes, 1, 1, job.cores).bounds
+    if job.sums:  # two queues of two tiles; a float32 total is made in the outgoing tile itself
+        queued, floats = 4, _partial_sums(job.axes) + (job.itemsize < _FLOAT_BYTES)
+    else:  # one queue of two tiles, and a tile of fill
+        queued, floats = 3, 0
+    elems = (job.chip.ub_bytes - BLOCK_BYTES) // (queued * job.itemsize + floats * _FLOAT_BYTES)
+    elems = min(elems, _MAX_STREAM_TILE_BYTES // job.itemsize) // BLOCK_BYTES * BLOCK_BYTES
+    return PadStreamTiling(job.walk(bounds), elems, max(elems * floats * _FLOAT_BYTES, BLOCK_BYTES))
+
+
+def _unit_elems(axes: Axes, run_axis: int) -> tuple[int, int]:
+    """Of the source, and of the destination."""
+    inner = axes[run_axis + 1 :]
+    return prod(a.src_extent for a in inner), prod(a.extent for a in inner)
+
+
+def _regions(axes: Axes, run_axis: int, src_units: int, table_elems: int) -> Iterator[PadRegion]:
+    """One region for each axis. Their tables follow the result's, which has `table_elems`."""
+    extents = [1] * run_axis + [src_units] + [a.src_extent for a in axes[run_axis + 1 :]]
+    offset_elems = 0
+    for index, axis in enumerate(axes):
+        shape = extents.copy()
+        if index != run_axis:
+            shape[index] = summed_residues(axis) if index > run_axis else 0
+        order = [index, *(a for a in range(PAD_AXES) if a != index)]
+        strides = [prod(shape[b] for b in order[order.index(a) + 1 :]) for a in range(PAD_AXES)]
+        yield PadRegion(offset_elems, prod(shape), table_elems, tuple(shape), tuple(strides))
+        offset_elems += _aligned(prod(shape))
+        if index > run_axis:
+            table_elems += _aligned(prod(shape))
+            extents[index] = axis.base + axis.period  # later regions need only the first period
+
+
+def _gather_tiling(job: _Job, run_axis: int, units: int, walk: PadWalk) -> PadGatherTiling | None:
+    """The layout of UB for tiles of so many units, if they fit."""
+    src_unit, dst_unit = _unit_elems(job.axes, run_axis)
+    src_units = min(units, job.axes[run_axis].period)
+    src_elems, dst_elems = _aligned(src_units * src_unit), _aligned(units * dst_unit)
+    if max(src_elems, dst_elems) > _MAX_GATHER_ELEMS:
+        return None
+    regions = tuple(_regions(job.axes, run_axis, src_units, dst_elems))
+    sum_elems = [_aligned(region.size_elems) for region in regions[run_axis + 1 :]]
+    hole_offset, table_elems = src_elems + sum(sum_elems), dst_elems + sum(sum_elems)
+    gathered_elems = hole_offset + BLOCK_BYTES
+    if job.sums:  # after the regions: partial sums, then terms, then the unrounded result
+        partials = _partial_sums(job.axes[: run_axis + 1]) * src_elems
+        unrounded = dst_elems if job.itemsize < _FLOAT_BYTES else 0
+        needed_bytes = (gathered_elems + max(partials, *sum_elems, unrounded)) * _FLOAT_BYTES
+    else:  # bytes are gathered as float16
+        needed_bytes = (gathered_elems + dst_elems) * 2 if job.itemsize == 1 else 0
+    queue_bytes = 2 * (src_elems + BLOCK_BYTES + dst_elems) * job.itemsize
+    work_bytes = job.chip.ub_bytes - queue_bytes - table_elems * _FLOAT_BYTES
+    lanes = PAD_AXES - run_axis + PAD_SPARE_LANES
+    lane_elems = work_bytes // (lanes * _FLOAT_BYTES) // 64 * 64
+    if work_bytes < needed_bytes or lane_elems < _MIN_LANE_ELEMS:
+        return None
+    return PadGatherTiling(
+        walk=walk,
+        run_axis=run_axis,
+        tile_units=units,
+        src_units=src_units,
+        src_unit_elems=src_unit,
+        dst_unit_elems=dst_unit,
+        regions=regions,
+        hole_offset_elems=hole_offset,
+        table_elems=table_elems,
+        work_bytes=work_bytes,
+        lane_elems=lane_elems,
+    )
+
+
+def _gather(job: _Job, run_axis: int, shares: Shares) -> PadGatherTiling | None:
+    walk, axis = job.walk(shares.bounds), job.axes[run_axis]
+    unit_bytes = max(_unit_elems(job.axes, run_axis)) * job.itemsize
+    tile_bytes = job.traffic_bytes // (2 * job.cores * _TILES_PER_CORE)
+    wanted = -(-min(max(tile_bytes, _MIN_TILE_BYTES), _MAX_TILE_BYTES) // unit_bytes)
+    longest = min(max(b - a for a, b in pairwise(shares.bounds)), axis.hi - axis.lo)
+    candidates = range(1, min(wanted, longest) + 1)
+    units = bisect_left(
+        candidates, True, key=lambda n: _gather_tiling(job, run_axis, n, walk) is None
+    )
+    if units == 0:
+        return None
+    if units > axis.period:  # whole periods, so that the next tile can use the same table
+        units -= units % axis.period
+    elif units < axis.period:  # as many tiles, but of one size: the table shrinks
+        run = min(longest, axis.period)
+        units = -(-run // -(-run // units))
+    return _gather_tiling(job, run_axis, units, walk)
+
+
+def _run_axes(job: _Job) -> range:
+    """Where the gathering kernel might cut units, largest unit first."""
+    summed = [a for a in job.sum_order if summed_residues(job.axes[a])]
+    last = job.axes[_LAST]
+    if summed != sorted(summed):
+        return range(0)  # it can sum only in memory order
+    outermost = next((i for i, a in enumerate(job.axes) if a.extent * a.src_extent > 1), _LAST)
+    if last.hi - last.lo > 3 * last.period:
+        return range(outermost, _LAST + 1)  # a row too long for UB is still many periods a tile
+    if shortest_run(last) * job.itemsize >= _LONG_RUN_BYTES:
+        return range(outermost, _LAST - 1)  # streaming handles one padded axis as well, and cheaper
+    return range(outermost, _LAST)
+
+
+def _mostly_skipped(job: _Job, run_axis: int) -> bool:
+    """Whether whole units would bring in so much that nothing reads that shorter copies win."""
+    read = prod(a.terms * a.period + a.extra for a in job.axes[run_axis + 1 :])
+    skipped = _unit_elems(job.axes, run_axis)[0] - read
+    # Streaming takes many rows in one copy, but never more than one plane.
+    tolerated_bytes = _LONG_RUN_BYTES if run_axis == _LAST - 1 else _GOOD_COPY_BYTES
+    return skipped > read and skipped * job.itemsize > tolerated_bytes
+
+
+def _plan(job: _Job, name: str, suffix: str) -> Launch:
+    for run_axis in _run_axes(job):
+        unit_elems = _unit_elems(job.axes, run_axis)
+        if max(unit_elems) > _MAX_GATHER_ELEMS or _mostly_skipped(job, run_axis):
+            continue
+        shares = share_out(job.axes[: run_axis + 1], *unit_elems, job.cores)
+        worth_splitting = sum(unit_elems) * job.itemsize > _GOOD_COPY_BYTES
+        if worth_splitting and shares.imbalance > _MAX_IMBALANCE:
+            continue
+        if tiling := _gather(job, run_axis, shares):
+            return Launch(f"{name}_gather_{suffix}", job.cores, tiling)
+    return Launch(f"{name}_stream_{suffix}", job.cores, _stream(job))
+
+
+@lru_cache(maxsize=512)
+def plan_pad(
+    padding: Padding, dims: tuple[int, ...], fill: bytes, alignment_bytes: int, chip: Chip
+) -> Launch:
+    """Pad a dense tensor whose dims are stored in the order `dims`, outermost first.
+
+    `fill` is one element. `alignment_bytes` (1, 2 or 4) divides the input's address.
+    """
+    # Gather moves as many wide elements a cycle as narrow ones.
+    axes, sum_order = merged_axes(padding, dims)
+    axes, factor = widened(axes, max(1, alignment_bytes // len(fill)))
+    itemsize = len(fill) * factor
+    fill_bits = int.from_bytes(fill * (4 // len(fill)), "little")
+    job = _Job(axis_maps(axes, backward=False), sum_order, itemsize, False, fill_bits, chip)
+    return _plan(job, "pad", f"b{8 * itemsize}")
+
+
+@lru_cache(maxsize=512)
+def plan_pad_backward(
+    padding: Padding, dims: tuple[int, ...], dtype: torch.dtype, chip: Chip
+) -> Launch:
+    """Sum a dense gradient whose dims are stored in the order `dims`, outermost first."""
+    axes, sum_order = merged_axes(padding, dims)
+    job = _Job(axis_maps(axes, backward=True), sum_order, dtype.itemsize, True, 0, chip)
+    return _plan(job, "pad_backward", _SUM_TYPES[dtype])

@@ -64,3 +64,8 @@ TRACED_TENSOR_TYPES = (
     _private("torch._subclasses.fake_tensor", "FakeTensor"),
     _private("torch._subclasses.functional_tensor", "FunctionalTensor"),
 )
+
+
+def trailing_defaults(op: Any) -> dict[str, Any]:
+    """The names of an op's arguments after its tensor, with their defaults (None for none)."""
+    return {argument.name: argument.default_value for argument in op._schema.arguments[1:]}

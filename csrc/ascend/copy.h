@@ -75,7 +75,7 @@ struct Store {
 template <typename T>
 __aicore__ inline void CopyIn(const AscendC::LocalTensor<T>& dst,
                               const AscendC::GlobalTensor<T>& src, const Rows& rows) {
-  const AscendC::DataCopyPadExtParams<T> none(false, 0, 0, static_cast<T>(0));
+  const AscendC::DataCopyPadExtParams<T> none;
   dma::ForEachInstruction<T, true>(rows, 0, dma::Load<T>{dst, src, none});
 }
 

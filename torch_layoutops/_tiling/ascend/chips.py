@@ -16,6 +16,10 @@ class Chip:
     ub_bytes: int  # of each core, less what the Ascend C runtime reserves
     simt: bool
 
+    @property
+    def library_name(self) -> str:
+        return f"libkernels-{self.arch}.so"
+
 
 _A2 = Chip("dav-2201", vector_cores=48, ub_bytes=(192 - 8) * 1024 - 256, simt=False)
 _A2_40 = replace(_A2, vector_cores=40)

@@ -1,0 +1,193 @@
+"""Builds the Ascend library: bisheng compiles the kernels, and the host's compiler the launcher.
+
+setup.py calls `build_libraries`. The emulator in tests/npu_sim reuses the other public functions.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+KERNEL_DIR = ROOT / "csrc" / "ascend"
+LAUNCHER = KERNEL_DIR / "launcher.cpp"
+_TILING_DIR = ROOT / "torch_layoutops" / "_tiling" / "ascend"
+
+_SOC_VARIABLE = "LAYOUTOPS_ASCEND_SOC"
+_INSTALL_PREFIXES = ("/usr/local/Ascend", "~/Ascend")
+
+
+class AscendBuildError(RuntimeError):
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(
+            f"cannot build the Ascend kernels: {problem}\n{remedy}\n"
+            f"To install without them, set {_SOC_VARIABLE}=none."
+        )
+
+
+def tiling_module(name: str) -> ModuleType:
+    """A module of _tiling/ascend, loaded without the package around it, which imports torch."""
+    package = sys.modules.setdefault("_layoutops_tiling", ModuleType("_layoutops_tiling"))
+    package.__path__ = [str(_TILING_DIR)]
+    return import_module(f"{package.__name__}.{name}")
+
+
+def write_struct_headers(folder: Path, prefix: str = "") -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in _TILING_DIR.glob(f"{prefix}*_structs.py"):
+        header = tiling_module("structs").cpp_header(tiling_module(source.stem))
+        (folder / f"{source.stem}.h").write_text(header)
+
+
+def kernel_sources(chip: Any, folder: Path = KERNEL_DIR) -> list[Path]:
+    sources = sorted(folder.glob("*.asc"))
+    return [source for source in sources if chip.simt or not source.stem.endswith("_simt")]
+
+
+def host_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CXX", "g++"))
+
+
+def launcher_flags(torch_dir: Path, torch_npu_dir: Path, cxx11_abi: bool) -> list[str]:
+    includes = [
+        torch_dir / "include",
+        torch_npu_dir / "include",
+        torch_npu_dir / "include/third_party/acl/inc",
+    ]
+    return [
+        *("-std=c++17", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"),
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}",
+        *(f"-isystem{folder}" for folder in includes),
+    ]
+
+
+def link_flags(torch_dir: Path, torch_npu_dir: Path) -> list[str]:
+    # No rpath: torch_npu has loaded all of these before the first NPU tensor exists.
+    folders = [f"-L{torch_dir / 'lib'}", f"-L{torch_npu_dir / 'lib'}"]
+    return ["-shared", *folders, "-lc10", "-ltorch_cpu", "-ltorch_npu"]
+
+
+@dataclass(frozen=True)
+class _Toolchain:
+    bisheng: str
+    torch_dir: Path
+    torch_npu_dir: Path
+    cxx11_abi: bool
+
+
+def _cann_home() -> Path | None:
+    """The active CANN toolkit, or None on a machine that neither has one nor asks for one."""
+    home = os.environ.get("ASCEND_HOME_PATH")
+    if home:
+        return Path(home)
+    for prefix in _INSTALL_PREFIXES:
+        for name in ("cann", "ascend-toolkit"):
+            script = Path(os.path.expanduser(prefix), name, "set_env.sh")
+            if script.is_file():
+                raise AscendBuildError(
+                    "CANN is installed, but ASCEND_HOME_PATH is not set",
+                    f"Run `source {script}` first.",
+                )
+    if os.environ.get(_SOC_VARIABLE):
+        raise AscendBuildError(
+            f"{_SOC_VARIABLE} is set, but CANN was not found",
+            "Install the CANN toolkit and source its set_env.sh.",
+        )
+    return None
+
+
+def _package_dir(name: str) -> Path:
+    spec = find_spec(name)
+    if spec is None or spec.origin is None:
+        raise AscendBuildError(
+            f"the build cannot import {name}",
+            "Install torch and torch_npu first, and pass --no-build-isolation to pip.",
+        )
+    return Path(spec.origin).parent
+
+
+def _run(command: list[str], remedy: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True)
+    except OSError as error:
+        raise AscendBuildError(f"`{command[0]}` did not start: {error}", remedy) from None
+    if done.returncode != 0:
+        raise AscendBuildError(
+            f"`{shlex.join(command)}` failed:\n{done.stdout}{done.stderr}", remedy
+        )
+    return done.stdout
+
+
+def _ask_python(imports: str, expression: str, remedy: str) -> str:
+    """In a process of its own, so that the build never holds a device."""
+    program = f"import {imports}; print('answer:', {expression})"
+    return _run([sys.executable, "-c", program], remedy).partition("answer:")[2].split()[0]
+
+
+def _find_toolchain(cann: Path) -> _Toolchain:
+    folders = [cann / "bin", cann / "compiler/ccec_compiler/bin", os.environ.get("PATH", "")]
+    bisheng = shutil.which("bisheng", path=os.pathsep.join(map(str, folders)))
+    if bisheng is None:
+        raise AscendBuildError(
+            f"bisheng is neither under {cann} nor on PATH",
+            "Install the CANN toolkit: the runtime packages hold no compiler.",
+        )
+    torch_dir, torch_npu_dir = _package_dir("torch"), _package_dir("torch_npu")
+    cxx11_abi = _ask_python(
+        "torch",
+        "torch.compiled_with_cxx11_abi()",
+        "Check that the versions of torch, torch_npu and CANN belong together.",
+    )
+    return _Toolchain(bisheng, torch_dir, torch_npu_dir, cxx11_abi == "True")
+
+
+def _chips() -> list[Any]:
+    """One chip for each architecture to build."""
+    remedy = f"Name the chip to build for, as in {_SOC_VARIABLE}=Ascend910B1."
+    socs = os.environ.get(_SOC_VARIABLE) or _ask_python(
+        "torch_npu", "torch_npu.npu.get_device_name(0)", remedy
+    )
+    try:
+        chips = [tiling_module("chips").chip_named(soc.strip()) for soc in socs.split(",")]
+    except RuntimeError as error:
+        raise AscendBuildError(str(error), remedy) from None
+    return list({chip.arch: chip for chip in chips}.values())
+
+
+def build_libraries(package_dir: Path, scratch_dir: Path) -> list[Path]:
+    """Build into the torch_layoutops folder given. Does nothing on a machine without CANN."""
+    if os.environ.get(_SOC_VARIABLE) == "none" or (cann := _cann_home()) is None:
+        return []
+    tools = _find_toolchain(cann)
+    chips = _chips()
+    write_struct_headers(scratch_dir)
+
+    launcher = str(scratch_dir / "launcher.o")
+    flags = launcher_flags(tools.torch_dir, tools.torch_npu_dir, tools.cxx11_abi)
+    _run(
+        [*host_compiler(), *flags, "-O2", "-c", str(LAUNCHER), "-o", launcher],
+        "Install a C++17 compiler, or name one in CXX.",
+    )
+
+    remedy = "The kernels need a CANN release whose bisheng takes `-x asc` and `--npu-arch`."
+    libraries = []
+    for chip in chips:
+        bisheng = [tools.bisheng, f"--npu-arch={chip.arch}", "-fPIC"]
+        flags = ["-std=c++17", "-O2", "-DASCENDC_DUMP=0", f"-I{KERNEL_DIR}", f"-I{scratch_dir}"]
+        objects = [launcher]
+        for source in kernel_sources(chip):
+            objects.append(str(scratch_dir / f"{source.stem}-{chip.arch}.o"))
+            _run([*bisheng, *flags, "-c", "-x", "asc", str(source), "-o", objects[-1]], remedy)
+        library = package_dir / "_backends" / "ascend" / chip.library_name
+        library.parent.mkdir(parents=True, exist_ok=True)
+        link = link_flags(tools.torch_dir, tools.torch_npu_dir)
+        _run([*bisheng, *objects, *link, "-o", str(library)], remedy)
+        libraries.append(library)
+    return libraries

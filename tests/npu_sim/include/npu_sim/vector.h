@@ -1,0 +1,278 @@
+// Element-wise vector instructions, in the count form and the form with a mask and repeats.
+#pragma once
+
+#include <limits>
+
+#include "buffers.h"
+
+namespace AscendC {
+
+struct UnaryRepeatParams {
+  UnaryRepeatParams() = default;
+  UnaryRepeatParams(uint16_t dst_block, uint16_t src_block, uint8_t dst_repeat, uint8_t src_repeat)
+      : dstBlkStride(dst_block),
+        srcBlkStride(src_block),
+        dstRepStride(dst_repeat),
+        srcRepStride(src_repeat) {}
+
+  uint16_t dstBlkStride = 1, srcBlkStride = 1;
+  uint8_t dstRepStride = 8, srcRepStride = 8;
+};
+
+struct BinaryRepeatParams {
+  BinaryRepeatParams() = default;
+  BinaryRepeatParams(uint8_t dst_block, uint8_t src0_block, uint8_t src1_block, uint8_t dst_repeat,
+                     uint8_t src0_repeat, uint8_t src1_repeat)
+      : dstBlkStride(dst_block),
+        src0BlkStride(src0_block),
+        src1BlkStride(src1_block),
+        dstRepStride(dst_repeat),
+        src0RepStride(src0_repeat),
+        src1RepStride(src1_repeat) {}
+
+  uint8_t dstBlkStride = 1, src0BlkStride = 1, src1BlkStride = 1;
+  uint8_t dstRepStride = 8, src0RepStride = 8, src1RepStride = 8;
+};
+
+enum class RoundMode { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC };
+
+}  // namespace AscendC
+
+namespace npu_sim {
+
+using AscendC::LocalTensor;
+using AscendC::RoundMode;
+
+// The dtypes of each family of instructions. The 950's are listed as far as they are emulated.
+template <typename T>
+constexpr bool kArithmetic =
+    kOneOf<T, int16_t, int32_t, half, float> || (k950 && kOneOf<T, bfloat16_t>);
+template <typename T>
+constexpr bool kDivisible = kOneOf<T, half, float>;
+template <typename T>
+constexpr bool kBitwise = kOneOf<T, int16_t, uint16_t> || (k950 && kOneOf<T, int32_t, uint32_t>);
+template <typename T>
+constexpr bool kShiftable = kOneOf<T, int16_t, uint16_t, int32_t, uint32_t>;
+template <typename T>
+constexpr bool kMovable = kShiftable<T> || kOneOf<T, half, bfloat16_t, float> ||
+                          (k950 && kOneOf<T, int8_t, uint8_t, int64_t, uint64_t>);
+
+// Integers wrap, and floats round once.
+template <typename T>
+using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, float>;
+
+inline Lanes Repeated(uint64_t mask, uint8_t repeats) {
+  return {static_cast<int64_t>(mask), true, repeats};
+}
+
+template <typename T>
+Operand Strided(const LocalTensor<T>& tensor, int64_t block_stride = 1, int64_t repeat_stride = 8) {
+  return {tensor.ub, sizeof(T), block_stride, repeat_stride};
+}
+
+// `b` is null when the second operand is the scalar.
+template <typename T, Wide<T> (*kOp)(Wide<T>, Wide<T>)>
+void Combine(void* dst, const void* a, const void* b, int64_t count, const void* scalar) {
+  const T* const right = static_cast<const T*>(b ? b : scalar);
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(dst)[i] = static_cast<T>(kOp(static_cast<Wide<T>>(static_cast<const T*>(a)[i]),
+                                                 static_cast<Wide<T>>(right[b ? i : 0])));
+  }
+}
+
+template <typename T>
+void Fill(void* dst, const void*, const void*, int64_t count, const void* scalar) {
+  for (int64_t i = 0; i < count; ++i) static_cast<T*>(dst)[i] = *static_cast<const T*>(scalar);
+}
+
+template <typename T>
+void CountUp(void* dst, const void*, const void*, int64_t count, const void* scalar) {
+  const auto first = static_cast<Wide<T>>(*static_cast<const T*>(scalar));
+  for (int64_t i = 0; i < count; ++i) static_cast<T*>(dst)[i] = static_cast<T>(first + i);
+}
+
+inline void ScaleAndAdd(void* dst, const void* a, const void* b, int64_t count,
+                        const void* scalar) {
+  const float scale = *static_cast<const float*>(scalar);
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<float*>(dst)[i] =
+        static_cast<const float*>(a)[i] * scale + static_cast<const float*>(b)[i];
+  }
+}
+
+// Whether both chips have the conversion, and it is emulated in this mode.
+template <typename To, typename From>
+constexpr bool Converts(RoundMode mode) {
+  const bool exact = (kOneOf<From, half, bfloat16_t, int16_t> && kOneOf<To, float>) ||
+                     (kOneOf<From, int8_t, uint8_t> && kOneOf<To, half>);
+  const bool to_nearest = (kOneOf<From, float> && kOneOf<To, half, bfloat16_t>) ||
+                          (kOneOf<From, int32_t> && kOneOf<To, float>) ||
+                          (kOneOf<From, int16_t> && kOneOf<To, half>);
+  const bool to_integer = (kOneOf<From, float, half> && kOneOf<To, int16_t, int32_t>) ||
+                          (kOneOf<From, half> && kOneOf<To, int8_t, uint8_t>);
+  if (mode == RoundMode::CAST_NONE) return exact;
+  return to_integer || (kOneOf<From, float> && kOneOf<To, float>) ||
+         (to_nearest && mode == RoundMode::CAST_RINT);
+}
+
+inline float RoundToWhole(float value, RoundMode mode) {
+  if (mode == RoundMode::CAST_FLOOR) return __builtin_floorf(value);
+  if (mode == RoundMode::CAST_CEIL) return __builtin_ceilf(value);
+  if (mode == RoundMode::CAST_ROUND) return __builtin_roundf(value);
+  return mode == RoundMode::CAST_TRUNC ? __builtin_truncf(value) : __builtin_rintf(value);
+}
+
+template <typename To, typename From>
+void Convert(void* dst, const void* src, const void*, int64_t count, const void* mode) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = static_cast<float>(static_cast<const From*>(src)[i]);
+    if constexpr (std::is_integral_v<To>) {  // saturates, and NaN becomes 0
+      const double low = std::numeric_limits<To>::min(), high = std::numeric_limits<To>::max();
+      const double whole =
+          value == value ? RoundToWhole(value, *static_cast<const RoundMode*>(mode)) : 0;
+      static_cast<To*>(dst)[i] = static_cast<To>(whole < low ? low : whole > high ? high : whole);
+    } else if constexpr (std::is_same_v<To, From>) {
+      static_cast<To*>(dst)[i] = RoundToWhole(value, *static_cast<const RoundMode*>(mode));
+    } else {
+      static_cast<To*>(dst)[i] = value;
+    }
+  }
+}
+
+template <typename To, typename From>
+void Cast(const Operand& dst, const Operand& src, RoundMode mode, const Lanes& lanes) {
+  static_assert(
+      Converts<To, From>(RoundMode::CAST_NONE) || Converts<To, From>(RoundMode::CAST_RINT),
+      "this chip lacks the dtype");
+  if (!Converts<To, From>(mode)) Fail("field out of range: the round mode does not suit this Cast");
+  Execute({"Cast", Convert<To, From>, &mode, lanes, dst, src});
+}
+
+}  // namespace npu_sim
+
+#define NPU_SIM_OPERATION(Name, kDtypes, result)                                         \
+  template <typename W>                                                                  \
+  W Name##Of(W a, W b) {                                                                 \
+    return result;                                                                       \
+  }                                                                                      \
+  template <typename T>                                                                  \
+  void Run##Name(const T* scalar, Lanes lanes, Operand dst, Operand a, Operand b = {}) { \
+    static_assert(kDtypes<T>, "this chip lacks the dtype");                              \
+    Execute({#Name, Combine<T, Name##Of<Wide<T>>>, scalar, lanes, dst, a, b});           \
+  }
+
+#define NPU_SIM_WITH_TENSOR(Name, kDtypes, result)                                       \
+  namespace npu_sim {                                                                    \
+  NPU_SIM_OPERATION(Name, kDtypes, result)                                               \
+  }                                                                                      \
+  namespace AscendC {                                                                    \
+  template <typename T>                                                                  \
+  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, \
+            const int32_t& count) {                                                      \
+    using npu_sim::Strided;                                                              \
+    npu_sim::Run##Name<T>(nullptr, {count}, Strided(dst), Strided(a), Strided(b));       \
+  }                                                                                      \
+  template <typename T>                                                                  \
+  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, \
+            uint64_t mask, uint8_t repeats, const BinaryRepeatParams& p) {               \
+    using npu_sim::Strided;                                                              \
+    npu_sim::Run##Name<T>(nullptr, npu_sim::Repeated(mask, repeats),                     \
+                          Strided(dst, p.dstBlkStride, p.dstRepStride),                  \
+                          Strided(a, p.src0BlkStride, p.src0RepStride),                  \
+                          Strided(b, p.src1BlkStride, p.src1RepStride));                 \
+  }                                                                                      \
+  }
+
+#define NPU_SIM_WITH_SCALAR(Name, kDtypes, result)                                         \
+  namespace npu_sim {                                                                      \
+  NPU_SIM_OPERATION(Name, kDtypes, result)                                                 \
+  }                                                                                        \
+  namespace AscendC {                                                                      \
+  template <typename T>                                                                    \
+  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const T& b,                \
+            const int32_t& count) {                                                        \
+    npu_sim::Run##Name<T>(&b, {count}, npu_sim::Strided(dst), npu_sim::Strided(a));        \
+  }                                                                                        \
+  template <typename T>                                                                    \
+  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const T& b, uint64_t mask, \
+            uint8_t repeats, const UnaryRepeatParams& p) {                                 \
+    npu_sim::Run##Name<T>(&b, npu_sim::Repeated(mask, repeats),                            \
+                          npu_sim::Strided(dst, p.dstBlkStride, p.dstRepStride),           \
+                          npu_sim::Strided(a, p.srcBlkStride, p.srcRepStride));            \
+  }                                                                                        \
+  }
+
+NPU_SIM_WITH_TENSOR(Add, kArithmetic, a + b)
+NPU_SIM_WITH_TENSOR(Sub, kArithmetic, a - b)
+NPU_SIM_WITH_TENSOR(Mul, kArithmetic, (a * b))
+NPU_SIM_WITH_TENSOR(Div, kDivisible, a / b)
+NPU_SIM_WITH_TENSOR(Min, kArithmetic, a < b || a != a ? a : b)
+NPU_SIM_WITH_TENSOR(Max, kArithmetic, a > b || a != a ? a : b)
+NPU_SIM_WITH_TENSOR(And, kBitwise, (a & b))
+NPU_SIM_WITH_TENSOR(Or, kBitwise, a | b)
+NPU_SIM_WITH_SCALAR(Adds, kArithmetic, a + b)
+NPU_SIM_WITH_SCALAR(Muls, kArithmetic, (a * b))
+NPU_SIM_WITH_SCALAR(Mins, kArithmetic, MinOf(a, b))
+NPU_SIM_WITH_SCALAR(Maxs, kArithmetic, MaxOf(a, b))
+NPU_SIM_WITH_SCALAR(ShiftLeft, kShiftable, static_cast<W>(static_cast<uint64_t>(a) << b))
+NPU_SIM_WITH_SCALAR(ShiftRight, kShiftable, a >> b)
+
+namespace AscendC {
+
+#if __NPU_ARCH__ == 3510
+// The host's division is always correctly rounded, which the 950's is only when asked to be.
+enum class DivAlgo { PRECISION_0ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_FALSE };
+
+struct DivConfig {
+  DivAlgo algo;
+};
+
+template <typename T, const DivConfig& kConfig>
+void Div(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
+         const int32_t& count) {
+  Div(dst, a, b, count);
+}
+#endif
+
+inline void Axpy(const LocalTensor<float>& dst, const LocalTensor<float>& src, const float& scale,
+                 const int32_t& count) {
+  using npu_sim::Strided;
+  npu_sim::Execute(
+      {"Axpy", npu_sim::ScaleAndAdd, &scale, {count}, Strided(dst), Strided(src), Strided(dst)});
+}
+
+template <typename T>
+void Duplicate(const LocalTensor<T>& dst, const T& value, const int32_t& count) {
+  static_assert(npu_sim::kMovable<T>, "this chip lacks the dtype");
+  npu_sim::Execute({"Duplicate", npu_sim::Fill<T>, &value, {count}, npu_sim::Strided(dst)});
+}
+
+template <typename T>
+void Duplicate(const LocalTensor<T>& dst, const T& value, uint64_t mask, uint8_t repeats,
+               uint16_t block_stride, uint8_t repeat_stride) {
+  static_assert(npu_sim::kMovable<T> && sizeof(T) % 2 == 0, "this chip lacks the dtype");
+  npu_sim::Execute({"Duplicate", npu_sim::Fill<T>, &value, npu_sim::Repeated(mask, repeats),
+                    npu_sim::Strided(dst, block_stride, repeat_stride)});
+}
+
+template <typename T>
+void CreateVecIndex(LocalTensor<T> dst, const T& first, uint32_t count) {
+  static_assert(npu_sim::kOneOf<T, int16_t, int32_t, half, float>, "this chip lacks the dtype");
+  npu_sim::Execute({"CreateVecIndex", npu_sim::CountUp<T>, &first, {count}, npu_sim::Strided(dst)});
+}
+
+template <typename To, typename From>
+void Cast(const LocalTensor<To>& dst, const LocalTensor<From>& src, const RoundMode& mode,
+          uint32_t count) {
+  npu_sim::Cast<To, From>(npu_sim::Strided(dst), npu_sim::Strided(src), mode, {count});
+}
+
+template <typename To, typename From>
+void Cast(const LocalTensor<To>& dst, const LocalTensor<From>& src, const RoundMode& mode,
+          uint64_t mask, uint8_t repeats, const UnaryRepeatParams& p) {
+  npu_sim::Cast<To, From>(npu_sim::Strided(dst, p.dstBlkStride, p.dstRepStride),
+                          npu_sim::Strided(src, p.srcBlkStride, p.srcRepStride), mode,
+                          npu_sim::Repeated(mask, repeats));
+}
+
+}  // namespace AscendC

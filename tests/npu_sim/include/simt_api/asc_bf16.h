@@ -1,0 +1,6 @@
+#pragma once
+
+#include "common_functions.h"
+
+inline float __bfloat162float(bfloat16_t value) { return static_cast<float>(value); }
+inline bfloat16_t __float2bfloat16_rn(float value) { return value; }

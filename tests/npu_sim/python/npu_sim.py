@@ -1,0 +1,94 @@
+"""The emulator as Python sees it. Importable only under tests/npu_sim/run."""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+
+@dataclass
+class Counters:
+    """In the order of the struct in src/core.h. docs/npu_emulator.md defines each."""
+
+    launches: int = 0
+    queued_launches: int = 0
+    builtin_ops: int = 0
+    read_bytes: int = 0
+    written_bytes: int = 0
+    line_bytes: int = 0
+    busiest_core_bytes: int = 0
+    dma_instructions: int = 0
+    dma_bytes: int = 0
+    vector_instructions: int = 0
+    scalar_accesses: int = 0
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    runtime = ctypes.CDLL("libascendcl.so")
+    runtime.npu_sim_counters.restype = ctypes.POINTER(ctypes.c_int64)
+    runtime.npu_sim_announce.argtypes = [ctypes.c_size_t] * 4 + [ctypes.c_int64]
+    return runtime
+
+
+def _totals() -> list[int]:
+    import torch
+
+    torch.npu.synchronize()
+    return _runtime().npu_sim_counters()[: len(fields(Counters))]
+
+
+@contextmanager
+def counting() -> Iterator[Counters]:
+    """Counts the work queued inside the block. The result is filled in when the block ends."""
+    counters, before = Counters(), _totals()
+    yield counters
+    for field, start, end in zip(fields(Counters), before, _totals(), strict=True):
+        setattr(counters, field.name, end - start)
+
+
+def _extent(x: Any) -> tuple[int, int]:
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.data_ptr(), (last + 1) * x.itemsize
+
+
+class _AnnouncingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        launch = module.launch
+
+        def announce_and_launch(plan: Any, src: Any, dst: Any) -> None:
+            launches = 1 if isinstance(plan, module.Launch) else len(plan)
+            if launches == 0:
+                raise RuntimeError("npu_sim: never written: the plan has no launch")
+            _runtime().npu_sim_announce(*_extent(src), *_extent(dst), launches)
+            try:
+                launch(plan, src, dst)
+            except BaseException:
+                _runtime().npu_sim_withdraw()
+                raise
+
+        module.launch = announce_and_launch
+
+
+class _RuntimeFinder:
+    @staticmethod
+    def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name != "torch_layoutops._backends.ascend.runtime":
+            return None
+        spec = PathFinder.find_spec(name, path)
+        spec.loader = _AnnouncingLoader(name, spec.origin)
+        return spec
+
+
+def announce_launches() -> None:
+    """Have the package's `launch` tell the emulator where its tensors end, once it is imported.
+
+    Kernels get bare pointers. Wrapping from here keeps the package free of test-only code.
+    """
+    sys.meta_path.insert(0, _RuntimeFinder)

@@ -1,0 +1,223 @@
+"""Modules for the ops. Each twin is a subclass of its namesake in torch.nn, with our options."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from . import _arguments
+from ._functional import fold, pad, transdata, unfold
+
+__all__ = ["CircularPad1d", "CircularPad2d", "CircularPad3d", "Fold", "TransData", "Unfold"]
+
+# fx records these calls whole, since it has no sizes to give them.
+for _name in ("fold", "pad", "transdata", "unfold"):
+    torch.fx.wrap(_name)
+
+# TorchScript holds a memory format as its index here.
+_MEMORY_FORMATS = (
+    torch.contiguous_format,
+    torch.preserve_format,
+    torch.channels_last,
+    torch.channels_last_3d,
+)
+
+
+class _Twin(torch.nn.Module):
+    """A module that calls a public function, or under TorchScript the op itself.
+
+    TorchScript cannot compile the public functions, so `__prepare_scriptable__` settles the forms
+    of the arguments first, into attributes that only the scripted branch of `forward` reads.
+    """
+
+    def _changed(self, **defaults: object) -> str:
+        """The tail of a repr: the options that do not have their defaults."""
+        options = {name: getattr(self, name) for name in defaults}
+        return "".join(f", {k}={v!r}" for k, v in options.items() if v != defaults[k])
+
+
+def _same_padding(size: list[int], window: list[list[int]]) -> list[int]:
+    """`_arguments.same_padding`, in the Python that TorchScript takes."""
+    sides: list[int] = []
+    for n, k, d, s in zip(size, window[0], window[1], window[2]):  # noqa: B905
+        total = max(d * (k - 1) - (n - 1) % max(s, 1), 0)
+        sides += [total // 2, total - total // 2]
+    return sides
+
+
+class Fold(_Twin, torch.nn.Fold):
+    """`fold` as a module: `(N, C*K, L)` to `(N, C, *output_size)`, in 1 to 3 spatial dims."""
+
+    def __init__(
+        self,
+        output_size: _arguments.IntOrInts,
+        kernel_size: _arguments.IntOrInts,
+        dilation: _arguments.IntOrInts = 1,
+        padding: _arguments.WindowPadding = 0,
+        stride: _arguments.IntOrInts = 1,
+        *,
+        reduce: str = "sum",
+        layout: str = "ncl",
+    ) -> None:
+        super().__init__(output_size, kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
+        self.reduce = reduce
+        self.layout = layout
+
+    def __prepare_scriptable__(self) -> "Fold":
+        names = ("output_size", "kernel_size", "dilation", "stride")
+        (size, *window), sides = _arguments.window_lists(
+            "fold", self.padding, **{name: getattr(self, name) for name in names}
+        )
+        self._lists = [size, *window, sides or _same_padding(size, window)]
+        return self
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            size, kernel, dilation, stride, sides = self._lists
+            return torch.ops.layoutops.col2im(
+                input, size, kernel, dilation, sides, stride, self.reduce, self.layout
+            )
+        window = self.kernel_size, self.dilation, self.padding, self.stride
+        return fold(input, self.output_size, *window, reduce=self.reduce, layout=self.layout)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + self._changed(reduce="sum", layout="ncl")
+
+
+class Unfold(_Twin, torch.nn.Unfold):
+    """`unfold` as a module: `(N, C, *size)` to `(N, C*K, L)`, in 1 to 3 spatial dims."""
+
+    def __init__(
+        self,
+        kernel_size: _arguments.IntOrInts,
+        dilation: _arguments.IntOrInts = 1,
+        padding: _arguments.WindowPadding = 0,
+        stride: _arguments.IntOrInts = 1,
+        *,
+        layout: str = "ncl",
+    ) -> None:
+        super().__init__(kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
+        self.layout = layout
+
+    def __prepare_scriptable__(self) -> "Unfold":
+        names = ("kernel_size", "dilation", "stride")
+        window, sides = _arguments.window_lists(
+            "unfold", self.padding, **{name: getattr(self, name) for name in names}
+        )
+        self._lists = [*window, sides] if sides else window
+        return self
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            lists = self._lists
+            size = input.shape[-len(lists[0]) :]
+            sides = lists[3] if len(lists) > 3 else _same_padding(size, lists)
+            return torch.ops.layoutops.im2col(
+                input, lists[0], lists[1], sides, lists[2], "sum", self.layout
+            )
+        window = self.kernel_size, self.dilation, self.padding, self.stride
+        return unfold(input, *window, layout=self.layout)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + self._changed(layout="ncl")
+
+
+class _CircularPad(_Twin):
+    def __init__(
+        self,
+        padding: int | Sequence[int],
+        *,
+        mode: str | Sequence[str] = "circular",
+        value: float | None = None,
+        memory_format: torch.memory_format = torch.contiguous_format,
+    ) -> None:
+        super().__init__(padding)
+        if mode != "circular" and (isinstance(mode, str) or set(mode) - {"circular", "constant"}):
+            raise RuntimeError(
+                f"{type(self).__name__}: expected mode to be 'circular', or 'circular' or "
+                f"'constant' for each padded dim, but got {mode!r}"
+            )
+        self.mode = mode
+        self.value = value
+        self.memory_format = memory_format
+
+    def __prepare_scriptable__(self) -> "_CircularPad":
+        self._pad = _arguments.integers("pad", "pad", self.padding)
+        self._constant = None if self.mode == "circular" else [m == "constant" for m in self.mode]
+        self._fill = _arguments.fill_value(self.value)
+        self._format = _MEMORY_FORMATS.index(self.memory_format)
+        return self
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            self._check_input_dim(input)
+            return torch.ops.layoutops.circular_pad(
+                input, self._pad, self._constant, self._fill, self._format
+            )
+        if isinstance(input, Tensor):  # an fx proxy has no rank
+            self._check_input_dim(input)
+        return pad(input, self.padding, self.mode, self.value, memory_format=self.memory_format)
+
+    def extra_repr(self) -> str:
+        defaults = {"mode": "circular", "value": None, "memory_format": torch.contiguous_format}
+        return super().extra_repr() + self._changed(**defaults)
+
+
+class CircularPad1d(_CircularPad, torch.nn.CircularPad1d):
+    """Wrap the last dim of `(N, C, W)` or `(C, W)`. The options are `pad`'s."""
+
+
+class CircularPad2d(_CircularPad, torch.nn.CircularPad2d):
+    """Wrap the last two dims of `(N, C, H, W)` or `(C, H, W)`. The options are `pad`'s."""
+
+
+class CircularPad3d(_CircularPad, torch.nn.CircularPad3d):
+    """Wrap the last three dims of `(N, C, D, H, W)` or `(C, D, H, W)`. The options are `pad`'s."""
+
+
+class TransData(_Twin):
+    """`transdata` as a module: moves its input from layout `src` to layout `dst`."""
+
+    def __init__(
+        self,
+        src: str | int,
+        dst: str | int,
+        *,
+        shape: Sequence[int] | None = None,
+        groups: int = 1,
+        c0: int | None = None,
+        group_layout: str = "stacked",
+    ) -> None:
+        super().__init__()
+        self.src = src
+        self.dst = dst
+        self.shape = shape
+        self.groups = groups
+        self.c0 = c0
+        self.group_layout = group_layout
+
+    def __prepare_scriptable__(self) -> "TransData":
+        self._src, c0 = _arguments.format_name("src", self.src, self.c0)
+        self._dst, self._c0 = _arguments.format_name("dst", self.dst, c0)
+        shape = self.shape
+        self._shape = None if shape is None else _arguments.integers("transdata", "shape", shape)
+        return self
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return torch.ops.layoutops.transdata(
+                input, self._src, self._dst, self._shape, self.groups, self._c0, self.group_layout
+            )
+        return transdata(
+            input,
+            self.src,
+            self.dst,
+            shape=self.shape,
+            groups=self.groups,
+            c0=self.c0,
+            group_layout=self.group_layout,
+        )
+
+    def extra_repr(self) -> str:
+        changed = self._changed(shape=None, groups=1, c0=None, group_layout="stacked")
+        return f"{self.src!r}, {self.dst!r}{changed}"

@@ -88,7 +88,7 @@ def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], 
         for name, value in named.items()
     ]
     if entries is not None:
-        return lists, [side for entry in entries for side in _sides(op, entry)]
+        return lists, integers(op, "padding", [n for entry in entries for n in _sides(op, entry)])
     if not isinstance(padding, str):
         return lists, [integer(op, "padding", padding)] * rank
     if padding not in ("same", "valid"):
@@ -96,12 +96,11 @@ def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], 
     return lists, None if padding == "same" else [0] * rank
 
 
-def _sides(op: str, entry: Any) -> list[int]:
-    if not _is_sequence(entry):
-        return [integer(op, "padding", int(entry) if isinstance(entry, bool) else entry)] * 2
-    if len(entry) != 2:
+def _sides(op: str, entry: Any) -> list[Any]:
+    sides = list(entry) if _is_sequence(entry) else [entry, entry]
+    if len(sides) != 2:
         raise RuntimeError(f"{op}: expected padding's pairs to be (before, after), but got {entry}")
-    return integers(op, "padding", entry)
+    return sides
 
 
 def same_padding(
@@ -131,11 +130,12 @@ def format_name(name: str, value: Any, c0: int | None) -> tuple[str, int | None]
         raise RuntimeError(
             f"transdata: expected {name} to be one of the ids {known}, but got {number}"
         )
-    if c0 is not None and c0 != _NZ_IDS_C0[number]:
+    own = _NZ_IDS_C0[number]
+    if c0 is not None and c0 != own:
         raise RuntimeError(
-            f"transdata: expected c0 to be {_NZ_IDS_C0[number]} for format id {number}, but got {c0}"
+            f"transdata: expected c0 to be {own} for format id {number}, but got {c0}"
         )
-    return "FRACTAL_NZ", _NZ_IDS_C0[number]
+    return "FRACTAL_NZ", own
 
 
 def fill_value(value: Any) -> float | None:

@@ -18,16 +18,25 @@ _Format = torch.memory_format | None
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
+def _require_format_fits(op: str, rank: int, asked: _Format) -> None:
+    if asked not in (
+        None,
+        torch.contiguous_format,
+        torch.preserve_format,
+        _CHANNELS_LAST.get(rank),
+    ):
+        raise RuntimeError(
+            f"{op}: expected memory_format to fit input's {rank} dims, but got {asked}"
+        )
+
+
 def _output_format(op: str, x: Tensor, asked: _Format) -> torch.memory_format:
     if asked is None or asked == torch.contiguous_format:
         return torch.contiguous_format
-    channels_last = _CHANNELS_LAST.get(x.dim())
     if asked != torch.preserve_format:
-        if asked != channels_last:
-            raise RuntimeError(
-                f"{op}: expected memory_format to fit input's {x.dim()} dims, but got {asked}"
-            )
+        _require_format_fits(op, x.dim(), asked)
         return asked
+    channels_last = _CHANNELS_LAST.get(x.dim())
     if channels_last is None:
         return torch.contiguous_format
     # Slices of a channels_last tensor count too. The stride of a dim of size 1 says nothing.
@@ -124,11 +133,25 @@ def _without_fill(
     return pad, constant, None, memory_format
 
 
-def _batched(op: Kernel, x: Tensor, pad: _Ints, *options: Any) -> Tensor:
-    """The batch is one more leading dim. No memory format describes that rank, so none is kept."""
-    if len(pad) > 2 * (x.dim() - 1):
-        op(x.new_empty(x.shape[1:]), pad)  # raises the error that one sample would get
-    return op(x, pad, *options)
+# The batch is one more leading dim. No memory format describes that rank, so none is kept.
+def _pad_batched(
+    x: Tensor,
+    pad: _Ints,
+    constant: _Flags = None,
+    value: float | None = None,
+    memory_format: _Format = None,
+) -> Tensor:
+    forward_padding(x.shape[1:], tuple(pad), _frozen(constant))
+    _require_format_fits("circular_pad", x.dim() - 1, memory_format)
+    return circular_pad(x, pad, constant, value)
+
+
+def _backward_batched(
+    grad: Tensor, pad: _Ints, constant: _Flags = None, memory_format: _Format = None
+) -> Tensor:
+    backward_padding(grad.shape[1:], tuple(pad), _frozen(constant))
+    _require_format_fits("circular_pad_backward", grad.dim() - 1, memory_format)
+    return circular_pad_backward(grad, pad, constant)
 
 
 circular_pad: Kernel = register_linear(
@@ -136,7 +159,7 @@ circular_pad: Kernel = register_linear(
     "MemoryFormat? memory_format=None) -> Tensor",
     _pad_kernel,
     adjoint=_pad_adjoint,
-    batched=lambda x, *args: _batched(circular_pad, x, *args[:3]),
+    batched=_pad_batched,
     linear=_without_fill,
 )
 circular_pad_backward: Kernel = register_linear(
@@ -144,5 +167,5 @@ circular_pad_backward: Kernel = register_linear(
     "MemoryFormat? memory_format=None) -> Tensor",
     _backward_kernel,
     adjoint=_backward_adjoint,
-    batched=lambda x, *args: _batched(circular_pad_backward, x, *args[:2]),
+    batched=_backward_batched,
 )

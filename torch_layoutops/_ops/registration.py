@@ -49,7 +49,9 @@ def _dense_only(name: str, kernel: Kernel) -> Kernel:
         if x.layout is not torch.strided or x.is_quantized:
             kind = "a quantized tensor" if x.is_quantized else x.layout
             raise RuntimeError(f"{name}: expected input to be a dense tensor, but got {kind}")
-        return kernel(x, *args)
+        out = kernel(x, *args)
+        # Autograd refuses in-place changes to a view, even of a back end's own temporary.
+        return out if out._base is None else out.detach()
 
     private.hide_from_dynamo(checked)
     return checked

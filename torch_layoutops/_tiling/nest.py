@@ -187,9 +187,7 @@ def _diagonal_copies(reorder: Reorder, src: list[_AxisMap], dst: list[_AxisMap])
     period = min(lcm(src_shared, dst_shared), groups)
     if dst_shared > 1:
         dst = [axis._replace(zeros=0) for axis in dst]
-    spatial = [_Cutter(*maps).cut(0, n) for *maps, n in zip(src, dst, reorder.sizes, strict=True)][
-        2:
-    ]
+    spatial = [_Cutter(src[a], dst[a]).cut(0, reorder.sizes[a]) for a in range(2, len(src))]
     steps = src[0].offset(period * rows), dst[0].offset(period * rows)
     for group in range(period):
         src_column, dst_column = group % src_shared * columns, group % dst_shared * columns

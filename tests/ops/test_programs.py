@@ -1,0 +1,47 @@
+"""The self-check and the training example."""
+
+import re
+import runpy
+import sys
+
+import pytest
+from support.programs import ROOT
+
+from torch_layoutops import _backends
+from torch_layoutops.__main__ import main
+
+
+def test_the_self_check_passes_and_names_the_back_end(capsys, backend):
+    assert main(["--repeats", "1"]) == 0
+    printed = capsys.readouterr().out
+    assert len(re.findall(r"(?:forward|backward) +ok +[\d.]+ +[\d.]+ +[\d.]+x", printed)) >= 10
+    expected = {
+        "native": "'cpu', instruction set ",
+        "baseline": "'cpu', instruction set baseline",
+        "portable": "'portable'",
+    }
+    assert f"cpu: back end {expected[backend]}" in printed
+
+
+def test_the_self_check_fails_on_one_wrong_cell(capsys, environment, monkeypatch):
+    right = _backends.portable.pad_backward
+
+    def wrong(*args):
+        out = right(*args)
+        out[-1, -1, -1, -1] += 1
+        return out
+
+    environment(LAYOUTOPS_BACKEND="portable")
+    monkeypatch.setattr(_backends.portable, "pad_backward", wrong)
+    assert main(["--repeats", "0"]) == 1
+    failed = re.findall(r"(\w+) +(\w+) +MISMATCH", capsys.readouterr().out)
+    assert set(failed) == {("circular_pad", "backward")}
+
+
+def test_the_example_learns_what_stock_torch_learns(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train_periodic.py", "--steps", "40", "--size", "16"])
+    runpy.run_path(str(ROOT / "examples" / "train_periodic.py"), run_name="__main__")
+    rows = re.findall(r"loss ([\d.]+) -> ([\d.]+), [\d.]+ ms", capsys.readouterr().out)
+    stock, ours = ([float(loss) for loss in row] for row in rows)
+    assert ours == pytest.approx(stock, rel=0.01)
+    assert ours[1] < ours[0] / 5

@@ -1,0 +1,99 @@
+"""What programs, exported graphs and stored weights rely on. Add rows, but change none."""
+
+import inspect
+
+import pytest
+import torch
+from support.samples import SAMPLES
+
+import torch_layoutops as lo
+
+_WINDOW = (
+    "SymInt[] kernel_size, SymInt[] dilation, SymInt[] padding, SymInt[] stride, "
+    'str reduce="sum", str layout="ncl"'
+)
+SCHEMAS = {
+    "col2im": f"Tensor input, SymInt[] output_size, {_WINDOW}",
+    "im2col": f"Tensor input, {_WINDOW}",
+    "circular_pad": (
+        "Tensor input, SymInt[] pad, bool[]? constant=None, float? value=None, "
+        "MemoryFormat? memory_format=None"
+    ),
+    "circular_pad_backward": (
+        "Tensor grad, SymInt[] pad, bool[]? constant=None, MemoryFormat? memory_format=None"
+    ),
+    "transdata": (
+        "Tensor input, str src, str dst, SymInt[]? shape=None, int groups=1, SymInt? c0=None, "
+        'str group_layout="stacked"'
+    ),
+    "confusion_transpose": "Tensor input, str scene, SymInt[]? shape=None",
+    "confusion_transpose_backward": "Tensor grad, str scene, SymInt[]? shape=None",
+}
+SIGNATURES = {
+    "fold": (
+        "(input, output_size, kernel_size, dilation=1, padding=0, stride=1, *, reduce='sum', "
+        "layout='ncl')"
+    ),
+    "unfold": "(input, kernel_size, dilation=1, padding=0, stride=1, *, layout='ncl')",
+    "circular_pad": "(input, pad, *, memory_format=torch.contiguous_format)",
+    "pad": "(input, pad, mode='constant', value=None, *, memory_format=torch.contiguous_format)",
+    "transdata": "(input, src, dst, *, shape=None, groups=1, c0=None, group_layout='stacked')",
+    "confusion_transpose": "(input, scene, shape=None)",
+    "backend_for": "(tensor)",
+}
+
+
+def test_op_schemas():
+    registered = {str(s) for s in torch._C._jit_get_all_schemas() if "layoutops::" in s.name}
+    assert registered == {f"layoutops::{op}({args}) -> Tensor" for op, args in SCHEMAS.items()}
+
+
+def test_the_shared_samples_cover_every_op():
+    assert {sample.name for sample in SAMPLES} == set(SCHEMAS)
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_signatures(name):
+    parameters = inspect.signature(getattr(lo, name)).parameters.values()
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    assert str(bare) == SIGNATURES[name]
+
+
+def test_the_ops_names_are_the_same_functions():
+    assert (lo.col2im, lo.im2col) == (lo.fold, lo.unfold)
+
+
+# The input counts from 1 in storage order. Each row gives the packed shape, then the flat offset at
+# which each input cell lands. Every other cell is zero.
+PACKED = [
+    ("NCHW", (1, 3, 1, 2), "NC1HWC0", {"c0": 2}, (1, 2, 1, 2, 2), [0, 2, 1, 3, 4, 6]),
+    ("NHWC", (1, 2, 1, 3), "NC1HWC0", {}, (1, 1, 2, 1, 16), [0, 1, 2, 16, 17, 18]),
+    ("NCHW", (1, 6, 1, 1), "NC1HWC0", {"c0": 2, "groups": 2}, (1, 4, 1, 1, 2), [0, 1, 2, 4, 5, 6]),
+    ("NCDHW", (1, 3, 2, 1, 1), "NDC1HWC0", {"c0": 2}, (1, 2, 2, 1, 1, 2), [0, 4, 1, 5, 2, 6]),
+    (
+        *("NCHW", (2, 3, 1, 2), "FRACTAL_Z", {"c0": 2}, (4, 1, 16, 2)),
+        [0, 32, 1, 33, 64, 96, 2, 34, 3, 35, 66, 98],
+    ),
+    ("HWCN", (2, 1, 1, 2), "FRACTAL_Z", {}, (2, 1, 16, 16), [0, 16, 256, 272]),
+    ("NCHW", (4, 1, 1, 1), "FRACTAL_Z", {"groups": 2}, (2, 1, 16, 16), [0, 16, 256, 272]),
+    (
+        *("NCHW", (4, 1, 1, 1), "FRACTAL_Z", {"groups": 2, "group_layout": "diagonal"}),
+        *((1, 1, 16, 16), [0, 16, 33, 49]),
+    ),
+    ("NCDHW", (1, 3, 2, 1, 1), "FRACTAL_Z_3D", {"c0": 2}, (4, 1, 16, 2), [0, 64, 1, 65, 32, 96]),
+    (
+        *("NCDHW", (2, 1, 2, 1, 1), "FRACTAL_Z_3D", {"groups": 2, "group_layout": "diagonal"}),
+        *((2, 1, 16, 16), [0, 256, 17, 273]),
+    ),
+    ("ND", (2, 3), "FRACTAL_NZ", {"c0": 2}, (2, 1, 16, 2), [0, 1, 32, 2, 3, 34]),
+    ("ND", (17, 1), "FRACTAL_NZ", {}, (1, 2, 16, 16), list(range(0, 272, 16))),
+]
+
+
+@pytest.mark.parametrize(("src", "shape", "dst", "options", "stored", "offsets"), PACKED)
+def test_packed_tensors(src, shape, dst, options, stored, offsets, device, backend):
+    x = torch.arange(1, len(offsets) + 1, dtype=torch.int16).view(shape)
+    packed = torch.zeros(stored, dtype=torch.int16)
+    packed.view(-1)[offsets] = x.flatten()
+    assert lo.transdata(x.to(device), src, dst, **options).tolist() == packed.tolist()
+    assert lo.transdata(packed.to(device), dst, src, shape=shape, **options).tolist() == x.tolist()

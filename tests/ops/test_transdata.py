@@ -1,0 +1,118 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import oracles, strategies
+from support.strategies import BLOCKED
+from support.tensors import DTYPES, assert_fresh, assert_same_bits, make, random_bits
+
+import torch_layoutops as lo
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+every_pair = pytest.mark.parametrize(
+    "pair", strategies.FORMAT_PAIRS, ids=lambda p: f"{p[0] or p[2]}-{p[1] or p[2]}"
+)
+
+
+def check_against_oracle(pair, data, device, large):
+    sizes, src, dst = data.draw(strategies.format_calls(*pair, large))
+    stored, _ = oracles.places(src.name, sizes, *src[1:])
+    # All of the input is random, its padding too.
+    dtype = data.draw(strategies.dtypes())
+    x, host = make(stored, dtype, data.draw(strategies.storages(stored)), device)
+    expected = oracles.pack(oracles.unpack(host, sizes, *src), *dst)
+    options = strategies.transdata_options(sizes, src, dst)
+    out = torch.ops.layoutops.transdata(x, src.name, dst.name, *options)
+    assert_same_bits(out, expected)
+    assert_fresh(out, x)
+    assert_same_bits(x, host)
+
+
+@every_pair
+@strategies.effort(0.25)
+@given(data=st.data())
+def test_small_calls_match_the_oracle(pair, device, data):
+    check_against_oracle(pair, data, device, large=False)
+
+
+@every_pair
+@strategies.effort(0.06)
+@given(data=st.data())
+def test_large_calls_match_the_oracle(pair, device, data):
+    check_against_oracle(pair, data, device, large=True)
+
+
+def sample(*shape, dtype=torch.float16):
+    return random_bits(torch.Size(shape).numel(), dtype).view(shape)
+
+
+def test_ragged_matrix_there_and_back(device):
+    x = sample(13, 30)
+    packed = lo.transdata(x.to(device), "ND", "FRACTAL_NZ")
+    assert packed.shape == (2, 1, 16, 16)
+    assert_same_bits(lo.transdata(packed, "FRACTAL_NZ", "ND", shape=(13, 30)), x)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_c0_defaults_to_32_bytes(dtype, device):
+    x = sample(17, 33, dtype=dtype)
+    expected = oracles.pack(x, "FRACTAL_NZ", 32 // dtype.itemsize)
+    assert_same_bits(lo.transdata(x.to(device), "ND", "FRACTAL_NZ"), expected)
+
+
+def test_blocked_to_blocked_takes_the_default_c0_not_the_source_one(device):
+    x = sample(2, 20, 3, 3)
+    out = lo.transdata(oracles.pack(x, "NC1HWC0", 4).to(device), "NC1HWC0", "FRACTAL_Z")
+    assert_same_bits(out, oracles.pack(x, "FRACTAL_Z", 16))
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "kept"),
+    [
+        ("NC1HWC0", (2, 3, 4, 5, 8), (2, 24, 4, 5)),
+        ("NDC1HWC0", (2, 6, 3, 4, 5, 8), (2, 24, 6, 4, 5)),
+        ("FRACTAL_NZ", (2, 3, 2, 16, 8), (2, 32, 24)),
+    ],
+)
+def test_without_a_shape_the_padding_stays(name, stored, kept, device):
+    x = sample(*stored)
+    out = lo.transdata(x.to(device), name, BLOCKED[name])
+    assert_same_bits(out, oracles.unpack(x, kept, name, 8))
+
+
+@pytest.mark.parametrize(("name", "rank"), [("NHWC", 4), ("HWCN", 4), ("DHWCN", 5)])
+def test_fractal_nz_packs_the_last_two_dims_as_stored(name, rank, device):
+    x = sample(*(2, 3, 2, 18, 20)[-rank:])
+    packed = lo.transdata(x.to(device), name, "FRACTAL_NZ")
+    assert_same_bits(packed, oracles.pack(x, "FRACTAL_NZ"))
+    assert_same_bits(lo.transdata(packed, "FRACTAL_NZ", name, shape=x.shape), x)
+
+
+@pytest.mark.parametrize(("group_layout", "blocks"), [("diagonal", 18), ("stacked", 288)])
+def test_depthwise_weight(group_layout, blocks, device):
+    x = sample(32, 1, 3, 3).to(device)
+    out = lo.transdata(x, "NCHW", "FRACTAL_Z", groups=32, group_layout=group_layout)
+    assert out.shape == (blocks, 1, 16, 16)
+
+
+@pytest.mark.parametrize(
+    ("ids", "names", "c0"),
+    [
+        ((0, 3), ("nchw", "nc1hwc0"), None),
+        ((1, 4), ("NHWC", "Fractal_Z"), None),
+        ((16, 0), ("hwcn", "NCHW"), None),
+        ((30, 32), ("NCDHW", "NDC1HWC0"), None),
+        ((27, 33), ("NDHWC", "fractal_z_3d"), None),
+        *(
+            ((2, number), ("nd", "fractal_nz"), c0)
+            for number, c0 in {29: None, 50: 16, 51: 32, 52: 2, 53: 4, 54: 8}.items()
+        ),
+    ],
+)
+def test_format_ids_and_letter_case(ids, names, c0, device):
+    x = sample(*(2, 3, 4, 5, 6)[: len(names[0])], dtype=torch.float32).to(device)
+    expected = lo.transdata(x, names[0].upper(), names[1].upper(), c0=c0).cpu()
+    assert_same_bits(lo.transdata(x, *names, c0=c0), expected)
+    assert_same_bits(lo.transdata(x, *ids), expected)
+    assert_same_bits(lo.transdata(expected.to(device), *ids[::-1], shape=x.shape), x.cpu())

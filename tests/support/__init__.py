@@ -1,0 +1,1 @@
+"""What the tests share: oracles, Hypothesis strategies and ways to make and compare tensors."""

@@ -83,7 +83,7 @@ def circular_pad(input: Tensor, pad: Any) -> Tensor | None:
 
 
 def _is_packed(x: Tensor, innermost_first: Iterable[int]) -> bool:
-    """Stricter than is_contiguous: a conv also reads a layout from the strides of dims of size 1."""
+    """Stricter than is_contiguous: a conv also infers a layout from dims of size 1."""
     expected = 1
     for dim in innermost_first:
         if x.stride(dim) != expected:

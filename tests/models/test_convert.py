@@ -9,9 +9,10 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import parametrize
-from .watching import assert_same_step, ops_run, ours_run
 
 import torch_layoutops as lo
+
+from .watching import assert_same_step, ops_run, ours_run
 
 
 def circular(kind=nn.Conv2d, kernel=3, padding=1, channels=(2, 4), **options):

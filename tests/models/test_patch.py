@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import threading
@@ -8,9 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from .watching import ours_run
 
 import torch_layoutops as lo
+
+from .watching import environment, ours_run
 
 STOCK_UNFOLD, STOCK_FOLD, STOCK_PAD = F.unfold, F.fold, F.pad
 ALL_THREE = {"im2col", "col2im", "circular_pad"}
@@ -231,5 +231,5 @@ for patched in (True, False, True):
 
 
 def test_a_fresh_process_on_the_portable_path():
-    environment = {**os.environ, "LAYOUTOPS_BACKEND": "portable"}
-    subprocess.run([sys.executable, "-c", FRESH_PROCESS], env=environment, check=True, timeout=300)
+    env = environment(LAYOUTOPS_BACKEND="portable")
+    subprocess.run([sys.executable, "-c", FRESH_PROCESS], env=env, check=True, timeout=300)

@@ -7,9 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from .watching import assert_same_step, ours_run
 
 import torch_layoutops as lo
+
+from .watching import assert_same_step, ours_run
 
 KEEP = torch.preserve_format
 

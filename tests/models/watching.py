@@ -1,10 +1,18 @@
 """Finds out which ops a piece of code ran, and whether two modules agree."""
 
+import os
 from collections import Counter
+from pathlib import Path
 
 import torch
 
-STOCK_OPS = {"aten::im2col", "aten::col2im", "aten::_pad_circular"}
+import torch_layoutops as lo
+
+
+def environment(**variables):
+    """For a child process, which must import the same copy of the package."""
+    path = [str(Path(lo.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(path), **variables}
 
 
 def ops_run(function, *args):
@@ -16,6 +24,13 @@ def ops_run(function, *args):
 
 def our_ops(names):
     return {name.removeprefix("layoutops::") for name in names if name.startswith("layoutops::")}
+
+
+def stock_ops(names):
+    replaced = {"aten::_pad_circular"}
+    if lo.backend_for(torch.empty(0)) != "portable":  # which is built on these two
+        replaced |= {"aten::im2col", "aten::col2im"}
+    return replaced & set(names)
 
 
 def ours_run(function, *args):

@@ -1,0 +1,123 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import torch_layoutops as lo
+
+from .watching import ops_run, our_ops, stock_ops
+
+# N, H, W. torch specialises on any size of 1, so each side fills more than one block of 16.
+SIZES = [(2, 19, 22), (3, 34, 21), (5, 20, 55), (4, 31, 31)]
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+
+
+def every_op(x):
+    n, _, h, w = x.shape
+    x = lo.pad(x, (2, -1, 1, 0), ("circular", "constant"), 5.0)
+    tokens = lo.unfold(x, 3, padding="same", stride=2, layout="nlc")
+    x = lo.fold(tokens, (h + 1, w + 1), 3, padding="same", stride=2, reduce="mean", layout="nlc")
+    packed = lo.transdata(x, "NCHW", "FRACTAL_NZ", c0=16)
+    return lo.confusion_transpose(packed, "NZ2ND_0213", (n, 3, h + 1, w + 1)) * 2
+
+
+def stock_model():
+    return nn.Sequential(
+        nn.Conv2d(3, 4, 3, padding=1, padding_mode="circular"),
+        nn.Conv2d(4, 4, 1, padding_mode="circular"),
+        nn.CircularPad2d((1, -1, 2, 0)),
+        nn.Unfold(3, stride=2),
+    )
+
+
+def third_party(x):
+    x = F.pad(F.pad(x, (1, 1, 1, 1), "circular"), (0, 1))
+    return F.fold(F.unfold(x, 3, padding=1, stride=2), x.shape[-2:], 3, padding=1, stride=2)
+
+
+def step(function, x):
+    out = function(x)
+    return out, *torch.autograd.grad(out, x, out.detach())
+
+
+def assert_one_graph(function, reference, backend, memory_format=torch.contiguous_format):
+    """Returns the ops that the compiled step runs."""
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(function, backend=counter, dynamic=True, fullgraph=True)
+    for n, h, w in SIZES:
+        x = torch.randn(n, 3, h, w).to(memory_format=memory_format).requires_grad_()
+        got, expected = step(compiled, x), step(reference, x)
+        torch.testing.assert_close(got, expected)
+        assert got[0].stride() == expected[0].stride()
+    assert counter.frame_count == 1
+    return ops_run(step, compiled, x)
+
+
+def test_one_inductor_graph_for_all_sizes():
+    assert len(our_ops(assert_one_graph(every_op, every_op, "inductor"))) == 7
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_a_converted_model(memory_format):
+    stock = stock_model().to(memory_format=memory_format)
+    ours = lo.convert(copy.deepcopy(stock))
+    ran = assert_one_graph(ours, stock, "aot_eager", memory_format)
+    assert our_ops(ran) == {"circular_pad", "circular_pad_backward", "im2col", "col2im"}
+
+
+def test_a_compiled_conv_follows_padding_mode():
+    stock = stock_model()[0]
+    ours = lo.convert(copy.deepcopy(stock))
+    compiled, x = torch.compile(ours, backend="eager", fullgraph=True), torch.randn(2, 3, 5, 6)
+    for mode in ("circular", "zeros", "circular"):
+        ours.padding_mode = stock.padding_mode = mode
+        assert torch.equal(compiled(x), stock(x))
+
+
+def test_under_patch():
+    with lo.patch():
+        ran = assert_one_graph(third_party, third_party, "inductor")
+    assert len(our_ops(ran)) == 4
+    assert not stock_ops(ran)
+
+
+@pytest.mark.parametrize("function", [third_party, stock_model()], ids=["functions", "modules"])
+def test_compiled_code_follows_the_patch(function):
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    x = torch.randn(2, 3, 5, 6)
+
+    def ran():
+        assert torch.equal(compiled(x), function(x))
+        return our_ops(ops_run(compiled, x))
+
+    assert not ran()
+    with lo.patch():
+        assert ran() >= {"circular_pad", "im2col"}
+    assert not ran()
+
+
+def test_only_unfold_follows_the_patch_too():
+    compiled = torch.compile(lambda x: F.unfold(x, 2), backend="aot_eager", fullgraph=True)
+    x = torch.randn(2, 3, 5, 6)
+    compiled(x)
+    with lo.patch():
+        compiled(x)
+        assert our_ops(ops_run(compiled, x)) == {"im2col"}
+    assert not our_ops(ops_run(compiled, x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("autocast_dtype", [torch.float16, torch.bfloat16])
+def test_autocast_changes_nothing(dtype, autocast_dtype):
+    x = torch.randn(2, 3, 9, 12, dtype=dtype, requires_grad=True)
+    with torch.autocast("cpu", autocast_dtype):
+        got = step(every_op, x)
+    torch.testing.assert_close(got, step(every_op, x), rtol=0, atol=0)
+    assert got[0].dtype == dtype

@@ -1,0 +1,167 @@
+import copy
+import io
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import torch_layoutops as lo
+
+from .test_compile import SIZES, every_op, stock_model, third_party
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+# Named ranges fail the export if an op puts any condition of its own on a size.
+DYNAMIC = ({0: Dim("n", max=16), 2: Dim("h", min=17, max=256), 3: Dim("w", min=17, max=256)},)
+SHAPES = [(n, 3, h, w) for n, h, w in SIZES]
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def windows(x):
+    columns = lo.unfold(x, (3, 2), dilation=(1, 2), padding=(1, 0), stride=2)
+    return columns, lo.fold(columns, x.shape[-2:], (3, 2), (1, 2), (1, 0), 2)
+
+
+def volumes(x):
+    x = x.unsqueeze(1)
+    columns = lo.unfold(x, (2, 2, 3), padding=((0, 1), 0, 1))
+    return lo.fold(columns, x.shape[-3:], (2, 2, 3), padding=((0, 1), 0, 1), reduce="mean")
+
+
+def pads(x):
+    return (
+        lo.circular_pad(x, (-1, 2, 3, -2)),
+        lo.circular_pad(x, (40, 0, -1, -1, 1, 1)),
+        lo.circular_pad(x, (1, 1), memory_format=torch.channels_last),
+    )
+
+
+def activations(x):
+    packed = lo.transdata(x, "NCHW", "NC1HWC0")
+    return packed, lo.transdata(packed, "NC1HWC0", "NCHW", shape=x.shape)
+
+
+def weights(x):
+    packed = lo.transdata(x, "NCHW", "FRACTAL_Z")
+    return packed, lo.transdata(packed, "FRACTAL_Z", "NCHW", shape=x.shape)
+
+
+def adjoints(x):
+    ops = torch.ops.layoutops
+    return (
+        ops.circular_pad_backward(x, (2, -1, 1, 1)),
+        ops.confusion_transpose_backward(x[0], "ND2ND_210"),
+    )
+
+
+FUNCTIONS = [every_op, windows, volumes, pads, activations, weights, adjoints]
+
+
+def export(module, **options):
+    return torch.export.export(module, (torch.randn(SHAPES[0]),), dynamic_shapes=DYNAMIC, **options)
+
+
+def namespaces(program):
+    """Of the ops that a program calls, Python's arithmetic on sizes aside."""
+    return {
+        node.target.namespace for node in program.graph.nodes if hasattr(node.target, "namespace")
+    }
+
+
+def assert_matches(run, reference, **tolerances):
+    for shape in SHAPES:
+        x = torch.randn(shape)
+        torch.testing.assert_close(run(x), reference(x), **tolerances)
+
+
+def in_onnxruntime(exportable, *args, **options):
+    pytest.importorskip("onnxscript")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = torch.onnx.export(exportable, args, dynamo=True, verbose=False, **options).model_proto
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+
+    def run(x):
+        feed = {session.get_inputs()[0].name: x.numpy()}
+        outputs = tuple(map(torch.from_numpy, session.run(None, feed)))
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    return run
+
+
+@pytest.fixture(scope="module", params=FUNCTIONS, ids=lambda function: function.__name__)
+def exported(request):
+    """A function, its program as loaded from a file, and that program decomposed."""
+    file = io.BytesIO()
+    torch.export.save(export(Calling(request.param)), file)
+    file.seek(0)
+    program = torch.export.load(file)
+    return request.param, program, program.run_decompositions(lo.decompositions())
+
+
+def test_a_saved_program_runs_our_ops_at_any_size(exported):
+    function, program, _ = exported
+    assert "layoutops" in namespaces(program)
+    assert_matches(program.module(), function, rtol=0, atol=0)
+
+
+def test_decompositions_leave_only_aten(exported):
+    function, _, decomposed = exported
+    assert namespaces(decomposed) == {"aten"}
+    assert_matches(decomposed.module(), function, check_stride=True)
+
+
+def test_onnx_with_dynamic_sizes(exported):
+    function, _, decomposed = exported
+    assert_matches(in_onnxruntime(decomposed), function)
+
+
+def test_onnx_with_fixed_sizes():
+    x = torch.randn(SHAPES[0])
+    program = torch.export.export(Calling(windows), (x,)).run_decompositions(lo.decompositions())
+    torch.testing.assert_close(in_onnxruntime(program)(x), windows(x))
+
+
+def test_onnx_crops_before_it_wraps():
+    x = torch.tensor([0.0, 1, 2, 3])
+    program = torch.export.export(Calling(lambda x: lo.circular_pad(x, (-1, 2))), (x,))
+    run = in_onnxruntime(program.run_decompositions(lo.decompositions()))
+    assert run(x).tolist() == [1, 2, 3, 1, 2]
+
+
+def test_the_table_has_every_op_and_is_the_callers_own():
+    lo.decompositions().clear()
+    assert {op.name().removeprefix("layoutops::") for op in lo.decompositions()} == {
+        *("col2im", "im2col", "circular_pad", "circular_pad_backward", "transdata"),
+        *("confusion_transpose", "confusion_transpose_backward"),
+    }
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_converted_and_patched_models_export(strict):
+    stock = stock_model()
+    converted = export(lo.convert(copy.deepcopy(stock)), strict=strict)
+    with lo.patch():
+        patched = export(Calling(third_party), strict=strict)
+    for program, reference in ((converted, stock), (patched, third_party)):
+        assert "layoutops" in namespaces(program)
+        assert not {"aten::im2col", "aten::col2im"} & {
+            node.target.name() for node in program.graph.nodes if hasattr(node.target, "namespace")
+        }
+        assert_matches(program.module(), reference)
+
+
+def test_onnx_takes_a_converted_model_as_it_is():
+    stock, x = stock_model()[:2].eval(), torch.randn(SHAPES[0])
+    run = in_onnxruntime(lo.convert(copy.deepcopy(stock)), x)
+    torch.testing.assert_close(run(x), stock(x))

@@ -1,2 +1,159 @@
+"""The native CPU back end: plans a call once, then hands the plan and two pointers to C++."""
+
+import ctypes
+import os
+import warnings
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._geometry.checks import CACHE_ENTRIES, Shape
+from .._geometry.layouts import Reorder
+from .._geometry.padding import Padding
+from .._geometry.windows import Windows
+from .._tiling import cpu as planners
+from .._tiling.cpu import Element, Number, Program
+from . import portable
+from .blank import allocate
+
+_ISAS = ("baseline", "avx2")  # in rising order
+_FILL_BYTES = 32
+_ZEROS = bytes(_FILL_BYTES)
+# A pad has about 3 ** dims pieces. Past this many dims, planning would cost more than it saves.
+_MAX_PADDED_DIMS = 6
+
+_NUMBERS = {
+    torch.bool: Number.BOOL,
+    torch.float16: Number.F16,
+    torch.bfloat16: Number.BF16,
+    torch.float32: Number.F32,
+    torch.float64: Number.F64,
+    torch.complex32: Number.F16,
+    torch.complex64: Number.F32,
+    torch.complex128: Number.F64,
+    **dict.fromkeys((torch.int8, torch.uint8), Number.U8),
+    **dict.fromkeys((torch.int16, torch.uint16), Number.U16),
+    **dict.fromkeys((torch.int32, torch.uint32), Number.U32),
+    **dict.fromkeys((torch.int64, torch.uint64), Number.U64),
+}
+
+_core: Any = None
+_isa = ""
+
+
+def _torch_parallel_region() -> int:
+    """The address of the GOMP_parallel that torch's own kernels call, or 0 if it has none.
+
+    Linking OpenMP ourselves would start a second pool wherever torch's wheel renames its runtime.
+    """
+    for library in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
+        try:
+            entry = ctypes.CDLL(str(library), mode=os.RTLD_NOLOAD).GOMP_parallel
+        except (AttributeError, OSError):
+            continue
+        return ctypes.cast(entry, ctypes.c_void_p).value or 0
+    return 0
+
+
 def available() -> bool:
-    return False
+    """Load the kernels and choose their instruction set, or warn why they cannot be had."""
+    global _core, _isa
+    cap = os.environ.get("LAYOUTOPS_CPU_ISA") or _ISAS[-1]
+    if cap not in _ISAS:
+        raise RuntimeError(f"expected LAYOUTOPS_CPU_ISA to be one of {_ISAS}, but got {cap!r}")
+    try:
+        _core = import_module("torch_layoutops._cpu")
+    except ImportError as error:
+        warnings.warn(
+            f"torch_layoutops runs the slower portable path on the CPU, because its native kernels "
+            f"did not load from {Path(__file__).parents[1]}: {error}. Reinstall it with a C++17 "
+            "compiler; inside a source checkout, use `pip install -e .`.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return False
+    _isa = next(name for name in _ISAS[_ISAS.index(cap) :: -1] if _core.use_isa(name))
+    _core.use_threads(_torch_parallel_region())
+    return True
+
+
+def isa() -> str:
+    """The instruction set in use, once `available()` has returned True."""
+    return _isa
+
+
+@lru_cache(CACHE_ENTRIES)
+def _plan(
+    planner: Callable[..., Program | None],
+    adds: bool,
+    geometry: Any,
+    strides: Shape,
+    dtype: torch.dtype,
+    *options: bool,
+) -> bytes | None:
+    """The encoded plan, or None for a call that the portable path takes."""
+    if adds and dtype not in _NUMBERS:
+        return None
+    program = planner(geometry, strides, Element(dtype.itemsize, _NUMBERS.get(dtype)), *options)
+    return program and program.encode()
+
+
+def _run(plan: bytes, x: Tensor, out: Tensor, fill: bytes = _ZEROS) -> Tensor:
+    _core.run(plan, x.data_ptr(), out.data_ptr(), fill, torch.get_num_threads())
+    return out
+
+
+def col2im(x: Tensor, windows: Windows) -> Tensor:
+    out = x.new_empty(windows.image_shape)
+    plan = _plan(planners.plan_col2im, True, windows, x.stride(), x.dtype)
+    return _run(plan, x, out) if plan else portable.col2im(x, windows)
+
+
+def im2col(x: Tensor, windows: Windows) -> Tensor:
+    out = x.new_empty(windows.columns_shape)
+    plan = _plan(planners.plan_im2col, windows.mean, windows, x.stride(), x.dtype)
+    return _run(plan, x, out) if plan else portable.im2col(x, windows)
+
+
+def _too_many_dims(padding: Padding) -> bool:
+    axes = padding.axes
+    return len(axes) > _MAX_PADDED_DIMS and (
+        sum(not a.size == a.kept == a.padded for a in axes) > _MAX_PADDED_DIMS
+    )
+
+
+def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
+    if _too_many_dims(padding):
+        return portable.pad(x, padding, fill, layout)
+    out = allocate(x, padding.output_shape, layout)
+    channels_last = layout is not torch.contiguous_format
+    plan = _plan(planners.plan_pad, False, padding, x.stride(), x.dtype, channels_last)
+    assert plan
+    if fill is None:
+        return _run(plan, x, out)
+    return _run(
+        plan, x, out, ctypes.string_at(fill.data_ptr(), x.itemsize) * (_FILL_BYTES // x.itemsize)
+    )
+
+
+def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:
+    if _too_many_dims(padding):
+        return portable.pad_backward(grad, padding, layout)
+    out = allocate(grad, padding.input_shape, layout)
+    channels_last = layout is not torch.contiguous_format
+    plan = _plan(
+        planners.plan_pad_backward, True, padding, grad.stride(), grad.dtype, channels_last
+    )
+    return _run(plan, grad, out) if plan else portable.pad_backward(grad, padding, layout)
+
+
+def reorder(x: Tensor, reorder: Reorder) -> Tensor:
+    out = x.new_empty(reorder.output_shape)
+    plan = _plan(planners.plan_reorder, False, reorder, x.stride(), x.dtype)
+    assert plan
+    return _run(plan, x, out)

@@ -1,0 +1,77 @@
+// From a step to its kernel. Compiled once for each instruction set, in LAYOUTOPS_ISA's namespace.
+#pragma once
+
+#include "runs.h"
+#include "sum.h"
+#include "transpose.h"
+#include "zip.h"
+
+namespace layoutops::LAYOUTOPS_ISA {
+
+template <bool kZip>
+void run_zip(const Step& step, const Operands& at) {
+  with_width<1, 8>(step.item_bytes, [&](auto size) {
+    constexpr int kItemBytes = decltype(size)::value;
+    if (step.ways == 2) return zip<kItemBytes, 2, kZip>(step, at);
+    if (step.ways == 3) return zip<kItemBytes, 3, kZip>(step, at);
+    return zip<kItemBytes, 4, kZip>(step, at);
+  });
+}
+
+inline void run_transpose(const Step& step, const Operands& at) {
+  with_width<1, 8>(step.item_bytes, [&](auto size) {
+    constexpr int kItemBytes = decltype(size)::value;
+    // If any row is zeros, the last one is.
+    if (step.src_rows[step.src_rows.size - 1] == kZeroRow)
+      return transpose<kItemBytes, true>(step, at);
+    return transpose<kItemBytes, false>(step, at);
+  });
+}
+
+inline void run_sum(const Step& step, const Operands& at) {
+  switch (step.number) {
+    case Number::kF16:
+      return sum<Float16>(step, at);
+    case Number::kBF16:
+      return sum<BFloat16>(step, at);
+    case Number::kF32:
+      return sum<Native<float>>(step, at);
+    case Number::kF64:
+      return sum<Native<double>>(step, at);
+    case Number::kU8:
+      return sum<Native<std::uint8_t>>(step, at);
+    case Number::kU16:
+      return sum<Native<std::uint16_t>>(step, at);
+    case Number::kU32:
+      return sum<Native<std::uint32_t>>(step, at);
+    case Number::kU64:
+      return sum<Native<std::uint64_t>>(step, at);
+    case Number::kBool:
+      return sum<Boolean>(step, at);
+  }
+}
+
+void run_step(const Step& step, const Operands& at) {
+  static constexpr Byte kZeros[kFillBytes] = {};
+  switch (step.kind) {
+    case Kind::kZero:
+      return fill_runs(step, at, kZeros);
+    case Kind::kFill:
+      return fill_runs(step, at, at.fill);
+    case Kind::kCopy:
+      return copy_runs(step, at);
+    case Kind::kTranspose:
+      return run_transpose(step, at);
+    case Kind::kZip:
+      return run_zip<true>(step, at);
+    case Kind::kUnzip:
+      return run_zip<false>(step, at);
+    case Kind::kSum:
+      return run_sum(step, at);
+    case Kind::kAddZero:
+      return with_width<2, 8>(step.item_bytes,
+                              [&](auto size) { add_zero<decltype(size)::value>(step, at); });
+  }
+}
+
+}  // namespace layoutops::LAYOUTOPS_ISA

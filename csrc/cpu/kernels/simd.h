@@ -1,0 +1,131 @@
+// Compiler vectors, and the few shuffles that the kernels are built from.
+//
+// A register is one or two 16-byte halves, and shuffles stay inside a half. That is what AVX2 does
+// fast, and it lets one body serve both widths.
+#pragma once
+
+#include "prelude.h"
+
+namespace layoutops::LAYOUTOPS_ISA {
+
+constexpr int kHalfBytes = 16;
+#ifdef LAYOUTOPS_AVX2
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T, int kBytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kBytes)));
+};
+// The smallest register that holds kBytes.
+template <class T, int kBytes>
+using Vector = typename VectorOf<T, (kBytes < kHalfBytes ? kHalfBytes : kBytes)>::type;
+
+template <int kBytes>
+using Unsigned = std::conditional_t<
+    kBytes == 1, std::uint8_t,
+    std::conditional_t<kBytes == 2, std::uint16_t,
+                       std::conditional_t<kBytes == 4, std::uint32_t, std::uint64_t>>>;
+
+template <class V>
+using LaneOf = std::decay_t<decltype(std::declval<V>()[0])>;
+
+// Loads kBytes from any address; the rest of the register is zero.
+template <class V, int kBytes = sizeof(V)>
+LAYOUTOPS_INLINE V load(const Byte* from) {
+  if constexpr (kBytes == sizeof(V)) {
+    V value;
+    __builtin_memcpy(&value, from, kBytes);
+    return value;
+  } else {
+    Unsigned<kBytes> bits;
+    __builtin_memcpy(&bits, from, kBytes);
+    return (V)Vector<Unsigned<(kBytes < 4 ? 4 : kBytes)>, sizeof(V)>{bits};
+  }
+}
+
+template <int kBytes, class V>
+LAYOUTOPS_INLINE void store(Byte* to, V value) {
+  if constexpr (kBytes == sizeof(V)) {
+    __builtin_memcpy(to, &value, kBytes);
+  } else {
+    const Unsigned<kBytes> bits = ((Vector<Unsigned<kBytes>, sizeof(V)>)value)[0];
+    __builtin_memcpy(to, &bits, kBytes);
+  }
+}
+
+// With one half to a register, `high` is ignored.
+template <class V>
+LAYOUTOPS_INLINE V load_halves(const Byte* low, [[maybe_unused]] const Byte* high) {
+#ifdef LAYOUTOPS_AVX2
+  if constexpr (sizeof(V) > kHalfBytes) {
+    return (V)_mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128((const __m128i*)low)),
+                                      _mm_loadu_si128((const __m128i*)high), 1);
+  } else
+#endif
+    return load<V>(low);
+}
+
+template <class V>
+LAYOUTOPS_INLINE void store_halves(Byte* low, [[maybe_unused]] Byte* high, V value) {
+#ifdef LAYOUTOPS_AVX2
+  if constexpr (sizeof(V) > kHalfBytes) {
+    _mm_storeu_si128((__m128i*)low, _mm256_castsi256_si128((__m256i)value));
+    _mm_storeu_si128((__m128i*)high, _mm256_extracti128_si256((__m256i)value, 1));
+  } else
+#endif
+    store<kHalfBytes>(low, value);
+}
+
+template <int... kLanes, class V>
+LAYOUTOPS_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kLanes...);
+#else
+  return __builtin_shuffle(a, b, V{kLanes...});
+#endif
+}
+
+// Lane i of each half is lane Pattern::pick(i, n) of that half of a and b, laid end to end.
+template <class Pattern, class V, int... kLane>
+LAYOUTOPS_INLINE V rearrange(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr int n = kHalfBytes / sizeof(LaneOf<V>), all = sizeof...(kLane);
+  return shuffle<(Pattern::pick(kLane % n, n) / n * all + kLane / n * n +
+                  Pattern::pick(kLane % n, n) % n)...>(a, b);
+}
+template <class Pattern, class V>
+LAYOUTOPS_INLINE V rearrange(V a, V b) {
+  return rearrange<Pattern>(a, b, std::make_integer_sequence<int, sizeof(V) / sizeof(LaneOf<V>)>{});
+}
+
+template <int kHigh>
+struct Interleaved {
+  static constexpr int pick(int i, int n) { return i % 2 * n + kHigh * n / 2 + i / 2; }
+};
+
+// Interleaves kWays registers, a power of two: lane 0 of each comes first, then lane 1 of each.
+// With as many registers as a half has lanes, that is a transpose.
+template <int kWays, class V>
+LAYOUTOPS_INLINE void interleave(V (&v)[kWays]) {
+  LAYOUTOPS_UNROLL
+  for (int round = 0; round < __builtin_ctz(kWays); ++round) {
+    V next[kWays];
+    LAYOUTOPS_UNROLL
+    for (int i = 0; i < kWays / 2; ++i) {
+      next[2 * i] = rearrange<Interleaved<0>>(v[i], v[i + kWays / 2]);
+      next[2 * i + 1] = rearrange<Interleaved<1>>(v[i], v[i + kWays / 2]);
+    }
+    LAYOUTOPS_UNROLL
+    for (int i = 0; i < kWays; ++i) v[i] = next[i];
+  }
+}
+
+// Asks for the line `ahead` bytes on. The address may lie outside every buffer: it is never read.
+LAYOUTOPS_INLINE void prefetch(const Byte* at, Index ahead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + ahead), 0,
+                     2);
+}
+
+}  // namespace layoutops::LAYOUTOPS_ISA

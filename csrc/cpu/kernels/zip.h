@@ -1,0 +1,153 @@
+// Interleaves two, three or four runs into one, and back: transposes too thin for a square tile.
+#pragma once
+
+#include "walk.h"
+
+namespace layoutops::LAYOUTOPS_ISA {
+
+template <int kOdd>
+struct EveryOther {
+  static constexpr int pick(int i, int) { return 2 * i + kOdd; }
+};
+
+// Three is coprime with the number of lanes, so the elements of one way sit in different lanes of
+// the three interleaved registers. Two blends collect them and one permutation orders them.
+template <int kWay>
+struct ToWayOrder {
+  static constexpr int pick(int i, int n) { return (3 * i + kWay) % n; }
+};
+template <int kWay>
+struct ToLaneOrder {
+  static constexpr int pick(int lane, int n) {
+    int i = 0;
+    while ((3 * i + kWay) % n != lane) ++i;
+    return i;
+  }
+};
+// Takes from the second operand the lanes where interleaved register kRegister holds way kWay.
+template <int kRegister, int kWay>
+struct Blend {
+  static constexpr int pick(int i, int n) { return (kRegister * n + i) % 3 == kWay ? n + i : i; }
+};
+
+template <int kRegister, class V>
+LAYOUTOPS_INLINE V blend_ways(V a, V b, V c) {
+  return rearrange<Blend<kRegister, 2>>(rearrange<Blend<kRegister, 1>>(a, b), c);
+}
+
+template <int kWay, class V>
+LAYOUTOPS_INLINE V collect_way(V a, V b, V c) {
+  const V lanes = rearrange<Blend<2, kWay>>(rearrange<Blend<1, kWay>>(a, b), c);
+  return rearrange<ToWayOrder<kWay>>(lanes, lanes);
+}
+
+template <int kWays, class V>
+LAYOUTOPS_INLINE void zip_registers(V (&v)[kWays]) {
+  if constexpr (kWays == 3) {
+    const V a = rearrange<ToLaneOrder<0>>(v[0], v[0]), b = rearrange<ToLaneOrder<1>>(v[1], v[1]),
+            c = rearrange<ToLaneOrder<2>>(v[2], v[2]);
+    v[0] = blend_ways<0>(a, b, c), v[1] = blend_ways<1>(a, b, c), v[2] = blend_ways<2>(a, b, c);
+  } else {
+    interleave(v);
+  }
+}
+
+template <int kWays, class V>
+LAYOUTOPS_INLINE void unzip_registers(V (&v)[kWays]) {
+  if constexpr (kWays == 3) {
+    const V a = v[0], b = v[1], c = v[2];
+    v[0] = collect_way<0>(a, b, c), v[1] = collect_way<1>(a, b, c), v[2] = collect_way<2>(a, b, c);
+  } else {
+    LAYOUTOPS_UNROLL
+    for (int round = 0; round < kWays / 2; ++round) {
+      V next[kWays];
+      LAYOUTOPS_UNROLL
+      for (int i = 0; i < kWays / 2; ++i) {
+        next[i] = rearrange<EveryOther<0>>(v[2 * i], v[2 * i + 1]);
+        next[i + kWays / 2] = rearrange<EveryOther<1>>(v[2 * i], v[2 * i + 1]);
+      }
+      LAYOUTOPS_UNROLL
+      for (int i = 0; i < kWays; ++i) v[i] = next[i];
+    }
+  }
+}
+
+// The interleaved side of a register tile is kWays * kWidth bytes: first every register's low half,
+// then every high half. With kWidth = 8 the last half may be only half used.
+template <int kWays, int kWidth, class Whole, class Part>
+LAYOUTOPS_INLINE void for_each_register(Whole whole, Part part) {
+  constexpr int kBytes = kWays * (kWidth < kHalfBytes ? kWidth : kHalfBytes);
+  LAYOUTOPS_UNROLL
+  for (int r = 0; r < kBytes / kHalfBytes; ++r) whole(r, r * kHalfBytes, (kWays + r) * kHalfBytes);
+  if constexpr (kBytes % kHalfBytes) part(kBytes / kHalfBytes, kBytes - kWidth);
+}
+
+template <class V, int kWays, int kWidth>
+LAYOUTOPS_INLINE void zip_tile(const Byte* src, Index way_stride, Byte* dst) {
+  V v[kWays];
+  LAYOUTOPS_UNROLL
+  for (int way = 0; way < kWays; ++way) v[way] = load<V, kWidth>(src + way * way_stride);
+  zip_registers(v);
+  if constexpr (kWidth > kHalfBytes) {  // pair the halves up, for half as many stores
+    using Q = Vector<std::uint64_t, kWidth>;
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kWays; ++r) {
+      const Q a = (Q)v[2 * r % kWays], b = (Q)v[(2 * r + 1) % kWays];
+      store<kWidth>(dst + r * kWidth, 2 * r + 1 < kWays ? shuffle<0, 1, 4, 5>(a, b)
+                                      : 2 * r < kWays   ? shuffle<0, 1, 6, 7>(a, b)
+                                                        : shuffle<2, 3, 6, 7>(a, b));
+    }
+  } else {
+    for_each_register<kWays, kWidth>(
+        [&](int r, int at, int) LAYOUTOPS_INLINE_LAMBDA { store<kHalfBytes>(dst + at, v[r]); },
+        [&](int r, int at) LAYOUTOPS_INLINE_LAMBDA { store<kWidth>(dst + at, v[r]); });
+  }
+}
+
+template <class V, int kWays, int kWidth>
+LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Index way_stride) {
+  V v[kWays] = {};
+  for_each_register<kWays, kWidth>(
+      [&](int r, int low, int high)
+          LAYOUTOPS_INLINE_LAMBDA { v[r] = load_halves<V>(src + low, src + high); },
+      [&](int r, int at) LAYOUTOPS_INLINE_LAMBDA { v[r] = load<V, kWidth>(src + at); });
+  unzip_registers(v);
+  LAYOUTOPS_UNROLL
+  for (int way = 0; way < kWays; ++way) store<kWidth>(dst + way * way_stride, v[way]);
+}
+
+// run_bytes is the length of each way, at least 8.
+template <int kItemBytes, int kWays, bool kZip>
+void zip(const Step& step, const Operands& at) {
+  const Index bytes = step.run_bytes, way_stride = step.way_stride;
+  const Index apart_ahead = kZip ? at.src_ahead : at.dst_ahead;
+  const Index joined_ahead = kZip ? at.dst_ahead : at.src_ahead;
+  with_width<8, kVectorBytes>(bytes, [&](auto width) {
+    constexpr int kWidth = decltype(width)::value;
+    using V = Vector<Unsigned<kItemBytes>, kWidth>;
+    const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
+      if constexpr (kZip) {
+        zip_tile<V, kWays, kWidth>(src + i, way_stride, dst + i * kWays);
+      } else {
+        unzip_tile<V, kWays, kWidth>(src + i * kWays, dst + i, way_stride);
+      }
+      LAYOUTOPS_UNROLL
+      for (int way = 0; way < kWays; ++way) {
+        if (way * kWidth % 64 == 0)
+          prefetch((kZip ? dst : src) + i * kWays, joined_ahead + way * kWidth);
+        if (kWidth == kVectorBytes || way == 0)
+          prefetch((kZip ? src : dst) + i + way * way_stride, apart_ahead);
+      }
+    };
+    if (bytes == kWidth) {
+      for_each_run(step, at,
+                   [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA { tile(src, dst, 0); });
+    } else {
+      for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+        cover(bytes, kWidth, [=](Index i) LAYOUTOPS_INLINE_LAMBDA { tile(src, dst, i); });
+      });
+    }
+  });
+}
+
+}  // namespace layoutops::LAYOUTOPS_ISA

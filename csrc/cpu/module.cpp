@@ -1,0 +1,64 @@
+// The Python module around the executor, on the limited API so that one binary serves every
+// CPython from 3.10 on and every torch.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <atomic>
+
+#include "executor.h"
+
+namespace layoutops {
+namespace {
+
+// Below this, giving up the GIL and taking it back would cost a good part of the call.
+constexpr Index kReleaseGilBytes = 32 << 10;
+
+std::atomic<StepRunner> chosen_isa{baseline::run_step};
+std::atomic<ParallelRegion> parallel_region{nullptr};
+
+PyObject* use_isa(PyObject*, PyObject* args) {
+  const char* name;
+  if (!PyArg_ParseTuple(args, "s", &name)) return nullptr;
+  const StepRunner found = find_isa(name);
+  if (found) chosen_isa = found;
+  return PyBool_FromLong(found != nullptr);
+}
+
+PyObject* use_threads(PyObject*, PyObject* address) {
+  void* const entry = PyLong_AsVoidPtr(address);
+  if (PyErr_Occurred()) return nullptr;
+  parallel_region = reinterpret_cast<ParallelRegion>(entry);
+  return Py_BuildValue("");
+}
+
+PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  if (count != 5) return PyErr_Format(PyExc_TypeError, "run takes 5 arguments, got %zd", count);
+  const Call call{reinterpret_cast<const Program*>(PyBytes_AsString(args[0])),
+                  static_cast<const Byte*>(PyLong_AsVoidPtr(args[1])),
+                  static_cast<Byte*>(PyLong_AsVoidPtr(args[2])),
+                  reinterpret_cast<const Byte*>(PyBytes_AsString(args[3])),
+                  chosen_isa,
+                  parallel_region,
+                  static_cast<int>(PyLong_AsLong(args[4]))};
+  if (PyErr_Occurred()) return nullptr;
+  const bool release = call.program->input_bytes + call.program->output_bytes >= kReleaseGilBytes;
+  PyThreadState* const state = release ? PyEval_SaveThread() : nullptr;
+  const bool done = execute(call);
+  if (release) PyEval_RestoreThread(state);
+  return done ? Py_BuildValue("") : PyErr_NoMemory();
+}
+
+PyMethodDef methods[] = {
+    {"use_isa", use_isa, METH_VARARGS, "Switch to an instruction set; False if the CPU lacks it."},
+    {"use_threads", use_threads, METH_O, "Take the address of GOMP_parallel, or 0."},
+    {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL,
+     "run(plan, input_address, output_address, fill, threads)"},
+    {nullptr, nullptr, 0, nullptr}};
+
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_cpu", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+}  // namespace layoutops
+
+PyMODINIT_FUNC PyInit__cpu() { return PyModule_Create(&layoutops::definition); }

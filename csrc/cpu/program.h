@@ -1,0 +1,104 @@
+// The form in which Python hands a plan to the kernels: an array of int64 words that starts with a
+// Program. torch_layoutops/_tiling/cpu/program.py writes it, and says what each step means.
+// Offsets and strides are in bytes. Nothing here is checked: the planner has done that.
+#pragma once
+
+#include <cstdint>
+
+namespace layoutops {
+
+using Index = std::int64_t;
+using Byte = unsigned char;
+
+// Items stored elsewhere in the same plan, found relative to the Span itself.
+template <class T>
+struct Span {
+  Index distance_words;
+  Index size;
+
+  const T* begin() const { return reinterpret_cast<const T*>(&distance_words + distance_words); }
+  const T* end() const { return begin() + size; }
+  const T& operator[](Index i) const { return begin()[i]; }
+};
+
+struct Loop {
+  Index extent;
+  Index src_stride;
+  Index dst_stride;  // in a sum's terms, the mask's stride
+};
+
+enum class Kind : Index { kZero, kFill, kCopy, kTranspose, kZip, kUnzip, kSum, kAddZero };
+enum class Number : Index { kF16, kBF16, kF32, kF64, kU8, kU16, kU32, kU64, kBool };
+enum class Buffer : Index { kInput, kOutput, kScratch };
+
+// A source row of a transpose that reads as zeros.
+constexpr Index kZeroRow = -1;
+
+struct Step {
+  Kind kind;
+  Buffer src;
+  Index src_offset;
+  Buffer dst;
+  Index dst_offset;
+  Index item_bytes;
+  Index run_bytes;
+  Span<Loop> loops;  // at least two, outermost first
+
+  Span<Index> src_rows;  // kTranspose
+  Span<Index> dst_rows;
+
+  Index ways;  // kZip, kUnzip
+  Index way_stride;
+
+  Number number;  // kSum
+  Span<Loop> terms;
+  Span<Byte> mask;
+  Index mask_offset;
+  Index from_zero;
+  Index nested;
+  Index divisor;
+};
+
+// Tiles that all run the same steps.
+struct Stage {
+  Index input_offset;
+  Index output_offset;
+  Index tiles;
+  Index chunk_tiles;  // what a thread takes at a time
+  Index prefetch;     // bit 0: the next tile's input; bit 1: its output
+  Span<Loop> grid;
+  Span<Step> setup;  // prepares a thread's scratch for any number of these tiles
+  Span<Step> steps;
+};
+
+struct Program {
+  Index input_bytes;  // from the first element to the end of the last
+  Index output_bytes;
+  Index scratch_bytes;  // for each thread
+  Index max_threads;
+  Span<Stage> stages;
+};
+
+constexpr int kFillBytes = 32;
+
+// Where one step of one tile works.
+struct Operands {
+  const Byte* src;
+  Byte* dst;
+  Index src_ahead;  // to the same place in the next tile, or 0 for no prefetch
+  Index dst_ahead;
+  const Byte* readable_begin;  // a vector may load lanes that it drops, but only from here
+  const Byte* readable_end;
+  const Byte* fill;  // the fill value, repeated over kFillBytes
+};
+
+// One for each instruction set.
+using StepRunner = void (*)(const Step&, const Operands&);
+namespace baseline {
+void run_step(const Step& step, const Operands& at);
+}
+namespace avx2 {
+void run_step(const Step& step, const Operands& at);
+}
+
+}  // namespace layoutops

@@ -1,0 +1,44 @@
+"""Builds the CPU core, and the Ascend library where CANN is found. The rest is in pyproject.toml."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+_CPU = Path("csrc/cpu")
+
+
+class BuildLibraries(build_ext):
+    def run(self) -> None:
+        super().run()
+        in_source = self.inplace or self.editable_mode
+        package = Path("." if in_source else self.build_lib).resolve() / "torch_layoutops"
+        # Unlike the CPU core, this is not optional: on a CANN host a failure stops the install.
+        ascend = runpy.run_path("build_support/ascend.py")
+        ascend["build_libraries"](package, Path(self.build_temp).resolve() / "ascend")
+
+
+setup(
+    ext_modules=[
+        Extension(
+            "torch_layoutops._cpu",
+            sources=sorted(map(str, _CPU.glob("*.cpp"))),
+            depends=sorted(map(str, _CPU.rglob("*.h"))),
+            define_macros=[("Py_LIMITED_API", "0x030A0000")],
+            # -O3 only clones the kernels, which are unrolled and vectorised as written.
+            extra_compile_args=[
+                "-std=c++17",
+                "-O2",
+                "-g0",
+                "-fvisibility=hidden",
+                "-Wall",
+                "-Wextra",
+            ],
+            py_limited_api=True,
+            optional=True,  # with no compiler, the first call warns and takes the portable path
+        )
+    ],
+    cmdclass={"build_ext": BuildLibraries},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)

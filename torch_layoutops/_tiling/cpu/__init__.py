@@ -1,0 +1,19 @@
+"""Plans for the native CPU kernels. `print` one to read it."""
+
+from .fold import plan_col2im
+from .pad import plan_pad, plan_pad_backward
+from .program import Number, Program
+from .reorder import plan_reorder
+from .steps import Element
+from .unfold import plan_im2col
+
+__all__ = [
+    "Element",
+    "Number",
+    "Program",
+    "plan_col2im",
+    "plan_im2col",
+    "plan_pad",
+    "plan_pad_backward",
+    "plan_reorder",
+]

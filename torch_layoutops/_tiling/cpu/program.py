@@ -1,0 +1,145 @@
+"""What the CPU kernels execute, and its encoding for csrc/cpu/program.h.
+
+A program is a list of stages, which write disjoint parts of the output in any order. A stage is a
+grid of cache-sized tiles that all run the same steps. A step is one kernel over a loop nest,
+between the tile's input, its output and the thread's scratch. Everything here is in bytes.
+"""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from itertools import chain
+from math import prod
+from typing import Any, NamedTuple
+
+Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), outermost first
+
+ZERO_ROW = -1
+
+
+class Kind(IntEnum):
+    ZERO = 0  # runs of zeros
+    FILL = 1  # runs of the call's fill value
+    COPY = 2  # runs
+    TRANSPOSE = 3  # item i of src row j goes to item j of dst row i
+    ZIP = 4  # `ways` runs, interleaved into one
+    UNZIP = 5  # the reverse
+    SUM = 6  # runs, each the sum of its `terms`
+    ADD_ZERO = 7  # runs of floats, with -0 turned to +0
+
+
+class Number(IntEnum):
+    F16 = 0
+    BF16 = 1
+    F32 = 2
+    F64 = 3
+    U8 = 4
+    U16 = 5
+    U32 = 6
+    U64 = 7
+    BOOL = 8
+
+
+class Buffer(IntEnum):
+    INPUT = 0
+    OUTPUT = 1
+    SCRATCH = 2
+
+
+class Step(NamedTuple):
+    kind: Kind
+    src: Buffer
+    src_offset: int
+    dst: Buffer
+    dst_offset: int
+    item_bytes: int
+    run_bytes: int  # for TRANSPOSE, the greatest of src_rows
+    loops: Nest
+    src_rows: tuple[int, ...] = ()
+    dst_rows: tuple[int, ...] = ()
+    ways: int = 0
+    way_stride: int = 0
+    number: Number = Number.F16
+    terms: Nest = ()  # the third entry is the mask's stride
+    mask: bytes = b""  # ANDed with each term; the same for every point of `loops`
+    mask_offset: int = 0
+    from_zero: bool = False  # start from +0, not from the first term
+    nested: bool = False  # finish each inner loop of terms before adding it to the outer one
+    divisor: int = 0  # 0 for none; under a mask, it is multiplied by the innermost terms' count
+
+    def __str__(self) -> str:
+        defaults = self._field_defaults
+        details = "".join(
+            f" {name}={_brief(value)}"
+            for name, value in self._asdict().items()
+            if name in defaults and value != defaults[name]
+        )
+        return (
+            f"{self.kind.name} {self.src.name}{self.src_offset:+} -> {self.dst.name}"
+            f"{self.dst_offset:+} run={self.run_bytes} loops={list(self.loops)}{details}"
+        )
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, (tuple, bytes)) and len(value) > 4:
+        return f"<{len(value)}>"
+    return value.name if isinstance(value, IntEnum) else str(value)
+
+
+class Stage(NamedTuple):
+    input_offset: int
+    output_offset: int
+    tiles: int
+    chunk_tiles: int  # what a thread takes at a time
+    prefetch: int  # bit 0: the next tile's input; bit 1: its output
+    grid: Nest
+    setup: tuple[Step, ...]  # prepares a thread's scratch for any number of these tiles
+    steps: tuple[Step, ...]
+
+    def __str__(self) -> str:
+        head = (
+            f"{self.tiles} tiles at {self.input_offset} -> {self.output_offset} {list(self.grid)}"
+        )
+        lines = [head, *(f"once: {step}" for step in self.setup), *map(str, self.steps)]
+        return "\n    ".join(lines)
+
+
+class Program(NamedTuple):
+    input_bytes: int  # from the first element to the end of the last
+    output_bytes: int
+    scratch_bytes: int  # for each thread
+    max_threads: int
+    stages: tuple[Stage, ...]
+
+    def __str__(self) -> str:
+        head = f"{self.scratch_bytes} bytes of scratch, up to {self.max_threads} threads"
+        return "\n  ".join([head, *map(str, self.stages)])
+
+    def encode(self) -> bytes:
+        words = array("q")
+        _append(words, [self])
+        return words.tobytes()
+
+
+def tile_count(grid: Nest) -> int:
+    return prod(loop[0] for loop in grid)
+
+
+def _append(words: "array[int]", records: Iterable[Sequence[Any]]) -> None:
+    """Lay records end to end. A sequence in one becomes a Span, whose items follow them all."""
+    spans = []
+    for field in chain.from_iterable(records):
+        if isinstance(field, int):
+            words.append(field)
+        else:
+            if field:
+                spans.append((len(words), field))
+            words.extend((0, len(field)))
+    for at, items in spans:
+        words[at] = len(words) - at
+        if isinstance(items, bytes):
+            words.frombytes(items + bytes(-len(items) % words.itemsize))
+        elif isinstance(items[0], int):
+            words.extend(items)
+        else:
+            _append(words, items)

@@ -1,0 +1,151 @@
+"""Cuts loop nests into cache-sized tiles, and groups the tiles that are alike into stages."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+from ..._geometry.checks import Shape, ceil_div
+from ..nest import Loop, simplify
+from .program import Program, Stage, Step, tile_count
+from .steps import Element, full
+
+
+def K(name, default):
+    return int(os.environ.get(name, default))
+
+
+# A tile's input and output stay in L1 together while its steps run.
+TILE_BYTES = K("TILE", 16) << 10
+# A thread takes about this much traffic at a time, and a call smaller than this takes one thread.
+_CHUNK_BYTES = 128 << 10
+
+
+class Piece(NamedTuple):
+    """An affine part of one dim, or of several. With a `valid` of 0, it reads nothing."""
+
+    src_offset: int
+    dst_offset: int
+    loops: tuple[Loop, ...]
+    terms: tuple[Loop, ...] = ()  # what each point adds up, outermost first
+
+    @property
+    def blank(self) -> bool:
+        return any(loop.valid == 0 for loop in self.loops)
+
+
+class Cut(NamedTuple):
+    """Tiles along one dim that have the same content."""
+
+    src_offset: int
+    dst_offset: int
+    grid: tuple[Loop, ...]
+    content: Any
+
+
+class Tile(NamedTuple):
+    steps: Sequence[Step]
+    traffic_elems: int
+    setup: Sequence[Step] = ()
+    scratch_elems: int = 0
+
+
+Tiled = tuple[Cut, Tile]  # the cut is that of all dims together
+
+
+def joined(dims: Iterable[Sequence[Piece]]) -> Iterator[Piece]:
+    """One piece for each way to take a piece from every dim."""
+    for parts in product(*dims):
+        yield Piece(
+            sum(part.src_offset for part in parts),
+            sum(part.dst_offset for part in parts),
+            tuple(loop for part in parts for loop in part.loops),
+            tuple(term for part in parts for term in part.terms),
+        )
+
+
+def tile_extents(loops: Sequence[Loop], budget_elems: int) -> list[int]:
+    """Extents for a tile whose dense runs are about as long in src as in dst."""
+    if prod(loop.extent for loop in loops) <= budget_elems:
+        return [loop.extent for loop in loops]
+    extents, indices = [1] * len(loops), range(len(loops))
+    by_dst = sorted(indices, key=lambda i: loops[i].dst_stride)
+    by_src = sorted(indices, key=lambda i: (loops[i].src_stride == 0, abs(loops[i].src_stride)))
+
+    def frontier(order: list[int]) -> tuple[int, int]:
+        run = 1
+        for i in order:
+            run *= extents[i]
+            if extents[i] < loops[i].extent:
+                break
+        return run, i
+
+    while 3 * prod(extents) <= 2 * budget_elems:
+        _, i = min(frontier(by_dst), frontier(by_src), key=lambda found: found[0])
+        # Take all of a loop rather than leave a sliver of it.
+        extents[i] = loops[i].extent if loops[i].extent <= 3 * extents[i] else 2 * extents[i]
+    return extents
+
+
+def cut_loop(loop: Loop, extent: int) -> list[Cut]:
+    """Each content is the part of the loop inside a tile."""
+    _, valid, src, dst = loop
+    cuts, start = [], 0
+    while start < loop.extent:
+        size = min(extent, loop.extent - start)
+        inside = min(max(valid - start, 0), size)
+        count = max(((valid if inside else loop.extent) - start) // size, 1)
+        step = src if inside else 0
+        grid = (full(count, size * step, size * dst),)
+        cuts.append(Cut(start * step, start * dst, grid, Loop(size, inside, src, dst)))
+        start += count * size
+    return cuts
+
+
+def tiled(dims: Iterable[Sequence[Cut]], make_tile: Callable[[list[Any]], Tile]) -> Iterator[Tiled]:
+    """One kind of tile for each way to take a cut from every dim."""
+    for cuts in product(*dims):
+        src, dst = sum(cut.src_offset for cut in cuts), sum(cut.dst_offset for cut in cuts)
+        grid = tuple(loop for cut in cuts for loop in cut.grid)
+        yield Cut(src, dst, grid, None), make_tile([cut.content for cut in cuts])
+
+
+def tiled_piece(
+    piece: Piece, element: Element, lower: Callable[[Piece], list[Step]]
+) -> Iterator[Tiled]:
+    """Tile one nest by itself."""
+    loops, terms = simplify(piece.loops), prod(term.extent for term in piece.terms)
+    extents = tile_extents(loops, max(TILE_BYTES // element.size_bytes // min(terms, 4), 1))
+
+    def make_tile(inner: list[Loop]) -> Tile:
+        points = prod(loop.extent for loop in inner)
+        return Tile(lower(Piece(0, 0, tuple(inner), piece.terms)), points * (1 + terms))
+
+    origin = [Cut(piece.src_offset, piece.dst_offset, (), full(1, 0, 0))]
+    return tiled([origin, *map(cut_loop, loops, extents)], make_tile)
+
+
+def assemble(
+    tiles: Iterable[Tiled], element: Element, shape: Shape, strides: Shape, output_shape: Shape
+) -> Program:
+    """The program for these tiles, on an input of this shape and these strides."""
+    size, stages, scratch_elems = element.size_bytes, [], 0
+    for cut, tile in tiles:
+        grid = tuple(
+            (x.extent, x.src_stride * size, x.dst_stride * size) for x in simplify(cut.grid)
+        )
+        count, tile_bytes = tile_count(grid), max(tile.traffic_elems, 1) * size
+        origin, chunk = (
+            (cut.src_offset * size, cut.dst_offset * size),
+            ceil_div(_CHUNK_BYTES, tile_bytes),
+        )
+        stage = Stage(*origin, count, chunk, K("PF", 3), grid, tuple(tile.setup), tuple(tile.steps))
+        stages.append((count * tile_bytes, stage))
+        scratch_elems = max(scratch_elems, tile.scratch_elems)
+    # The bulk goes first, so that it is what touches fresh pages, and the crumbs even out the end.
+    stages.sort(key=lambda entry: -entry[0])
+    reach = 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    threads = min(ceil_div(sum(traffic for traffic, _ in stages), _CHUNK_BYTES), 1 << 16)
+    ordered = tuple(stage for _, stage in stages)
+    return Program(reach * size, prod(output_shape) * size, scratch_elems * size, threads, ordered)

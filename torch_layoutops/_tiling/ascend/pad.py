@@ -15,6 +15,7 @@ from .pad_axes import (
     Axes,
     Shares,
     axis_maps,
+    elems_needed,
     elems_read,
     merged_axes,
     share_out,
@@ -59,7 +60,8 @@ class _Job(NamedTuple):
 
     @property
     def traffic_bytes(self) -> int:
-        written, read = prod(a.extent for a in self.axes), prod(map(elems_read, self.axes))
+        """At the least: each element that is needed is read once."""
+        written, read = prod(a.extent for a in self.axes), prod(map(elems_needed, self.axes))
         return (written + read) * self.itemsize
 
     @property
@@ -194,7 +196,7 @@ def _run_axes(job: _Job) -> range:
 
 def _mostly_skipped(job: _Job, run_axis: int) -> bool:
     """Whether whole units would bring in so much that nothing reads that shorter copies win."""
-    read = prod(a.terms * a.period + a.extra for a in job.axes[run_axis + 1 :])
+    read = prod(map(elems_needed, job.axes[run_axis + 1 :]))
     skipped = _unit_elems(job.axes, run_axis)[0] - read
     # Streaming takes many rows in one copy, but never more than one plane.
     tolerated_bytes = _LONG_RUN_BYTES if run_axis == _LAST - 1 else _GOOD_COPY_BYTES

@@ -96,7 +96,13 @@ def _stretches(axis: PadAxisMap) -> list[tuple[int, int]]:
     return [s for s in ((axis.lo, 0), *inside, (axis.extent - axis.hi, 0)) if s[0]]
 
 
+def elems_needed(axis: PadAxisMap) -> int:
+    """How many different source indices are read."""
+    return axis.terms * axis.period + axis.extra
+
+
 def elems_read(axis: PadAxisMap) -> int:
+    """How many source indices are read, counting each as often as it is."""
     return sum(length * terms for length, terms in _stretches(axis))
 
 

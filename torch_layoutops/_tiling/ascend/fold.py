@@ -48,11 +48,11 @@ def job_for(
     columns = (batch, channels, *taps, *places)
     if windows.tokens:
         columns = (batch, *places, channels, *taps)
-    image_elems = prod(windows.image_shape)
-    image_share = image_elems / (image_elems + prod(windows.columns_shape))
-    if fold:
-        return Job(True, windows.mean, dtype.itemsize, columns, image, 1 - image_share, chip)
-    return Job(False, windows.mean, dtype.itemsize, image, columns, image_share, chip)
+    image_elems, columns_elems = prod(windows.image_shape), prod(windows.columns_shape)
+    ends = (columns, image, columns_elems, image_elems)
+    if not fold:
+        ends = (image, columns, image_elems, columns_elems)
+    return Job(fold, windows.mean, dtype.itemsize, *ends, chip)
 
 
 def options_for(job: Job, windows: Windows) -> list[list[Cut]]:

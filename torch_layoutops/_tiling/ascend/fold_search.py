@@ -25,8 +25,9 @@ _VECTOR_OP_CYCLES = 20
 # The estimates are rough, but bytes read twice and cores left idle are certain losses. Beyond these
 # ratios to the ideal, they count against a plan several times over.
 _TRAFFIC_SLACK = 1.05
-_IMBALANCE_SLACK = 1.1
-_EXCESS_WEIGHT = 4
+_IMBALANCE_SLACK = 1.15
+_EXCESS_WEIGHT = 8
+_CORE_BYTES = 32 * 1024  # less work than this does not call for another core
 
 
 class Side(NamedTuple):
@@ -44,7 +45,8 @@ class Job(NamedTuple):
     itemsize: int
     source: tuple[Side, ...]  # in memory order
     target: tuple[Side, ...]
-    source_share: float  # of the elements of both tensors
+    source_elems: int
+    target_elems: int
     chip: Chip
 
     @property
@@ -102,6 +104,19 @@ def footprints(
     return (source, target) if fits else None
 
 
+def _excess(job: Job, cuts: Sequence[Cut], tiles: int) -> float:
+    """How far the traffic and the busiest core's share go beyond their slack, from 0 to 1."""
+    elems = job.source_elems + job.target_elems
+    traffic = (job.source_elems * prod(cut.reads for cut in cuts) + job.target_elems) / elems
+    # A core whose tiles go through whole planes has its share of the smaller ones.
+    rounds = div_up(tiles, job.chip.vector_cores)
+    plane_tiles = tiles / prod(prod(cut.counts) for cut in cuts[-2:])
+    busiest = rounds + (prod(cut.peak for cut in cuts) - 1) * min(rounds, plane_tiles / 2)
+    cores = min(job.chip.vector_cores, div_up(elems * job.itemsize, _CORE_BYTES))
+    imbalance = busiest * cores / tiles
+    return min(max(traffic - _TRAFFIC_SLACK, 0) + max(imbalance - _IMBALANCE_SLACK, 0), 1)
+
+
 def _cycles(job: Job, budget_bytes: float, cuts: Sequence[Cut]) -> float:
     boxes = footprints(job, cuts, budget_bytes)
     if boxes is None:
@@ -115,10 +130,7 @@ def _cycles(job: Job, budget_bytes: float, cuts: Sequence[Cut]) -> float:
     tile_cycles += _dma_cycles(target, job.itemsize)
     table_cycles = passes * max(target.ub_elems, FOLD_LANES) / _TABLE_ELEMS_PER_CYCLE
     rounds = div_up(tiles, job.chip.vector_cores)
-    traffic = 1 + job.source_share * (prod(cut.reads for cut in cuts) - 1)
-    imbalance = rounds * min(tiles, job.chip.vector_cores) / tiles
-    excess = max(traffic - _TRAFFIC_SLACK, 0) + max(imbalance - _IMBALANCE_SLACK, 0)
-    return (table_cycles + rounds * tile_cycles) * (1 + _EXCESS_WEIGHT * min(excess, 1))
+    return (table_cycles + rounds * tile_cycles) * (1 + _EXCESS_WEIGHT * _excess(job, cuts, tiles))
 
 
 def _improve(job: Job, options: Sequence[Sequence[Cut]], shares: Sequence[float]) -> list[Cut]:

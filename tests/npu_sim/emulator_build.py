@@ -81,13 +81,14 @@ def _torch_npu_site() -> Path:
 
 
 def _compile(source: Path, includes: list[str], flags: list[str]) -> Path:
-    text = _run(*CXX, "-E", "-xc++", *flags, *includes, source)
-    text = rewrite_launches(text)
+    text = preprocess(CXX, source, [*flags, *includes])
     compile_text = [*CXX, "-c", "-xc++-cpp-output", *flags, "-", "-o"]
     return _cached(source.stem, (text, flags), lambda out: _run(*compile_text, out, stdin=text))
 
 
-def rewrite_launches(text: str) -> str:
+def preprocess(compiler: list[str], source: Path, flags: list[str]) -> str:
+    """Plain C++: macros are expanded, and then each <<<>>> is rewritten (see grid.h)."""
+    text = _run(*compiler, "-E", "-xc++", *flags, source)
     return re.sub(r"<<<(.*?)>>>", r" | npu_sim::Chevrons(\1)", text)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from ..._tiling.ascend.chips import Chip, chip_named
-from ..._tiling.ascend.structs import Launch, Struct, layout_id
+from ..._tiling.ascend.structs import Launch, layout_id
 
 # Untyped, and present wherever an NPU tensor exists.
 torch_npu: Any = import_module("torch_npu")
@@ -48,7 +48,7 @@ def library() -> ctypes.CDLL:
 
 
 @cache
-def _kernel(name: str, tiling: type[Struct]) -> tuple[bytes, Any]:
+def _kernel(name: str, tiling: type) -> tuple[bytes, Any]:
     """The kernel's name in profiles, and its entry point."""
     built_layout = getattr(library(), f"layoutops_layout_{name}", None)
     if built_layout is None or built_layout() % 2**32 != layout_id(tiling):

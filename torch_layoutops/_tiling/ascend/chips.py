@@ -28,7 +28,8 @@ _950 = Chip("dav-3510", vector_cores=64, ub_bytes=248 * 1024, simt=True)
 # A SoC name is matched by its longest prefix. The core counts serve plans made away from the
 # device; a launch uses the count that the device reports.
 CHIPS = {
-    "Ascend910B": _A2,
+    "Ascend910B1": _A2,  # plain "Ascend910B" is an older chip, with no separate vector cores
+    "Ascend910B2": _A2,
     "Ascend910B3": _A2_40,
     "Ascend910B4": _A2_40,
     "Ascend910_93": _A2,
@@ -43,7 +44,7 @@ def chip_named(soc: str, vector_cores: int | None = None) -> Chip:
     prefixes = [prefix for prefix in CHIPS if soc.lower().startswith(prefix.lower())]
     if not prefixes:
         raise RuntimeError(
-            "torch_layoutops has kernels for Atlas A2 (Ascend910B*), Atlas A3 (Ascend910_93*) "
+            "torch_layoutops has kernels for Atlas A2 (Ascend910B1 to B4), Atlas A3 (Ascend910_93*) "
             f"and Ascend950*, but got the SoC {soc!r}"
         )
     chip = CHIPS[max(prefixes, key=len)]

@@ -55,12 +55,16 @@ class Launch:
 
 class _Field(NamedTuple):
     name: str
-    element: _Scalar | type[Struct]
+    element: _Scalar | type
     length: int | None  # None unless the field is an array
 
 
+def _is_struct(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Struct)
+
+
 @cache
-def _fields(struct: type[Struct]) -> tuple[_Field, ...]:
+def _fields(struct: type) -> tuple[_Field, ...]:
     hints = get_type_hints(struct, include_extras=True)
     described = []
     for field in fields(struct):
@@ -69,14 +73,14 @@ def _fields(struct: type[Struct]) -> tuple[_Field, ...]:
             items, length = get_args(hint)
             hint = get_args(items)[0]
         element = get_args(hint)[1] if get_args(hint) else hint
-        if not (isinstance(element, _Scalar) or issubclass(element, Struct)):
+        if not (isinstance(element, _Scalar) or _is_struct(element)):
             raise TypeError(f"{struct.__name__}.{field.name} has no C++ type: {hint}")
         described.append(_Field(field.name, element, length))
     return tuple(described)
 
 
 @cache
-def _ctype(struct: type[Struct]) -> Any:
+def _ctype(struct: type) -> Any:
     members = []
     for name, element, length in _fields(struct):
         ctype = element.ctype if isinstance(element, _Scalar) else _ctype(element)
@@ -105,7 +109,7 @@ def _to_ctypes(struct: Struct) -> Any:
     return _ctype(type(struct))(*values)
 
 
-def layout_id(struct: type[Struct]) -> int:
+def layout_id(struct: type) -> int:
     """A checksum of the fields, to tell a library built from another definition."""
     described = [
         (name, element.cpp if isinstance(element, _Scalar) else layout_id(element), length)
@@ -114,7 +118,7 @@ def layout_id(struct: type[Struct]) -> int:
     return zlib.crc32(repr(described).encode())
 
 
-def _declaration(struct: type[Struct]) -> str:
+def _declaration(struct: type) -> str:
     lines = [
         f"struct {struct.__name__} {{",
         f"  static constexpr uint32_t kLayoutId = {layout_id(struct)}u;",
@@ -134,8 +138,7 @@ def cpp_header(module: ModuleType) -> str:
     for name, value in vars(module).items():
         if name.isupper() and not name.startswith("_") and isinstance(value, int):
             parts.append(f"constexpr auto k{name.title().replace('_', '')} = {int(value)};")
-        elif isinstance(value, type) and issubclass(value, Struct):
-            if value.__module__ == module.__name__:
-                parts.append(_declaration(value))
+        elif _is_struct(value) and value.__module__ == module.__name__:
+            parts.append(_declaration(value))
     parts.append("}  // namespace layoutops\n")
     return "\n\n".join(parts)

@@ -138,6 +138,16 @@ struct TBuf {
   npu_sim::Ub ub;
 };
 
+enum class Hardware { UB };
+
+template <Hardware kMemory = Hardware::UB>
+struct LocalMemAllocator {
+  template <typename T>
+  LocalTensor<T> Alloc(uint32_t count) {
+    return {npu_sim::Allocate(count * LocalTensor<T>::kElemBytes)};
+  }
+};
+
 struct TPipe {
   TPipe() { npu_sim::OpenPipe(this); }
   TPipe(const TPipe&) = delete;

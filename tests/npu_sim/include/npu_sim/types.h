@@ -38,8 +38,14 @@ struct Float16 {
 
 }  // namespace npu_sim
 
+#ifdef NPU_SIM_ADDRESS_SPACES
+// A class cannot be copied out of an address space. This build only checks types.
+enum class half : uint16_t {};
+enum class bfloat16_t : uint16_t {};
+#else
 using half = npu_sim::Float16<npu_sim::HalfToFloat, npu_sim::FloatToHalf>;
 using bfloat16_t = npu_sim::Float16<npu_sim::BfloatToFloat, npu_sim::FloatToBfloat>;
+#endif
 
 enum pipe_t {
   PIPE_S = npu_sim::kScalar,

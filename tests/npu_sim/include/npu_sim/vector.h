@@ -134,7 +134,7 @@ void Convert(void* dst, const void* src, const void*, int64_t count, const void*
     } else if constexpr (std::is_same_v<To, From>) {
       static_cast<To*>(dst)[i] = RoundToWhole(value, *static_cast<const RoundMode*>(mode));
     } else {
-      static_cast<To*>(dst)[i] = value;
+      static_cast<To*>(dst)[i] = static_cast<To>(value);
     }
   }
 }

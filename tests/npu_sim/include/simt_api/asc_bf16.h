@@ -3,4 +3,4 @@
 #include "common_functions.h"
 
 inline float __bfloat162float(bfloat16_t value) { return static_cast<float>(value); }
-inline bfloat16_t __float2bfloat16_rn(float value) { return value; }
+inline bfloat16_t __float2bfloat16_rn(float value) { return static_cast<bfloat16_t>(value); }

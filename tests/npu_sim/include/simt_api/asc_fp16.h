@@ -3,4 +3,4 @@
 #include "common_functions.h"
 
 inline float __half2float(half value) { return static_cast<float>(value); }
-inline half __float2half_rn(float value) { return value; }
+inline half __float2half_rn(float value) { return static_cast<half>(value); }

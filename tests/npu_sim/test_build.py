@@ -1,0 +1,130 @@
+"""The commands that setup.py runs on a CANN host, recorded by stand-ins for the compilers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from emulator_build import ROOT
+
+KERNELS = {path.name for path in (ROOT / "csrc/ascend").glob("*.asc")}
+
+RECORDER = """#!/bin/sh
+printf '%s\\n' "$*" >> "$0.log"
+while [ $# -gt 1 ]; do [ "$1" = -o ] && : > "$2"; shift; done
+exit 0
+"""
+TORCH = "def compiled_with_cxx11_abi(): return False"
+TORCH_NPU = "class npu:\n  def get_device_name(index): return 'Ascend910_9382'"
+
+
+class Host:
+    """A folder with a CANN toolkit, a C++ compiler, torch and torch_npu, none of them real."""
+
+    def __init__(self, root):
+        self.root = root
+        self.add("cann/bin/bisheng", RECORDER)
+        self.add("cxx", RECORDER)
+        self.add("site/torch/__init__.py", TORCH)
+        self.add("site/torch_npu/__init__.py", TORCH_NPU)
+
+    def add(self, name, text):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(text)
+        (self.root / name).chmod(0o755)
+
+    def build(self, **variables):
+        cxx = str(self.root / "cxx")
+        defaults = {"PATH": os.defpath, "HOME": self.root, "PYTHONPATH": self.root / "site"}
+        defaults |= {"ASCEND_HOME_PATH": self.root / "cann", "CC": cxx, "CXX": cxx}
+        folders = [f"--build-lib={self.root / 'lib'}", f"--build-temp={self.root / 'temp'}"]
+        return subprocess.run(
+            [sys.executable, "setup.py", "build_ext", *folders],
+            cwd=ROOT,
+            env=defaults | variables,
+            capture_output=True,
+            text=True,
+        )
+
+    def commands(self, tool):
+        return [line.split() for line in (self.root / f"{tool}.log").read_text().splitlines()]
+
+    def libraries(self):
+        return sorted(p.name for p in self.root.glob("lib/torch_layoutops/_backends/ascend/*"))
+
+
+@pytest.fixture
+def host(tmp_path):
+    pytest.importorskip("setuptools")
+    return Host(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("soc", "arch", "kernels"),
+    [
+        ("", "dav-2201", KERNELS - {"fold_simt.asc"}),  # the chip that is present
+        ("Ascend950PR_9599", "dav-3510", KERNELS),
+    ],
+)
+def test_command_lines(host, soc, arch, kernels):
+    done = host.build(LAYOUTOPS_ASCEND_SOC=soc)
+    assert done.returncode == 0, done.stderr
+    temp, site = host.root / "temp/ascend", host.root / "site"
+    *compiles, link = host.commands("cann/bin/bisheng")
+
+    objects = [f"{temp}/{Path(name).stem}-{arch}.o" for name in sorted(kernels)]
+    assert [" ".join(command) for command in compiles] == [
+        f"--npu-arch={arch} -fPIC -std=c++17 -O2 -DASCENDC_DUMP=0 -I{ROOT}/csrc/ascend -I{temp} "
+        f"-c -x asc {ROOT}/csrc/ascend/{name} -o {target}"
+        for name, target in zip(sorted(kernels), objects, strict=True)
+    ]
+    assert " ".join(link) == (
+        f"--npu-arch={arch} -fPIC {temp}/launcher.o {' '.join(objects)} -shared "
+        f"-L{site}/torch/lib -L{site}/torch_npu/lib -lc10 -ltorch_cpu -ltorch_npu "
+        f"-o {host.root}/lib/torch_layoutops/_backends/ascend/libkernels-{arch}.so"
+    )
+    launcher = host.commands("cxx")[-1]
+    assert {"-D_GLIBCXX_USE_CXX11_ABI=0", f"-isystem{site}/torch_npu/include"} < set(launcher)
+    assert "struct " in (temp / "pad_structs.h").read_text()
+
+
+def test_one_library_for_each_architecture(host):
+    host.build(LAYOUTOPS_ASCEND_SOC="Ascend910B1, Ascend910B4,Ascend950PR_9599")
+    assert host.libraries() == ["libkernels-dav-2201.so", "libkernels-dav-3510.so"]
+
+
+def test_opting_out(host):
+    assert host.build(LAYOUTOPS_ASCEND_SOC="none").returncode == 0
+    assert host.libraries() == []
+
+
+@pytest.mark.skipif(Path("/usr/local/Ascend").exists(), reason="this machine has CANN")
+def test_without_cann(host):
+    assert host.build(ASCEND_HOME_PATH="").returncode == 0
+    assert host.libraries() == []
+    asked = host.build(ASCEND_HOME_PATH="", LAYOUTOPS_ASCEND_SOC="Ascend910B1")
+    assert asked.returncode != 0
+    assert "Install the CANN toolkit" in asked.stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "variables", "remedy"),
+    [
+        ("Ascend/cann/set_env.sh", "", {"ASCEND_HOME_PATH": ""}, "set_env.sh` first"),
+        ("cann/bin/bisheng", None, {}, "Install the CANN toolkit"),
+        ("cann/bin/bisheng", "#!/bin/sh\nexit 1", {}, "bisheng takes `-x asc`"),
+        ("site/torch_npu/__init__.py", None, {}, "--no-build-isolation"),
+        ("site/torch_npu/__init__.py", "raise OSError('no device')", {}, "Name the chip"),
+        ("site/torch_npu/__init__.py", "", {"LAYOUTOPS_ASCEND_SOC": "Ascend310P3"}, "Atlas A2"),
+    ],
+    ids=["not_sourced", "no_bisheng", "old_bisheng", "no_torch_npu", "no_device", "other_chip"],
+)
+def test_a_missing_requirement_stops_the_build(host, file, text, variables, remedy):
+    if text is None:
+        (host.root / file).unlink()
+    else:
+        host.add(file, text)
+    done = host.build(**variables)
+    assert done.returncode != 0
+    assert remedy in done.stderr

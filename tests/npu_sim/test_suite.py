@@ -1,0 +1,62 @@
+"""Brings the NPU tests into a plain `pytest`, by running them under the emulator."""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from emulator_build import HERE, ROOT
+
+EVERYTHING = ["tests/npu", "tests/npu_sim/test_rules.py"]
+# A seeded sample of every kernel. docs/npu_emulator.md has the command for all of them.
+QUICK = ["tests/npu", "-k", "random_geometries or random_shapes or many_tiles or side_stream"]
+
+RUNS = {
+    "Ascend910B1": (["Ascend910B1"], EVERYTHING),
+    "Ascend950PR_9599": (["Ascend950PR_9599"], EVERYTHING),
+    "sanitized": (["--sanitize", "Ascend950PR_9599"], QUICK),
+    "Ascend910B4": (["Ascend910B4"], ["tests/npu", "-k", "side_stream"]),
+}
+
+
+def emulate(options, tests):
+    # A sanitizer's report would be lost if pytest captured the file descriptors.
+    pytest_options = ["-q", "--device=npu", "--capture=sys", "-p", "no:cacheprovider"]
+    return subprocess.run(
+        [
+            sys.executable,
+            HERE / "run",
+            *options,
+            sys.executable,
+            "-m",
+            "pytest",
+            *pytest_options,
+            *tests,
+        ],
+        cwd=ROOT,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.fixture(scope="module")
+def started(request):
+    """The runs that were selected, going on side by side."""
+    if request.config.getoption("--device") != "cpu" or "NPU_SIM_SOC" in os.environ:
+        pytest.skip("the tests already run on a device")
+    names = [item.callspec.id for item in request.session.items if item.path == request.path]
+    # Workers of pytest-xdist each see every test, and would each start every run.
+    alone = not hasattr(request.config, "workerinput")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield {name: pool.submit(emulate, *RUNS[name]) for name in names if alone}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="torch_npu exists only for Linux")
+@pytest.mark.parametrize("name", RUNS)
+def test_under_emulation(started, name):
+    done = started[name].result() if name in started else emulate(*RUNS[name])
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"\d+ passed", done.stdout), done.stdout

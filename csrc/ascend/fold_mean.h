@@ -9,9 +9,10 @@
 
 namespace layoutops::fold {
 
-// The count for a pixel is the product of one count for each axis. The scalar unit writes those
-// as lines, and the vector unit multiplies them out. Both are skipped while the counts stay the
-// same: from plane to plane, and among tiles that are clear of the image's edges.
+// The count for a pixel is the product of one count for each axis. Those are written as lines and
+// then multiplied out. Both are skipped while the counts stay the same: from plane to plane, and
+// among tiles that are clear of the image's edges. A pixel that no window covers has a sum of +0
+// or is never read, so 1 serves as its count.
 class Covers {
  public:
   __aicore__ inline Covers(AscendC::TPipe& pipe, Scratch& scratch, const FoldTiling& tiling,
@@ -19,8 +20,8 @@ class Covers {
       : scratch_(scratch), tiling_(tiling), box_elems_(image.ub_elems) {
     if (!tiling.mean) return;
     for (int axis = 0; axis < tiling.rank; ++axis) {
-      line_starts_[axis + 1] =
-          line_starts_[axis] + tiling.covers[axis].runs * tiling.covers[axis].width;
+      const int64_t elems = RoundUpTo(Length(tiling.covers[axis]), kBlockElems<int32_t>);
+      line_starts_[axis + 1] = line_starts_[axis] + static_cast<int32_t>(elems);
     }
     pipe.InitBuffer(lines_, line_starts_[tiling.rank] * sizeof(int32_t));
     pipe.InitBuffer(divisors_, box_elems_ * sizeof(float));
@@ -32,14 +33,19 @@ class Covers {
       const FoldCover& cover = tiling_.covers[axis];
       const int64_t start = FirstWithSameCounts(cover, Least(cursor.At(cover.start), cover.size));
       if (written_ && start == starts_[axis]) continue;
-      if (!changed) Fence<AscendC::HardEvent::V_S>();  // the last gathers still read the lines
       changed = true;
       starts_[axis] = start;
-      WriteLine(axis);
+      const Ints line = lines_.Get<int32_t>()[line_starts_[axis]];
+      if (cover.minor_step == 1 && cover.major_step + Reach(cover) < kFoldMaxCoordinate) {
+        for (int32_t first = 0; first < Length(cover); first += kFoldLanes) {
+          ComputeLine(line[first], cover, start, Lanes(scratch_, first, Length(cover)));
+        }
+      } else {
+        SearchLine(line, cover, start);
+      }
     }
     written_ = true;
     if (!changed) return;
-    Fence<AscendC::HardEvent::S_V>();
     for (int32_t first = 0; first < box_elems_; first += kFoldLanes) MultiplyLines(first);
   }
 
@@ -57,13 +63,20 @@ class Covers {
   }
 
  private:
+  __aicore__ static inline int32_t Length(const FoldCover& cover) {
+    return cover.runs * cover.width;
+  }
+
+  __aicore__ static inline int64_t Reach(const FoldCover& cover) {
+    return (cover.runs - 1) * cover.period + cover.width;
+  }
+
   // Where every minor index has a major one, the counts repeat with the major step.
   __aicore__ static inline int64_t FirstWithSameCounts(const FoldCover& cover, int64_t start) {
     const int64_t low = Most(0, (cover.minor_count - 1) * cover.minor_step - cover.before);
     const int64_t high =
         Least(cover.size - 1, (cover.major_count - 1) * cover.major_step - cover.before);
-    const int64_t reach = (cover.runs - 1) * cover.period + cover.width;
-    if (start < low || start + reach - 1 > high) return start;
+    if (start < low || start + Reach(cover) - 1 > high) return start;
     return low + (start - low) % cover.major_step;
   }
 
@@ -81,17 +94,47 @@ class Covers {
     return 0;
   }
 
-  // A pixel that no window covers has a sum of +0 or is never read, so 1 serves as its count.
-  __aicore__ inline void WriteLine(int axis) {
-    const FoldCover& cover = tiling_.covers[axis];
-    const Ints lines = lines_.Get<int32_t>();
-    uint32_t at = line_starts_[axis];
+  // Any geometry, on the scalar unit.
+  __aicore__ static inline void SearchLine(const Ints& line, const FoldCover& cover,
+                                           int64_t start) {
+    Fence<AscendC::HardEvent::V_S>();  // the last gathers still read the line
     for (int32_t run = 0; run < cover.runs; ++run) {
       for (int32_t phase = 0; phase < cover.width; ++phase) {
-        const int64_t count = Count(cover, starts_[axis] + run * cover.period + phase);
-        lines.SetValue(at++, static_cast<int32_t>(Most(count, 1)));
+        const int64_t count = Count(cover, start + run * cover.period + phase);
+        line.SetValue(run * cover.width + phase, static_cast<int32_t>(Most(count, 1)));
       }
     }
+    Fence<AscendC::HardEvent::S_V>();
+  }
+
+  // With a minor step of 1, the count is the major indices that have begun, less those that have
+  // ended. The scalar unit finds both at the line's start, and the lanes add what changes from
+  // there, which is small enough for them.
+  __aicore__ static inline void ComputeLine(const Ints& out, const FoldCover& cover, int64_t start,
+                                            const Lanes& lanes) {
+    const auto step = static_cast<int32_t>(cover.major_step);
+    const int64_t padded = start + cover.before;
+    const int64_t begun = Least(padded / step + 1, cover.major_count);
+    const int64_t past = padded - cover.minor_count;  // 0 where major index 0 ends
+    const int64_t ended = past < 0 ? 0 : past / step + 1;
+    const int64_t since_end = past < 0 ? Most(past + step, -kFoldMaxCoordinate) : past % step;
+    const auto to_begin = static_cast<int32_t>(Least(cover.major_count - begun, Reach(cover)));
+
+    const int32_t period = cover.runs > 1 ? static_cast<int32_t>(cover.period) : 0;
+    lanes.ReadDigits({2, {{cover.width, 0, period}, {1, 0, 1}}}, 1);
+    const Ints distance = lanes.Coordinate(0);
+    const Ints ending = lanes.Result();
+    lanes.Divide(out, distance, static_cast<int32_t>(padded % step), step);
+    lanes.Divide(ending, distance, static_cast<int32_t>(since_end), step);
+    AscendC::Mins(out, out, to_begin, lanes.count());
+    AscendC::Maxs(ending, ending, 0, lanes.count());
+    Then();
+    AscendC::Sub(out, out, ending, lanes.count());
+    Then();
+    AscendC::Adds(out, out, static_cast<int32_t>(begun - ended), lanes.count());
+    Then();
+    AscendC::Maxs(out, out, 1, lanes.count());
+    Then();
   }
 
   __aicore__ inline void MultiplyLines(int32_t first) {
@@ -104,7 +147,7 @@ class Covers {
     for (int axis = 0; axis < tiling_.rank; ++axis) {
       // The cells that round a burst up to a block would read past the line.
       const Ints offsets = lanes.Coordinate(axis);
-      const int32_t last = line_starts_[axis + 1] - line_starts_[axis] - 1;
+      const int32_t last = Length(tiling_.covers[axis]) - 1;
       AscendC::Mins(offsets, offsets, last * kCountBytes, count);
       Then();
       AscendC::Gather(axis == 0 ? product : factor, lines_.Get<int32_t>(),

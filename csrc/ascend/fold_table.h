@@ -63,6 +63,16 @@ class Lanes {
     }
   }
 
+  // out = floor((in + addend) / divisor).
+  __aicore__ inline void Divide(const Ints& out, const Ints& in, int32_t addend,
+                                int32_t divisor) const {
+    AscendC::Adds(rest_, in, addend, count_);
+    Then();
+    DivideRest(divisor);
+    AscendC::Adds(out, quotient_, 0, count_);
+    Then();
+  }
+
   // Sets Result to this axis's part of the source offset, or to kMiss or more if it has none.
   __aicore__ inline void Solve(const FoldLookup& lookup, int axis, int32_t pass) const {
     // Offsets this far apart hold one solution at most, and a pass looks at one such range.

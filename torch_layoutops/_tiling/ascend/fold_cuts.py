@@ -12,10 +12,8 @@ from typing import NamedTuple
 
 from ..._geometry.windows import WindowAxis
 from .fold_boxes import Span, div_up
-from .fold_structs import FOLD_LEVELS
+from .fold_structs import FOLD_LEVELS, FOLD_MAX_COORDINATE
 
-# Coordinates within a tile stay below this, so that the kernel can divide them exactly in float32.
-MAX_COORDINATE = 1 << 20
 _MAX_EXTENT = 1 << 15  # no longer span fits UB
 
 
@@ -97,9 +95,9 @@ def im2col_cuts(axis: WindowAxis) -> list[Cut]:
 def _im2col_cuts(axis: WindowAxis) -> Iterator[Cut]:
     for taps in _few_sizes(axis.kernel):
         for windows in _sizes(axis.windows):
-            if (taps - 1) * axis.dilation + (windows - 1) * axis.stride < MAX_COORDINATE:
+            if (taps - 1) * axis.dilation + (windows - 1) * axis.stride < FOLD_MAX_COORDINATE:
                 yield _im2col_band(axis, taps, windows)
-    if axis.dilation == 1 and 1 < axis.stride < MAX_COORDINATE:
+    if axis.dilation == 1 and 1 < axis.stride < FOLD_MAX_COORDINATE:
         for runs in _few_sizes(div_up(axis.kernel, axis.stride)):
             for phases, windows in _comb_sizes(min(axis.stride, axis.kernel), axis.windows):
                 if phases < axis.stride:
@@ -192,9 +190,9 @@ def _col2im_cuts(axis: WindowAxis, taps: _Index, windows: _Index) -> Iterator[Cu
         yield _col2im_lattice(axis, taps, windows, runs, cycle)
     for chunk in _few_sizes(taps.total, cycle):
         for width in _sizes(axis.size, period):
-            if width + period + (chunk - 1) * taps.step < MAX_COORDINATE:
+            if width + period + (chunk - 1) * taps.step < FOLD_MAX_COORDINATE:
                 yield _col2im_band(axis, taps, windows, width, chunk)
-    if taps.step == 1 and 1 < period < MAX_COORDINATE:
+    if taps.step == 1 and 1 < period < FOLD_MAX_COORDINATE:
         # The tap of phase 0 in the first chunk, early enough that no phase has an earlier one.
         first = axis.before % period
         if first + min(period, axis.size) > period:

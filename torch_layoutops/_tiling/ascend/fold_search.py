@@ -73,7 +73,7 @@ def _ub_bytes(job: Job, cuts: Sequence[Cut], source_elems: int, target_elems: in
         total += 2 * source_bytes  # widened for Gather
     if job.mean:
         total += 4 * (target_elems if job.fold else source_elems)
-        total += 4 * sum(cut.pixels.extent for cut in cuts[:-2]) + BLOCK_BYTES
+        total += sum(4 * cut.pixels.extent + BLOCK_BYTES for cut in cuts[:-2])
     return total
 
 

@@ -12,6 +12,7 @@ FOLD_COUNTERS = FOLD_LEVELS * FOLD_DIMS
 FOLD_BOX_AXES = 2 * FOLD_RANK + 2
 FOLD_BOX_LOOPS = FOLD_BOX_AXES + FOLD_RANK
 FOLD_LANES = 512  # index arithmetic works on int32 vectors of this length
+FOLD_MAX_COORDINATE = 1 << 20  # within a tile: lanes divide exactly, in float32, up to twice this
 FOLD_SCRATCH_BYTES = 7 * FOLD_LANES * 4
 FOLD_THREADS = 1024
 

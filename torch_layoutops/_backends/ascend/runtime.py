@@ -64,7 +64,8 @@ def launch(plan: Launch | tuple[Launch, ...], src: Tensor, dst: Tensor) -> None:
     submit = library().layoutops_launch
     where = (src.get_device(), src.data_ptr(), dst.data_ptr())
     for step in (plan,) if isinstance(plan, Launch) else plan:
-        kernel = _kernel(step.kernel, type(step.tiling))
+        struct: type = type(step.tiling)
+        kernel = _kernel(step.kernel, struct)
         tiling = step.packed_tiling
         error = submit(*kernel, *where, tiling, len(tiling), step.blocks, step.dynamic_ub_bytes)
         if error:

@@ -44,8 +44,8 @@ def chip_named(soc: str, vector_cores: int | None = None) -> Chip:
     prefixes = [prefix for prefix in CHIPS if soc.lower().startswith(prefix.lower())]
     if not prefixes:
         raise RuntimeError(
-            "torch_layoutops has kernels for Atlas A2 (Ascend910B1 to B4), Atlas A3 (Ascend910_93*) "
-            f"and Ascend950*, but got the SoC {soc!r}"
+            "torch_layoutops has kernels for Atlas A2 (Ascend910B1 to B4), Atlas A3 "
+            f"(Ascend910_93*) and Ascend950*, but got the SoC {soc!r}"
         )
     chip = CHIPS[max(prefixes, key=len)]
     return chip if vector_cores is None else replace(chip, vector_cores=vector_cores)

@@ -99,14 +99,15 @@ def _to_ctypes(struct: Struct) -> Any:
             )
         return value
 
+    kind: type = type(struct)
     values = []
-    for field in _fields(type(struct)):
+    for field in _fields(kind):
         value = getattr(struct, field.name)
         if field.length is None:
             values.append(convert(field, value))
         else:
             values.append(tuple(convert(field, item) for item in value))
-    return _ctype(type(struct))(*values)
+    return _ctype(kind)(*values)
 
 
 def layout_id(struct: type) -> int:

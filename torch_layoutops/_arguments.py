@@ -78,7 +78,7 @@ def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], 
     lengths = {name: len(values) for name, values in given.items()}
     if entries is not None:
         lengths["padding"] = len(entries)
-    rank = next(iter(lengths.values()), 2)
+    rank = max(lengths.values()) if lengths else 2
     if not 1 <= rank <= 3 or any(length != rank for length in lengths.values()):
         raise RuntimeError(
             f"{op}: expected every sequence to have the same 1 to 3 entries, but got {lengths}"

@@ -34,7 +34,8 @@ def noise(shape, dtype):
 
 def assert_same_bits(got, expected):
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    assert torch.equal(got.cpu().view(torch.uint8), expected.contiguous().view(torch.uint8))
+    bits = SIZED[got.itemsize // 2]
+    assert torch.equal(got.cpu().view(bits), expected.view(bits))
 
 
 def check(device, op, x, *args, **options):
@@ -48,6 +49,14 @@ def check_both_ways(device, shape, dtype, plain, blocked, **options):
     stored = check(device, lo.transdata, noise(shape, dtype), plain, blocked, **options)
     # Fresh noise: the way back must not depend on what the padding holds.
     check(device, lo.transdata, noise(stored, dtype), blocked, plain, shape=shape, **options)
+
+
+def check_plan(device, plan, x, expected):
+    from torch_layoutops._backends.ascend.runtime import launch  # loads torch_npu
+
+    got = torch.empty(expected.shape, dtype=x.dtype, device=device)
+    launch(plan, x.to(device), got)
+    assert_same_bits(got, expected)
 
 
 def draw_sizes(rng, letters, groups):
@@ -183,8 +192,6 @@ def test_gradient_is_the_way_back(device):
 @pytest.mark.parametrize("seed", range(60))
 def test_many_tiles_a_core(device, chip, seed):
     """With two cores and a small UB, small boxes reuse buffers and have edge tiles on any axis."""
-    from torch_layoutops._backends.ascend.runtime import launch
-
     rng = random.Random(seed)
     extents = [2] * 10 if seed < len(SIZED) else []  # more loops than a program has
     while not 1000 <= math.prod(extents) <= 40_000:
@@ -198,6 +205,13 @@ def test_many_tiles_a_core(device, chip, seed):
 
     box = Box(0, 0, tuple(map(Loop, extents, valids, view.stride(), dense_strides(extents))))
     small = replace(chip, vector_cores=2, ub_bytes=24 * 1024)
-    got = torch.empty(extents, dtype=x.dtype, device=device)
-    launch(plan_boxes([box], x.element_size(), small), x.to(device), got)
-    assert_same_bits(got, expected)
+    check_plan(device, plan_boxes([box], x.element_size(), small), x, expected)
+
+
+def test_more_repeats_than_an_instruction_holds(device, chip):
+    """263 blocks, a prime number, are copied one to a repeat."""
+    x = noise((263 * 32,), torch.int8)
+    box = Box(0, 0, (Loop(len(x), len(x), 1, 1),))
+    (plan,) = plan_boxes([box], 1, replace(chip, vector_cores=1))
+    assert plan.tiling.programs[0].steps[0].loops[0].count > 255
+    check_plan(device, plan, x, x)

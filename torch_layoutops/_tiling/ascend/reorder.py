@@ -69,7 +69,7 @@ def _program(
 ) -> ReorderProgram:
     nest = _nest(loops, itemsize)
     _, tile, passage, load, store = choose(nest, buffer_bytes // itemsize, cores)
-    axes = tuple(
+    axes = [
         ReorderAxis(
             *loop,
             pieces=-(-loop.extent // tile[a]),
@@ -78,16 +78,19 @@ def _program(
             out_stride=passage.stored.strides.get(a, 0),
         )
         for a, loop in enumerate(nest.axes)
-    )
+    ]
+    # Tiles are dealt with the first axis varying fastest. Were that an axis with light pieces, the
+    # same cores could get those in every round.
+    order = sorted(range(len(axes)), key=lambda a: -axes[a].valid / (axes[a].pieces * tile[a]))
     return ReorderProgram(
         tiles=prod(axis.pieces for axis in axes),
         axis_count=len(axes),
         step_count=len(passage.steps),
-        cleared_axes=sum(1 << a for a, n in enumerate(tile) if passage.load.counts[a] == n),
+        cleared_axes=sum(1 << i for i, a in enumerate(order) if passage.load.counts[a] == tile[a]),
         clear_blocks=passage.loaded.size // nest.block_elems,
-        axes=axes,
-        load=load.struct(),
-        store=store.struct(),
+        axes=tuple(axes[a] for a in order),
+        load=load.struct(order),
+        store=store.struct(order),
         steps=tuple(map(_step, passage.steps)),
     )
 

@@ -102,13 +102,14 @@ class Transfer(NamedTuple):
     row_count: int
     instructions: int
 
-    def struct(self) -> ReorderDma:
+    def struct(self, order: Sequence[int]) -> ReorderDma:
+        """For a program that lists the axes in this order."""
         return ReorderDma(
-            ReorderSpan(*self.length),
-            ReorderSpan(*self.rows),
+            ReorderSpan(order.index(self.length[0]), *self.length[1:]),
+            ReorderSpan(order.index(self.rows[0]), *self.rows[1:]),
             self.gm_pitch_elems,
             self.ub_pitch_elems,
-            sum(1 << axis for axis in self.looped),
+            sum(1 << order.index(axis) for axis in self.looped),
         )
 
 

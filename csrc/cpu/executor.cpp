@@ -14,11 +14,11 @@ namespace {
 
 constexpr Index kLineBytes = 64;
 
-// The chunks that one thread starts on. Neighbouring tiles stay on one core, and so do the page
-// faults of one huge page; a thread that has run out then helps the others.
+// Each thread owns an equal slice of every stage, cut into chunks. Neighbouring tiles stay on one
+// core, and so do the page faults of one huge page; a thread that has run out then helps the
+// others.
 struct alignas(kLineBytes) Share {
-  std::atomic<Index> next;
-  Index end;
+  std::atomic<Index> next_chunk{0};
 };
 
 struct Team {
@@ -27,17 +27,12 @@ struct Team {
   Byte* scratch;
   Index scratch_pitch;
   int size;
-  std::atomic<int> arrived{0};
 };
 
 struct Origin {
   Index input;
   Index output;
 };
-
-Index chunk_count(const Stage& stage) {
-  return (stage.tiles + stage.chunk_tiles - 1) / stage.chunk_tiles;
-}
 
 Origin tile_origin(const Stage& stage, Index tile) {
   Origin origin{stage.input_offset, stage.output_offset};
@@ -50,7 +45,7 @@ Origin tile_origin(const Stage& stage, Index tile) {
   return origin;
 }
 
-void run_steps(const Call& call, const Span<Step>& steps, Origin at, Origin ahead, Byte* scratch) {
+void run_steps(const Call& call, const Span<Step>& steps, Origin at, Byte* scratch) {
   const Program& program = *call.program;
   // Indexed by Buffer.
   const Byte* const begins[] = {call.input, call.output, scratch};
@@ -58,41 +53,39 @@ void run_steps(const Call& call, const Span<Step>& steps, Origin at, Origin ahea
   const Index origins[] = {at.input, at.output, 0};
   for (const Step& step : steps) {
     const auto src = static_cast<int>(step.src);
-    const bool to_output = step.dst == Buffer::kOutput;
-    call.run_step(
-        step, {begins[src] + (origins[src] + step.src_offset),
-               to_output ? call.output + (at.output + step.dst_offset) : scratch + step.dst_offset,
-               step.src == Buffer::kInput ? ahead.input : 0, to_output ? ahead.output : 0,
-               begins[src], begins[src] + sizes[src], call.fill});
+    Byte* const dst = step.dst == Buffer::kOutput ? call.output + at.output : scratch;
+    call.run_step(step, {begins[src] + (origins[src] + step.src_offset), dst + step.dst_offset,
+                         begins[src], begins[src] + sizes[src], call.fill});
   }
 }
 
-void run_tiles(const Call& call, const Stage& stage, Index first, Index end, Byte* scratch) {
-  Origin at = tile_origin(stage, first);
-  for (Index tile = first; tile < end; ++tile) {
-    const Origin next = tile + 1 < stage.tiles ? tile_origin(stage, tile + 1) : at;
-    const Origin ahead{stage.prefetch & 1 ? next.input - at.input : 0,
-                       stage.prefetch & 2 ? next.output - at.output : 0};
-    run_steps(call, stage.steps, at, ahead, scratch);
-    at = next;
-  }
-}
-
-void work(Team& team, int self) {
-  Byte* const scratch = team.scratch + self * team.scratch_pitch;
-  const Stage* prepared = nullptr;
-  for (int turn = 0; turn < team.size; ++turn) {
-    Share& share = team.shares[(self + turn) % team.size];
-    const Stage* stage = team.call.program->stages.begin();
-    Index stage_start = 0;
-    for (Index chunk; (chunk = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
-      while (chunk >= stage_start + chunk_count(*stage)) stage_start += chunk_count(*stage++);
-      if (stage != prepared) run_steps(team.call, stage->setup, {}, {}, scratch);
-      prepared = stage;
-      const Index first = (chunk - stage_start) * stage->chunk_tiles;
-      const Index end = std::min(first + stage->chunk_tiles, stage->tiles);
-      run_tiles(team.call, *stage, first, end, scratch);
+// Takes chunks of one thread's share until none is left.
+void drain(const Team& team, int owner, Byte* scratch) {
+  const auto take = [&] {
+    return team.shares[owner].next_chunk.fetch_add(1, std::memory_order_relaxed);
+  };
+  Index chunk = take(), chunks_before = 0, rotation = 0;
+  for (const Stage& stage : team.call.program->stages) {
+    // Stages with fewer tiles than threads take turns, or one thread would get them all.
+    const Index slot = stage.tiles < team.size ? (owner + ++rotation) % team.size : owner;
+    const Index begin = stage.tiles * slot / team.size, end = stage.tiles * (slot + 1) / team.size;
+    const Index chunks = (end - begin + stage.chunk_tiles - 1) / stage.chunk_tiles;
+    if (chunk < chunks_before + chunks) run_steps(team.call, stage.setup, {}, scratch);
+    for (; chunk < chunks_before + chunks; chunk = take()) {
+      const Index first = begin + (chunk - chunks_before) * stage.chunk_tiles;
+      for (Index tile = first; tile < std::min(first + stage.chunk_tiles, end); ++tile) {
+        run_steps(team.call, stage.steps, tile_origin(stage, tile), scratch);
+      }
     }
+    chunks_before += chunks;
+  }
+}
+
+void work(void* data) {
+  const Team& team = *static_cast<Team*>(data);
+  const int self = team.call.runtime.thread_number();
+  for (int turn = 0; self < team.size && turn < team.size; ++turn) {
+    drain(team, (self + turn) % team.size, team.scratch + self * team.scratch_pitch);
   }
 }
 
@@ -120,7 +113,8 @@ StepRunner find_isa(const char* name) {
 
 bool execute(const Call& call) noexcept {
   const Program& program = *call.program;
-  const Index wanted = call.parallel ? std::min<Index>(call.threads, program.max_threads) : 1;
+  const Index wanted =
+      call.runtime.parallel ? std::min<Index>(call.threads, program.max_threads) : 1;
   const int threads = static_cast<int>(std::max<Index>(wanted, 1));
   const Index pitch = (program.scratch_bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
 
@@ -130,23 +124,14 @@ bool execute(const Call& call) noexcept {
   if (!aligned) return false;
   auto* shares = static_cast<Share*>(std::align(kLineBytes, room - kLineBytes, aligned, room));
 
-  Index chunks = 0;
-  for (const Stage& stage : program.stages) chunks += chunk_count(stage);
-  for (int i = 0; i < threads; ++i) {
-    new (shares + i) Share{{chunks * i / threads}, chunks * (i + 1) / threads};
-  }
+  for (int i = 0; i < threads; ++i) new (shares + i) Share;
   ask_for_huge_pages(call.output, program.output_bytes);
   Team team{call, shares, reinterpret_cast<Byte*>(shares + threads), pitch, threads};
   if (threads == 1) {
-    work(team, 0);
+    drain(team, 0, team.scratch);
   } else {
     // Ask for torch's full team: a smaller one would make libgomp retire the spare workers.
-    const auto member = [](void* data) {
-      Team& joined = *static_cast<Team*>(data);
-      const int self = joined.arrived.fetch_add(1, std::memory_order_relaxed);
-      if (self < joined.size) work(joined, self);
-    };
-    call.parallel(member, &team, call.threads, 0);
+    call.runtime.parallel(work, &team, call.threads, 0);
   }
   return true;
 }

@@ -6,8 +6,12 @@
 
 namespace layoutops {
 
-// GOMP_parallel's signature. The caller passes the one that torch uses, so we share its workers.
-using ParallelRegion = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+// Entry points of torch's OpenMP runtime. Sharing its workers, and splitting the work among them as
+// it does, leaves each part of a tensor in the cache of the core that will use it next.
+struct Threads {
+  void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+  int (*thread_number)();
+};
 
 struct Call {
   const Program* program;
@@ -15,7 +19,7 @@ struct Call {
   Byte* output;
   const Byte* fill;  // kFillBytes; may be null if no step fills
   StepRunner run_step;
-  ParallelRegion parallel;  // null for one thread
+  Threads runtime;  // null for one thread
   int threads;
 };
 

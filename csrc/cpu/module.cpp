@@ -3,8 +3,6 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <atomic>
-
 #include "executor.h"
 
 namespace layoutops {
@@ -13,8 +11,9 @@ namespace {
 // Below this, giving up the GIL and taking it back would cost a good part of the call.
 constexpr Index kReleaseGilBytes = 32 << 10;
 
-std::atomic<StepRunner> chosen_isa{baseline::run_step};
-std::atomic<ParallelRegion> parallel_region{nullptr};
+// Guarded by the GIL.
+StepRunner chosen_isa = baseline::run_step;
+Threads runtime{};
 
 PyObject* use_isa(PyObject*, PyObject* args) {
   const char* name;
@@ -24,10 +23,11 @@ PyObject* use_isa(PyObject*, PyObject* args) {
   return PyBool_FromLong(found != nullptr);
 }
 
-PyObject* use_threads(PyObject*, PyObject* address) {
-  void* const entry = PyLong_AsVoidPtr(address);
-  if (PyErr_Occurred()) return nullptr;
-  parallel_region = reinterpret_cast<ParallelRegion>(entry);
+PyObject* use_threads(PyObject*, PyObject* args) {
+  unsigned long long parallel, thread_number;
+  if (!PyArg_ParseTuple(args, "KK", &parallel, &thread_number)) return nullptr;
+  runtime = {reinterpret_cast<decltype(runtime.parallel)>(parallel),
+             reinterpret_cast<decltype(runtime.thread_number)>(thread_number)};
   return Py_BuildValue("");
 }
 
@@ -38,7 +38,7 @@ PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
                   static_cast<Byte*>(PyLong_AsVoidPtr(args[2])),
                   reinterpret_cast<const Byte*>(PyBytes_AsString(args[3])),
                   chosen_isa,
-                  parallel_region,
+                  runtime,
                   static_cast<int>(PyLong_AsLong(args[4]))};
   if (PyErr_Occurred()) return nullptr;
   const bool release = call.program->input_bytes + call.program->output_bytes >= kReleaseGilBytes;
@@ -50,7 +50,8 @@ PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
 
 PyMethodDef methods[] = {
     {"use_isa", use_isa, METH_VARARGS, "Switch to an instruction set; False if the CPU lacks it."},
-    {"use_threads", use_threads, METH_O, "Take the address of GOMP_parallel, or 0."},
+    {"use_threads", use_threads, METH_VARARGS,
+     "Take the addresses of GOMP_parallel and omp_get_thread_num."},
     {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL,
      "run(plan, input_address, output_address, fill, threads)"},
     {nullptr, nullptr, 0, nullptr}};

@@ -27,12 +27,20 @@ struct Loop {
   Index dst_stride;  // in a sum's terms, the mask's stride
 };
 
-enum class Kind : Index { kZero, kFill, kCopy, kTranspose, kZip, kUnzip, kSum, kAddZero };
+enum class Kind : Index {
+  kZero,
+  kFill,
+  kCopy,
+  kTranspose,
+  kZip,
+  kUnzip,
+  kSum,
+  kAddZero,
+  kWrap,
+  kPrefetch
+};
 enum class Number : Index { kF16, kBF16, kF32, kF64, kU8, kU16, kU32, kU64, kBool };
 enum class Buffer : Index { kInput, kOutput, kScratch };
-
-// A source row of a transpose that reads as zeros.
-constexpr Index kZeroRow = -1;
 
 struct Step {
   Kind kind;
@@ -44,8 +52,13 @@ struct Step {
   Index run_bytes;
   Span<Loop> loops;  // at least two, outermost first
 
-  Span<Index> src_rows;  // kTranspose
+  Span<Index> src_rows;  // kTranspose; optional for kCopy
   Span<Index> dst_rows;
+  Index src_count;
+  Index dst_count;
+  Index src_pitch;
+  Index dst_pitch;
+  Index along_src;
 
   Index ways;  // kZip, kUnzip
   Index way_stride;
@@ -65,7 +78,6 @@ struct Stage {
   Index output_offset;
   Index tiles;
   Index chunk_tiles;  // what a thread takes at a time
-  Index prefetch;     // bit 0: the next tile's input; bit 1: its output
   Span<Loop> grid;
   Span<Step> setup;  // prepares a thread's scratch for any number of these tiles
   Span<Step> steps;
@@ -85,8 +97,6 @@ constexpr int kFillBytes = 32;
 struct Operands {
   const Byte* src;
   Byte* dst;
-  Index src_ahead;  // to the same place in the next tile, or 0 for no prefetch
-  Index dst_ahead;
   const Byte* readable_begin;  // a vector may load lanes that it drops, but only from here
   const Byte* readable_end;
   const Byte* fill;  // the fill value, repeated over kFillBytes

@@ -4,6 +4,7 @@ import ctypes
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -46,18 +47,16 @@ _core: Any = None
 _isa = ""
 
 
-def _torch_parallel_region() -> int:
-    """The address of the GOMP_parallel that torch's own kernels call, or 0 if it has none.
+def _share_torch_threads() -> None:
+    """Find the OpenMP runtime that torch's own kernels call. Without one, we use one thread.
 
     Linking OpenMP ourselves would start a second pool wherever torch's wheel renames its runtime.
     """
-    for library in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
-        try:
-            entry = ctypes.CDLL(str(library), mode=os.RTLD_NOLOAD).GOMP_parallel
-        except (AttributeError, OSError):
-            continue
-        return ctypes.cast(entry, ctypes.c_void_p).value or 0
-    return 0
+    for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
+        with suppress(AttributeError, OSError):
+            library = ctypes.CDLL(str(path), mode=os.RTLD_NOLOAD)
+            entries = library.GOMP_parallel, library.omp_get_thread_num
+            _core.use_threads(*(ctypes.cast(entry, ctypes.c_void_p).value for entry in entries))
 
 
 def available() -> bool:
@@ -78,7 +77,7 @@ def available() -> bool:
         )
         return False
     _isa = next(name for name in _ISAS[_ISAS.index(cap) :: -1] if _core.use_isa(name))
-    _core.use_threads(_torch_parallel_region())
+    _share_torch_threads()
     return True
 
 

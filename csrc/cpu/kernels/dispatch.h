@@ -3,6 +3,7 @@
 
 #include "runs.h"
 #include "sum.h"
+#include "sum_few.h"
 #include "transpose.h"
 #include "zip.h"
 
@@ -18,24 +19,19 @@ void run_zip(const Step& step, const Operands& at) {
   });
 }
 
-inline void run_transpose(const Step& step, const Operands& at) {
-  with_width<1, 8>(step.item_bytes, [&](auto size) {
-    constexpr int kItemBytes = decltype(size)::value;
-    // If any row is zeros, the last one is.
-    if (step.src_rows[step.src_rows.size - 1] == kZeroRow)
-      return transpose<kItemBytes, true>(step, at);
-    return transpose<kItemBytes, false>(step, at);
-  });
+template <class N>
+void run_common_sum(const Step& step, const Operands& at) {
+  if (!sum_few<N>(step, at) && !sum_thin<N>(step, at)) sum<N>(step, at);
 }
 
 inline void run_sum(const Step& step, const Operands& at) {
   switch (step.number) {
     case Number::kF16:
-      return sum<Float16>(step, at);
+      return run_common_sum<Float16>(step, at);
     case Number::kBF16:
-      return sum<BFloat16>(step, at);
+      return run_common_sum<BFloat16>(step, at);
     case Number::kF32:
-      return sum<Native<float>>(step, at);
+      return run_common_sum<Native<float>>(step, at);
     case Number::kF64:
       return sum<Native<double>>(step, at);
     case Number::kU8:
@@ -61,7 +57,12 @@ void run_step(const Step& step, const Operands& at) {
     case Kind::kCopy:
       return copy_runs(step, at);
     case Kind::kTranspose:
-      return run_transpose(step, at);
+      return with_width<1, 8>(step.item_bytes,
+                              [&](auto size) { transpose_any<decltype(size)::value>(step, at); });
+    case Kind::kWrap:
+      return wrap_runs(step, at);
+    case Kind::kPrefetch:
+      return prefetch_runs(step, at);
     case Kind::kZip:
       return run_zip<true>(step, at);
     case Kind::kUnzip:
@@ -70,7 +71,7 @@ void run_step(const Step& step, const Operands& at) {
       return run_sum(step, at);
     case Kind::kAddZero:
       return with_width<2, 8>(step.item_bytes,
-                              [&](auto size) { add_zero<decltype(size)::value>(step, at); });
+                              [&](auto size) { add_zero_runs<decltype(size)::value>(step, at); });
   }
 }
 

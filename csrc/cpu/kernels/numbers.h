@@ -38,6 +38,10 @@ struct Boolean : Native<std::uint8_t> {
   }
 };
 
+struct OddFromSecond {
+  static constexpr int pick(int i, int n) { return i % 2 * n + i; }
+};
+
 // Even lanes make part 0 and odd lanes part 1, which takes no shuffle.
 struct BFloat16 : Native<float> {
   using Stored = std::uint16_t;
@@ -55,7 +59,12 @@ struct BFloat16 : Native<float> {
     using B = Bits<sizeof(V)>;
     const B low = (B)even + 0x7fff + ((B)even >> 16 & 1),
             high = (B)odd + 0x7fff + ((B)odd >> 16 & 1);
+#if defined(LAYOUTOPS_AVX2)
+    using H = Vector<std::uint16_t, sizeof(V)>;
+    return (B)rearrange<OddFromSecond>((H)(low >> 16), (H)high);
+#else
     return low >> 16 | (high & 0xffff0000);
+#endif
   }
 };
 

@@ -1,48 +1,89 @@
-// Steps on contiguous runs: copy, fill, and adding zero.
+// Steps on contiguous runs: copy, fill, adding zero, and prefetch.
 #pragma once
 
 #include "walk.h"
 
 namespace layoutops::LAYOUTOPS_ISA {
 
-constexpr int kLineBytes = 64;
+template <int kBytes>
+LAYOUTOPS_INLINE void move_bytes(Constant<kBytes>, const Byte* src, Byte* dst) {
+  if constexpr (kBytes < kHalfBytes) {
+    __builtin_memcpy(dst, src, kBytes);
+  } else {
+    store<kBytes>(dst, load<Vector<Byte, kBytes>>(src));
+  }
+}
 
-// Applies move(Constant<width>, src, dst) over every run of a step, in as few pieces as its length
-// allows. Pieces may overlap. The choice is made once for the step, not once for each run.
-template <int kLeastBytes, class Move>
-LAYOUTOPS_INLINE void move_runs(const Step& step, const Operands& at, Move move) {
-  const Index bytes = step.run_bytes, src_ahead = at.src_ahead, dst_ahead = at.dst_ahead;
-  with_width<kLeastBytes, kLineBytes>(bytes, [&](auto widest) {
-    constexpr int kPiece = decltype(widest)::value;
-    constexpr int kWidth = kPiece < kVectorBytes ? kPiece : kVectorBytes;
-    const auto piece = [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+// Calls use(run), where run(src, dst) applies move(Constant<width>, src, dst) over `bytes` in as
+// few pieces as can be; the last piece steps back to fit. So lengths are looked at once for a step.
+template <int kLeastBytes, int kMostUnrolled, class Move, class Use>
+LAYOUTOPS_INLINE void with_run(Index bytes, Move move, Use use) {
+  const auto unrolled = [&](auto width, auto count) LAYOUTOPS_INLINE_LAMBDA {
+    constexpr int kWidth = decltype(width)::value, kLeading = (decltype(count)::value - 1) * kWidth;
+    const Index last = kLeading ? bytes - kWidth : 0;
+    use([=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
       LAYOUTOPS_UNROLL
-      for (int i = 0; i < kPiece; i += kWidth) move(Constant<kWidth>{}, src + i, dst + i);
-    };
-    const auto leading = [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-      if constexpr (kPiece >= kHalfBytes) prefetch(src, src_ahead), prefetch(dst, dst_ahead);
-      piece(src, dst);
-    };
-    if (bytes == kPiece) return for_each_run(step, at, leading);
-    for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-      if constexpr (kPiece < kLineBytes) {
-        leading(src, dst);
-        piece(src + (bytes - kPiece), dst + (bytes - kPiece));
-      } else {
-        cover(bytes, kPiece, [=](Index i) LAYOUTOPS_INLINE_LAMBDA { leading(src + i, dst + i); });
-      }
+      for (int i = 0; i < kLeading; i += kWidth) move(width, src + i, dst + i);
+      move(width, src + last, dst + last);
     });
+  };
+  constexpr Constant<kVectorBytes> kFull;
+  if constexpr (kLeastBytes < kVectorBytes) {
+    if (bytes < kVectorBytes) {
+      return with_width<kLeastBytes, kVectorBytes / 2>(bytes, [&](auto width) {
+        bytes == width ? unrolled(width, Constant<1>{}) : unrolled(width, Constant<2>{});
+      });
+    }
+  }
+  if (bytes <= kMostUnrolled * kVectorBytes) {
+    return with_constant<1, kMostUnrolled>((bytes - 1) / kVectorBytes + 1,
+                                           [&](auto count) { unrolled(kFull, count); });
+  }
+  // After the first piece, stores are aligned: one that straddles two vectors costs double.
+  use([=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+    const Index last = bytes - kVectorBytes;
+    Index i = kVectorBytes - reinterpret_cast<std::uintptr_t>(dst) % kVectorBytes;
+    move(kFull, src, dst);
+    for (; i < last - kVectorBytes; i += 2 * kVectorBytes) {
+      move(kFull, src + i, dst + i), move(kFull, src + i + kVectorBytes, dst + i + kVectorBytes);
+    }
+    if (i < last) move(kFull, src + i, dst + i);
+    move(kFull, src + last, dst + last);
   });
 }
 
+constexpr int kMostUnrolledCopy = 8;
+constexpr auto kMoveBytes = [](auto width, const Byte* src, Byte* dst)
+                                LAYOUTOPS_INLINE_LAMBDA { move_bytes(width, src, dst); };
+
+// The step's row tables, if it has them, are one more loop just outside the innermost.
 inline void copy_runs(const Step& step, const Operands& at) {
-  move_runs<1>(step, at, [](auto width, const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-    constexpr int kWidth = decltype(width)::value;
-    if constexpr (kWidth < kHalfBytes) {
-      __builtin_memcpy(dst, src, kWidth);
-    } else {
-      store<kWidth>(dst, load<Vector<Byte, kWidth>>(src));
-    }
+  static constexpr Index kNoOffset = 0;
+  const Index outer = step.loops.size - 1, count = step.src_rows.size ? step.src_rows.size : 1;
+  const Index* const src_rows = step.src_rows.size ? step.src_rows.begin() : &kNoOffset;
+  const Index* const dst_rows = step.src_rows.size ? step.dst_rows.begin() : &kNoOffset;
+  const Loop rows = step.loops[outer];
+  with_run<1, kMostUnrolledCopy>(step.run_bytes, kMoveBytes, [&](auto run) {
+    walk(step.loops.begin(), outer, at.src, at.dst,
+         [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+           for (Index i = 0; i < count; ++i)
+             repeat(rows, src + src_rows[i], dst + dst_rows[i], run);
+         });
+  });
+}
+
+// Each run is at least 32 bytes. Its last item_bytes also go just before it, and its first just
+// after.
+inline void wrap_runs(const Step& step, const Operands& at) {
+  const Index bytes = step.run_bytes;
+  with_width<2, kHalfBytes>(step.item_bytes, [&](auto edge) {
+    with_run<kVectorBytes, kMostUnrolledCopy / 2>(bytes, kMoveBytes, [&](auto run) {
+      for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+        move_bytes(edge, src + bytes - edge, dst - edge);
+        run(src, dst);
+        move_bytes(edge, src, dst + bytes);
+      });
+    });
   });
 }
 
@@ -50,27 +91,35 @@ inline void copy_runs(const Step& step, const Operands& at) {
 inline void fill_runs(const Step& step, const Operands& at, const Byte* pattern) {
   const auto wide = load<Vector<Byte, kVectorBytes>>(pattern);
   const auto half = load<Vector<Byte, kHalfBytes>>(pattern);
-  move_runs<1>(step, at, [=](auto width, const Byte*, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+  const auto put = [=](auto width, const Byte*, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
     constexpr int kWidth = decltype(width)::value;
     if constexpr (kWidth > kHalfBytes) {
       store<kWidth>(dst, wide);
     } else {
       store<kWidth>(dst, half);
     }
-  });
+  };
+  with_run<1, 1>(step.run_bytes, put, [&](auto run) { for_each_run(step, at, run); });
 }
 
-// A float plus +0: the same bits, except that -0 becomes +0.
 template <int kItemBytes>
-void add_zero(const Step& step, const Operands& at) {
-  using Bits = Unsigned<kItemBytes>;
+void add_zero_runs(const Step& step, const Operands& at) {
   const auto move = [](auto width, const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
     constexpr int kWidth = decltype(width)::value;
-    using V = Vector<Bits, kWidth>;
-    const V bits = load<V, kWidth>(src);
-    store<kWidth>(dst, bits & ~(V)(bits == Bits(Bits{1} << (8 * kItemBytes - 1))));
+    using V = Vector<Unsigned<kItemBytes>, kWidth>;
+    store<kWidth>(dst, zero_where_equal(load<V, kWidth>(src), sign_bits<V>()));
   };
-  move_runs<kItemBytes>(step, at, move);
+  with_run<kItemBytes, 1>(step.run_bytes, move, [&](auto run) { for_each_run(step, at, run); });
+}
+
+// Into L2, since the current tile fills L1. The addresses may lie past the buffer's end.
+inline void prefetch_runs(const Step& step, const Operands& at) {
+  constexpr int kLineBytes = 64;
+  const Index bytes = step.run_bytes;
+  for_each_run(step, at, [=](const Byte* src, Byte*) LAYOUTOPS_INLINE_LAMBDA {
+    const Index first = -Index(reinterpret_cast<std::uintptr_t>(src) % kLineBytes);
+    for (Index i = first; i < bytes; i += kLineBytes) __builtin_prefetch(src + i, 0, 2);
+  });
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

@@ -122,10 +122,15 @@ LAYOUTOPS_INLINE void interleave(V (&v)[kWays]) {
   }
 }
 
-// Asks for the line `ahead` bytes on. The address may lie outside every buffer: it is never read.
-LAYOUTOPS_INLINE void prefetch(const Byte* at, Index ahead) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + ahead), 0,
-                     2);
+template <class V>
+LAYOUTOPS_INLINE V sign_bits() {
+  return (V{} + 1) << (8 * sizeof(LaneOf<V>) - 1);
+}
+
+// With sign_bits(), this adds +0 to floats of any size: only -0 changes. With 0 it does nothing.
+template <class V>
+LAYOUTOPS_INLINE V zero_where_equal(V bits, V pattern) {
+  return bits & ~(V)(bits == pattern);
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

@@ -67,14 +67,12 @@ struct Sums {
   }
 
   // A masked lane adds +0, which changes no sum that started from +0. A lone one is not even read.
-  LAYOUTOPS_INLINE void add_term(const Byte* src, const Byte* mask, Loop apart, Index mask_step,
-                                 Index ahead) {
+  LAYOUTOPS_INLINE void add_term(const Byte* src, const Byte* mask, Loop apart, Index mask_step) {
     LAYOUTOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       if (kMasked && kScalar && !mask[i * mask_step]) continue;
       B bits = load<B, kBytes>(src + i * apart.src_stride);
       if constexpr (kMasked && !kScalar) bits &= load<B, kBytes>(mask + i * mask_step);
-      if constexpr (!kScalar) prefetch(src + i * apart.src_stride, ahead);
       add(i, bits);
     }
   }
@@ -87,7 +85,7 @@ struct Sums {
       const Byte* const term = src + t * loop.src_stride;
       const Byte* const term_mask = mask + t * loop.dst_stride;
       if (level + 1 == step.terms.size) {
-        sums.add_term(term, term_mask, apart, mask_step, 0);
+        sums.add_term(term, term_mask, apart, mask_step);
       } else if (!step.nested) {
         sums = add_loops(sums, step, level + 1, term, term_mask, apart, mask_step);
       } else {
@@ -124,10 +122,9 @@ struct Sums {
   static LAYOUTOPS_INLINE void run(const Summation& s, const Byte* src, Byte* dst, const Byte* mask,
                                    Loop apart, Index mask_step) {
     Sums sums(s.step.from_zero);
-    const Index ahead = s.at.src_ahead, dst_ahead = s.at.dst_ahead;
     if (s.listed) {
       for (const Summation::Term *term = s.list, *end = term + s.listed; term != end; ++term) {
-        sums.add_term(src + term->src, mask + term->mask, apart, mask_step, ahead);
+        sums.add_term(src + term->src, mask + term->mask, apart, mask_step);
       }
     } else {
       sums = add_loops(Sums(s.step.from_zero), s.step, 0, src, mask, apart, mask_step);
@@ -138,7 +135,6 @@ struct Sums {
     LAYOUTOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       const V second = kParts > 1 ? sums.v[i][kParts - 1] : V{};
-      if constexpr (!kScalar) prefetch(dst + i * apart.dst_stride, dst_ahead);
       store<kBytes>(dst + i * apart.dst_stride, N::narrow(sums.v[i][0], second));
     }
   }

@@ -1,113 +1,131 @@
-// Element i of source row j goes to element j of destination row i. Rows come from tables, so one
-// row index can stand for several loops, and a source row can be zeros.
+// Element i of source row j goes to element j of destination row i.
 #pragma once
 
-#include "runs.h"
+#include "walk.h"
 
 namespace layoutops::LAYOUTOPS_ISA {
 
-template <int kItemBytes, bool kHasZeros>
+enum class Store {
+  kWhole,
+  kMasked,  // some source rows stand in for zeros
+  kHalves,  // destination rows are shorter than a vector, so its halves overlap
+};
+
+template <int kItemBytes, class SrcRows, class DstRows, Store kStore>
 struct Transposer {
   static constexpr int kSide = kHalfBytes / kItemBytes;  // of the square that one half transposes
   static constexpr int kWide = kVectorBytes / kItemBytes;
   using V = Vector<Unsigned<kItemBytes>, kVectorBytes>;
 
-  const Index* src_rows;
-  const Index* dst_rows;
+  SrcRows src_rows;
+  DstRows dst_rows;
   Index src_count;
   Index dst_count;
-  Index src_ahead;
-  Index dst_ahead;
+  const Byte* mask;
 
-  LAYOUTOPS_INLINE const Byte* row(const Byte* src, Index j) const {
-    alignas(kHalfBytes) static constexpr Byte kZeros[kHalfBytes] = {};
-    return kHasZeros && src_rows[j] == kZeroRow ? kZeros : src + src_rows[j];
-  }
-
-  // The register tile: elements [i, i + kSide) of the kSide source rows from `low` on, and of those
-  // from `high` on in the other half. put(address, value) stores destination rows [i, i + count).
-  template <bool kPrefetch, class Put>
-  LAYOUTOPS_INLINE void tile(const Byte* src, Byte* dst, Index i, Index skip, Index count,
-                             Index low, Index high, Put put) const {
+  // The register tile: kSide elements from `i` on, of the kWide source rows from `j` on. Only the
+  // destination rows [i + first, i + end) are stored.
+  LAYOUTOPS_INLINE void tile(const Byte* src, Byte* dst, Index i, Index j, Index first = 0,
+                             Index end = kSide) const {
+    const Index high = kStore == Store::kHalves ? src_count - kSide : kWide - kSide;
+    const auto low_row = src_rows.from(src + i * kItemBytes, j);
+    const auto high_row = src_rows.from(src + i * kItemBytes, j + high);
     V v[kSide];
-    src += i * kItemBytes;
     LAYOUTOPS_UNROLL
-    for (int r = 0; r < kSide; ++r) {
-      const Byte *a = row(src, low + r), *b = row(src, high + r);
-      if constexpr (kPrefetch) prefetch(a, src_ahead), prefetch(b, src_ahead);
-      v[r] = load_halves<V>(a, b);
-    }
+    for (int r = 0; r < kSide; ++r) v[r] = load_halves<V>(low_row(r), high_row(r));
     interleave(v);
+    const V keep = kStore == Store::kMasked ? load<V>(mask + j * kItemBytes) : ~V{};
+    const auto dst_row = dst_rows.from(dst + j * kItemBytes, i);
     LAYOUTOPS_UNROLL
     for (int r = 0; r < kSide; ++r) {
-      if (r >= skip && r < count) put(dst + dst_rows[i + r], v[r]);
-    }
-  }
-
-  // Tiles along one cache line of the source rows, which is then done with.
-  template <class Put>
-  LAYOUTOPS_INLINE void line(const Byte* src, Byte* dst, Index i, Index end, Index low, Index high,
-                             Put put) const {
-    if (i + kSide <= end) {
-      tile<true>(src, dst, i, 0, kSide, low, high, put);
-      for (i += kSide; i + kSide <= end; i += kSide) {
-        tile<false>(src, dst, i, 0, kSide, low, high, put);
+      if (r < first || r >= end) continue;
+      Byte* const to = dst_row(r);
+      if constexpr (kStore == Store::kHalves) {
+        store_halves(to, to + high * kItemBytes, v[r]);
+      } else {
+        store<kVectorBytes>(to, v[r] & keep);
       }
     }
-    if (i < end) {  // step back to fit, or read past the rows if they are too short for that
-      const Index back = end < kSide ? 0 : end - kSide;
-      tile<true>(src, dst, back, i - back, end - back, low, high, put);
+  }
+
+  void elements(const Byte* src, Byte* dst, Index j) const {
+    const Transposer self = *this;
+    const Byte* const row = self.src_rows.from(src, j)(0);
+    const Unsigned<kItemBytes> keep = kStore != Store::kMasked || mask[j * kItemBytes] ? -1 : 0;
+    _Pragma("GCC unroll 4") for (Index i = 0; i < self.dst_count; ++i) {
+      const Unsigned<kItemBytes> item = load<Unsigned<kItemBytes>>(row + i * kItemBytes) & keep;
+      store<kItemBytes>(self.dst_rows.from(dst + j * kItemBytes, i)(0), item);
     }
   }
 
-  void operator()(const Byte* src, Byte* dst) const {
+  // Tails step back to fit. A tail of one, which every odd square has (3x3, 7x7), is cheaper alone.
+  __attribute__((noinline)) void run(const Byte* src, Byte* dst, bool along_src) const {
     const Transposer self = *this;  // no store can alias a local copy
-    constexpr Index kLine = kLineBytes / kItemBytes;
-    for (Index i = 0; i < self.dst_count; i += kLine) {
-      const Index end = i + kLine < self.dst_count ? i + kLine : self.dst_count;
-      if (self.src_count >= kWide) {
-        for (Index next = 0; next < self.src_count; next += kWide) {
-          const Index j = next + kWide < self.src_count ? next : self.src_count - kWide;
-          self.line(src, dst + j * kItemBytes, i, end, j, j + kWide - kSide,
-                    [&](Byte* to, V value) LAYOUTOPS_INLINE_LAMBDA {
-                      prefetch(to, self.dst_ahead);
-                      store<kVectorBytes>(to, value);
-                    });
-        }
-      } else {  // the halves overlap
-        const Index high = self.src_count - kSide;
-        self.line(src, dst, i, end, 0, high, [&](Byte* to, V value) LAYOUTOPS_INLINE_LAMBDA {
-          prefetch(to, self.dst_ahead);
-          store_halves(to, to + high * kItemBytes, value);
-        });
+    const bool lone_row = kStore != Store::kHalves && src_count % kWide == 1;
+    const Index last_j = kStore == Store::kHalves ? 0 : src_count - lone_row - kWide;
+    const Index whole = dst_count / kSide * kSide, tail = dst_count - whole;
+    const auto for_each_j = [=](auto body) LAYOUTOPS_INLINE_LAMBDA {
+      for (Index j = 0;; j = j + kWide < last_j ? j + kWide : last_j) {
+        body(j);
+        if (j == last_j) break;
+      }
+    };
+    if (along_src) {
+      for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA {
+        for (Index i = 0; i < whole; i += kSide) self.tile(src, dst, i, j);
+      });
+    } else {
+      for (Index i = 0; i < whole; i += kSide) {
+        for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA { self.tile(src, dst, i, j); });
       }
     }
-  }
-
-  void by_elements(const Byte* src, Byte* dst) const {
-    for (Index i = 0; i < dst_count; ++i) {
-      for (Index j = 0; j < src_count; ++j) {
-        __builtin_memcpy(dst + dst_rows[i] + j * kItemBytes, row(src + i * kItemBytes, j),
-                         kItemBytes);
-      }
+    if (tail == 1 && whole) {
+      for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA {
+        self.tile(src, dst, whole + 1 - kSide, j, kSide - 1, kSide);
+      });
+    } else if (tail) {  // with no room to step back, this reads past the end of the rows
+      const Index i = whole ? whole + tail - kSide : 0;
+      for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA {
+        self.tile(src, dst, i, j, whole - i, whole + tail - i);
+      });
     }
+    if (lone_row) elements(src, dst, src_count - 1);
   }
 };
 
-// There are at least kSide source rows. run_bytes reaches from the step's source to the start of
-// its furthest row.
-template <int kItemBytes, bool kHasZeros>
+// There are at least kSide source rows, and the furthest starts run_bytes in.
+template <int kItemBytes, class SrcRows, class DstRows, Store kStore = Store::kWhole>
 void transpose(const Step& step, const Operands& at) {
-  using T = Transposer<kItemBytes, kHasZeros>;
-  const T rows{step.src_rows.begin(), step.dst_rows.begin(), step.src_rows.size,
-               step.dst_rows.size,    at.src_ahead,          at.dst_ahead};
+  using T = Transposer<kItemBytes, SrcRows, DstRows, kStore>;
+  const T matrix{{step.src_rows, step.src_pitch},
+                 {step.dst_rows, step.dst_pitch},
+                 step.src_count,
+                 step.dst_count,
+                 step.mask.begin()};
   walk(step.loops.begin(), step.loops.size, at.src, at.dst, [&](const Byte* src, Byte* dst) {
-    if (rows.dst_count >= T::kSide || readable(at, src, 0, step.run_bytes + kHalfBytes)) {
-      rows(src, dst);
-    } else {
-      rows.by_elements(src, dst);
+    if (matrix.dst_count >= T::kSide || readable(at, src, 0, step.run_bytes + kHalfBytes)) {
+      return matrix.run(src, dst, step.along_src);
     }
+    for (Index j = 0; j < matrix.src_count; ++j) matrix.elements(src, dst, j);
   });
+}
+
+// A masked or narrow transpose comes with both tables. A masked one is never narrow.
+template <int kItemBytes>
+void transpose_any(const Step& step, const Operands& at) {
+  using Listed = ListedRows;
+  using Spaced = SpacedRows;
+  if (step.mask.size) return transpose<kItemBytes, Listed, Listed, Store::kMasked>(step, at);
+  if constexpr (kVectorBytes > kHalfBytes) {
+    if (step.src_count * kItemBytes < kVectorBytes) {
+      return transpose<kItemBytes, Listed, Listed, Store::kHalves>(step, at);
+    }
+  }
+  if (step.src_rows.size && step.dst_rows.size)
+    return transpose<kItemBytes, Listed, Listed>(step, at);
+  if (step.src_rows.size) return transpose<kItemBytes, Listed, Spaced>(step, at);
+  if (step.dst_rows.size) return transpose<kItemBytes, Spaced, Listed>(step, at);
+  transpose<kItemBytes, Spaced, Spaced>(step, at);
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

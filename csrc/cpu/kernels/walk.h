@@ -8,40 +8,51 @@ namespace layoutops::LAYOUTOPS_ISA {
 template <int kValue>
 using Constant = std::integral_constant<int, kValue>;
 
-// Calls body(src, dst) at every point of `count` loops, one or more.
-template <class Body>
-void walk(const Loop* loops, Index count, const Byte* src, Byte* dst, const Body& shared) {
-  const Loop loop = *loops;
-  if (count > 1) {
-    for (Index i = 0; i < loop.extent; ++i) {
-      walk(loops + 1, count - 1, src + i * loop.src_stride, dst + i * loop.dst_stride, shared);
-    }
-    return;
-  }
-  const Body body = shared;  // a copy whose fields no store can alias, so they stay in registers
-  for (Index i = 0; i < loop.extent; ++i)
-    body(src + i * loop.src_stride, dst + i * loop.dst_stride);
+// Hides a value's origin from the optimiser, which would otherwise precompute an address for every
+// use in the loops around it and then spill them all.
+template <class T>
+LAYOUTOPS_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
-// The same over all of a step's loops, for a small body: the inner two loops make no call.
+template <class Body>
+LAYOUTOPS_INLINE void repeat(Loop loop, const Byte* src, Byte* dst, const Body& body) {
+  Index left = loop.extent;
+  do {
+    body(src, dst);
+    src = opaque(src + loop.src_stride), dst = opaque(dst + loop.dst_stride);
+  } while (--left);
+}
+
+// Calls body(src, dst) at every point of `count` loops, one or more.
+template <class Body>
+__attribute__((noinline)) void walk(const Loop* loops, Index count, const Byte* src, Byte* dst,
+                                    const Body& shared) {
+  if (count > 1) {
+    return repeat(*loops, src, dst, [&](const Byte* from, Byte* to) LAYOUTOPS_INLINE_LAMBDA {
+      walk(loops + 1, count - 1, from, to, shared);
+    });
+  }
+  const Body body = shared;  // a copy whose fields no store can alias, so they stay in registers
+  repeat(*loops, src, dst, body);
+}
+
+// The same over all of a step's loops, for a small body: the inner two make no call.
 template <class Body>
 LAYOUTOPS_INLINE void for_each_run(const Step& step, const Operands& at, Body body) {
   const Loop rows = step.loops[step.loops.size - 1];
   walk(step.loops.begin(), step.loops.size - 1, at.src, at.dst,
-       [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-         _Pragma("GCC unroll 2") for (Index i = 0; i < rows.extent; ++i) {
-           body(src + i * rows.src_stride, dst + i * rows.dst_stride);
-         }
-       });
+       [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA { repeat(rows, src, dst, body); });
 }
 
-// Covers [0, size) with pieces of `width`, no more than `size`. The last one steps back to fit, so
-// a tail reuses the vector body.
-template <class Body>
-LAYOUTOPS_INLINE void cover(Index size, Index width, Body body) {
-  const Index last = size - width;
-  for (Index at = 0; at < last; at += width) body(at);
-  body(last);
+// Calls body(Constant<value>) for a value in [kLeast, kMost].
+template <int kLeast, int kMost, class Body>
+LAYOUTOPS_INLINE void with_constant(Index value, Body body) {
+  if constexpr (kLeast < kMost) {
+    if (value > kLeast) return with_constant<kLeast + 1, kMost>(value, body);
+  }
+  body(Constant<kLeast>{});
 }
 
 // Calls body(Constant<W>) with the largest power of two W in [kLeast, kMost] that is at most size.
@@ -52,6 +63,35 @@ LAYOUTOPS_INLINE void with_width(Index size, Body body) {
   }
   body(Constant<kMost>{});
 }
+
+// Rows a fixed distance apart.
+struct SpacedRows {
+  Index pitch;
+
+  explicit SpacedRows(Index pitch_bytes) : pitch(pitch_bytes) {}
+  SpacedRows(const Span<Index>&, Index pitch_bytes) : pitch(pitch_bytes) {}
+
+  // Rows `first`, `first + 1`, ... of the matrix at `base`, as a function of a constant. Written so
+  // that four rows share one pointer.
+  template <class T>
+  LAYOUTOPS_INLINE auto from(T* base, Index first) const {
+    return [start = opaque(base + first * pitch), step = pitch](int r)
+               LAYOUTOPS_INLINE_LAMBDA { return opaque(start + r / 4 * 4 * step) + r % 4 * step; };
+  }
+};
+
+// Rows from a table, so that one row index can stand for several loops.
+struct ListedRows {
+  const Index* offsets;
+
+  ListedRows(const Span<Index>& table, Index) : offsets(table.begin()) {}
+
+  template <class T>
+  LAYOUTOPS_INLINE auto from(T* base, Index first) const {
+    return [start = opaque(base), table = opaque(offsets + first)](int r)
+               LAYOUTOPS_INLINE_LAMBDA { return start + table[r]; };
+  }
+};
 
 LAYOUTOPS_INLINE bool readable(const Operands& at, const Byte* base, Index first, Index end) {
   return base - at.readable_begin >= -first && at.readable_end - base >= end;

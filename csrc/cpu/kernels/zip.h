@@ -83,10 +83,12 @@ LAYOUTOPS_INLINE void for_each_register(Whole whole, Part part) {
 }
 
 template <class V, int kWays, int kWidth>
-LAYOUTOPS_INLINE void zip_tile(const Byte* src, Index way_stride, Byte* dst) {
+LAYOUTOPS_INLINE void zip_tile(const Byte* src, Index way_stride, Byte* dst, V negative_zero) {
   V v[kWays];
   LAYOUTOPS_UNROLL
-  for (int way = 0; way < kWays; ++way) v[way] = load<V, kWidth>(src + way * way_stride);
+  for (int way = 0; way < kWays; ++way) {
+    v[way] = zero_where_equal(load<V, kWidth>(src + way * way_stride), negative_zero);
+  }
   zip_registers(v);
   if constexpr (kWidth > kHalfBytes) {  // pair the halves up, for half as many stores
     using Q = Vector<std::uint64_t, kWidth>;
@@ -120,33 +122,26 @@ LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Index way_stride) {
 template <int kItemBytes, int kWays, bool kZip>
 void zip(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes, way_stride = step.way_stride;
-  const Index apart_ahead = kZip ? at.src_ahead : at.dst_ahead;
-  const Index joined_ahead = kZip ? at.dst_ahead : at.src_ahead;
   with_width<8, kVectorBytes>(bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     using V = Vector<Unsigned<kItemBytes>, kWidth>;
+    const V negative_zero = step.from_zero ? sign_bits<V>() : V{};
+    const Index last = bytes - kWidth;
     const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
       if constexpr (kZip) {
-        zip_tile<V, kWays, kWidth>(src + i, way_stride, dst + i * kWays);
+        zip_tile<V, kWays, kWidth>(src + i, way_stride, dst + i * kWays, negative_zero);
       } else {
         unzip_tile<V, kWays, kWidth>(src + i * kWays, dst + i, way_stride);
       }
-      LAYOUTOPS_UNROLL
-      for (int way = 0; way < kWays; ++way) {
-        if (way * kWidth % 64 == 0)
-          prefetch((kZip ? dst : src) + i * kWays, joined_ahead + way * kWidth);
-        if (kWidth == kVectorBytes || way == 0)
-          prefetch((kZip ? src : dst) + i + way * way_stride, apart_ahead);
-      }
     };
-    if (bytes == kWidth) {
-      for_each_run(step, at,
-                   [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA { tile(src, dst, 0); });
-    } else {
-      for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-        cover(bytes, kWidth, [=](Index i) LAYOUTOPS_INLINE_LAMBDA { tile(src, dst, i); });
-      });
-    }
+    for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+      if constexpr (kWidth == kVectorBytes) {
+        for (Index i = 0; i < last; i += kWidth) tile(src, dst, i);
+      } else if (last) {
+        tile(src, dst, 0);
+      }
+      tile(src, dst, last);  // steps back to fit
+    });
   });
 }
 

@@ -39,6 +39,7 @@ from .steps import (
     SCRATCH,
     VECTOR_BYTES,
     Element,
+    Mask,
     Place,
     full,
 )
@@ -55,7 +56,7 @@ def _gather(src: Place, dst: Place, element: Element, mean: bool, piece: Piece) 
         return element.zero(dst, piece.loops)
     count = prod(term.extent for term in piece.terms)
     if count == 1:
-        return element.copy(src, dst, piece.loops) + element.add_zero(dst, piece.loops)
+        return element.copy_from_zero(src, dst, piece.loops)
     return element.sum(src, dst, piece.loops, piece.terms, from_zero=True, divisor=count * mean)
 
 
@@ -64,8 +65,8 @@ def _dense(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
         yield from tiled_piece(piece, element, partial(_gather, INPUT, OUTPUT, element, mean))
 
 
-def _row_mask(axis: Axis, taps: range, run: int, size: int) -> tuple[bytes, int, int]:
-    """Which of `run` pixels have a window under each tap: the mask, its offset and its stride."""
+def _row_mask(axis: Axis, taps: range, run: int, size: int) -> Mask:
+    """Which of `run` pixels have a window under each tap."""
 
     def span(first_window: int, count: int) -> bytes:
         low = min(max(-first_window, 0), count)
@@ -77,7 +78,8 @@ def _row_mask(axis: Axis, taps: range, run: int, size: int) -> tuple[bytes, int,
         step, mask = axis.dilation, span(firsts[0], firsts[-1] - firsts[0] + run)
     else:
         step, mask = run, b"".join(span(first, run) for first in firsts)
-    return (mask, 0, step) if axis.descending else (mask, (len(taps) - 1) * step, -step)
+    offset, step = (0, step) if axis.descending else ((len(taps) - 1) * step, -step)
+    return Mask(run, mask, offset, step)
 
 
 def _with_image(part: Sliding, steps: Sequence[int]) -> Sliding:
@@ -121,7 +123,7 @@ def _by_rows(
         taps, across = live_taps(axis, 0, axis.size - 1), residues._replace(dst_stride=run)
         if taps:
             first, terms = terms_of(axis, 0, taps)
-            mask, mask_offset, mask_step = _row_mask(axis, taps, run, size)
+            mask = _row_mask(axis, taps, run, size)
         for piece in stretches:
             loops, to = [*piece.loops, across], dst.at(piece.dst_offset + residue * run)
             if piece.blank or not taps:
@@ -131,10 +133,9 @@ def _by_rows(
                 src.at(piece.src_offset + offset + first),
                 prod(t.extent for t in piece.terms),
             )
-            if 0 in mask:
-                sliding = [*piece.terms, terms._replace(dst_stride=mask_step)]
+            if 0 in mask.bits:
                 found += element.masked_sum(
-                    at, to, loops, run, sliding, mask, mask_offset, count * mean
+                    at, to, loops, [*piece.terms, terms], mask, count * mean
                 )
             else:
                 divisor = count * len(taps) * mean

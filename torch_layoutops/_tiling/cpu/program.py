@@ -14,7 +14,10 @@ from typing import Any, NamedTuple
 
 Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), outermost first
 
-ZERO_ROW = -1
+
+HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
+VECTOR_BYTES = 32  # the widest of any instruction set
+LINE_BYTES = 64
 
 
 class Kind(IntEnum):
@@ -26,6 +29,8 @@ class Kind(IntEnum):
     UNZIP = 5  # the reverse
     SUM = 6  # runs, each the sum of its `terms`
     ADD_ZERO = 7  # runs of floats, with -0 turned to +0
+    WRAP = 8  # runs, each with its last `item_bytes` copied before it and its first after it
+    PREFETCH = 9  # runs of src, which may lie past its end
 
 
 class Number(IntEnum):
@@ -57,6 +62,11 @@ class Step(NamedTuple):
     loops: Nest
     src_rows: tuple[int, ...] = ()
     dst_rows: tuple[int, ...] = ()
+    src_count: int = 0  # of rows
+    dst_count: int = 0
+    src_pitch: int = 0  # between rows, where there is no table
+    dst_pitch: int = 0
+    along_src: bool = False  # whether the inner loop follows the src rows or the dst rows
     ways: int = 0
     way_stride: int = 0
     number: Number = Number.F16
@@ -91,7 +101,6 @@ class Stage(NamedTuple):
     output_offset: int
     tiles: int
     chunk_tiles: int  # what a thread takes at a time
-    prefetch: int  # bit 0: the next tile's input; bit 1: its output
     grid: Nest
     setup: tuple[Step, ...]  # prepares a thread's scratch for any number of these tiles
     steps: tuple[Step, ...]

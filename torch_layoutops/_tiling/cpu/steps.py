@@ -5,13 +5,9 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ..nest import Loop, simplify
-from .program import ZERO_ROW, Buffer, Kind, Nest, Number, Step
+from .program import HALF_VECTOR_BYTES, VECTOR_BYTES, LINE_BYTES, Buffer, Kind, Nest, Number, Step
+from .transposes import transposing
 
-HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
-VECTOR_BYTES = 32
-LINE_BYTES = 64
-
-_ROW_TABLE_ITEMS = 256  # a transpose gains nothing from rows longer than this
 _FLOAT_BYTES = {Number.F16: 2, Number.BF16: 2, Number.F32: 4, Number.F64: 8}
 
 
@@ -26,6 +22,15 @@ class Place(NamedTuple):
 INPUT, OUTPUT, SCRATCH = map(Place, Buffer)
 
 
+class Mask(NamedTuple):
+    """Which elements of a run each term has. All but `bits` is in elements."""
+
+    run: int
+    bits: bytes
+    offset: int  # of the first term's mask in `bits`
+    stride: int
+
+
 def full(extent: int, src_stride: int, dst_stride: int) -> Loop:
     """A loop with no padding."""
     return Loop(extent, extent, src_stride, dst_stride)
@@ -38,60 +43,6 @@ def _nest(loops: Sequence[Loop]) -> Nest:
         longest = max(reversed(range(len(nest))), key=lambda i: min(nest[i][0], 16))
         nest.append(nest.pop(longest))
     return ((1, 0, 0),) * (2 - len(nest)) + tuple(nest)
-
-
-def _rows(group: Sequence[Loop], strides: Iterable[int]) -> tuple[int, ...]:
-    """The offset of each point of some loops, given innermost first."""
-    rows = [0]
-    for loop, stride in zip(group, strides, strict=True):
-        valid = [
-            row if row == ZERO_ROW else row + i * stride for i in range(loop.valid) for row in rows
-        ]
-        rows = valid + [ZERO_ROW] * (len(rows) * (loop.extent - loop.valid))
-    return tuple(rows)
-
-
-def _transposing(
-    loops: list[Loop], item: int
-) -> tuple[Kind, int, list[Loop], dict[str, Any]] | None:
-    """A zip or a transpose, if one loop is dense in src and another in dst."""
-    along_dst = loops[-1]
-    along_src = next((x for x in loops[:-1] if x.src_stride == item and x.valid == x.extent), None)
-    if along_src is None or along_dst.dst_stride != item or item > 8:
-        return None
-    rest = [loop for loop in loops[:-1] if loop is not along_src]
-
-    thin = None
-    if along_dst.valid == along_dst.extent:
-        for kind, ways, long, joined_stride, way_stride in (
-            (Kind.ZIP, along_dst.extent, along_src, along_src.dst_stride, along_dst.src_stride),
-            (Kind.UNZIP, along_src.extent, along_dst, along_dst.src_stride, along_src.dst_stride),
-        ):
-            if ways <= 4 and joined_stride == ways * item and long.extent * item >= 8:
-                thin = kind, long.extent * item, rest, {"ways": ways, "way_stride": way_stride}
-    if thin and thin[1] >= HALF_VECTOR_BYTES:
-        return thin
-
-    # Lengthen both kinds of row with the loops that continue them, the shorter kind first.
-    src_group, dst_group, rest = [along_src], [along_dst], list(rest)
-    while True:
-        src_items, dst_items = (prod(x.extent for x in group) for group in (src_group, dst_group))
-        options = [(dst_items, dst_group, x) for x in rest if x.dst_stride == dst_items * item]
-        options += [(src_items, src_group, x) for x in rest if x.src_stride == src_items * item]
-        items, group, loop = min(
-            options, key=lambda o: o[0], default=(_ROW_TABLE_ITEMS, rest, along_src)
-        )
-        if items >= _ROW_TABLE_ITEMS:
-            break
-        group.append(loop)
-        rest.remove(loop)
-    if dst_items * item < HALF_VECTOR_BYTES or (
-        thin and min(src_items, dst_items) * item < HALF_VECTOR_BYTES
-    ):
-        return thin
-    src_rows = _rows(dst_group, (x.src_stride for x in dst_group))
-    dst_rows = _rows(src_group, (x.dst_stride for x in src_group))
-    return Kind.TRANSPOSE, max(src_rows), rest, {"src_rows": src_rows, "dst_rows": dst_rows}
 
 
 class Element(NamedTuple):
@@ -135,8 +86,22 @@ class Element(NamedTuple):
     def fill(self, dst: Place, loops: Iterable[Loop]) -> list[Step]:
         return [self._in_place(Kind.FILL, dst, loops)]
 
-    def add_zero(self, dst: Place, loops: Iterable[Loop]) -> list[Step]:
-        return [self._in_place(Kind.ADD_ZERO, dst, loops)] if self.number in _FLOAT_BYTES else []
+    def copy_from_zero(self, src: Place, dst: Place, loops: Sequence[Loop]) -> list[Step]:
+        """A sum of one term that starts from +0: a copy, except that -0 becomes +0."""
+        steps = self.copy(src, dst, loops)
+        if self.number not in _FLOAT_BYTES:
+            return steps
+        if steps[0].item_bytes == _FLOAT_BYTES[self.number]:
+            if steps[0].kind is Kind.COPY:
+                return [steps[0]._replace(kind=Kind.ADD_ZERO)]
+            if steps[0].kind is Kind.ZIP:
+                return [steps[0]._replace(from_zero=True)]
+        return [*steps, self._in_place(Kind.ADD_ZERO, dst, loops)]
+
+    def wrap(self, src: Place, dst: Place, loops: Sequence[Loop], run: int, edge: int) -> Step:
+        """Copy runs, each between copies of its own last and first `edge` elements."""
+        size = self.size_bytes
+        return self._step(Kind.WRAP, src, dst, edge * size, run * size, self._in_bytes(loops))
 
     def copy(self, src: Place, dst: Place, loops: Sequence[Loop]) -> list[Step]:
         """Copy a nest, with zeros wherever an index is past its loop's `valid`."""
@@ -153,13 +118,31 @@ class Element(NamedTuple):
             item, outer = inner.extent * item, nest[:-1]  # a short run moves as one wider item
         else:
             outer = nest
-        if padded in ([], [outer[-1]]) and (found := _transposing(outer, item)):
+        if padded in ([], [outer[-1]]) and (found := transposing(outer, item)):
             kind, run, rest, details = found
             return [self._step(kind, src, dst, item, run, rest, **details)]
         if padded:  # the tile is in cache, so writing part of it twice costs little
             valid = [full(x.valid, x.src_stride, x.dst_stride) for x in loops]
             return self.zero(dst, loops) + self.copy(src, dst, valid)
         return [self._runs(Kind.COPY, src, dst, nest)]
+
+    def listed_copy(
+        self,
+        src: Place,
+        dst: Place,
+        outer: Sequence[Loop],
+        offsets: Sequence[tuple[int, int]],
+        rows: Loop,
+        run: int,
+    ) -> list[Step]:
+        """Copy runs in just this order: the outer loops, then (src, dst) offsets, then rows."""
+        size = self.size_bytes
+        nest = [
+            (x.extent, x.src_stride * size, x.dst_stride * size) for x in (*simplify(outer), rows)
+        ]
+        src_rows, dst_rows = (tuple(n * size for n in side) for side in zip(*offsets, strict=True))
+        step = self._step(Kind.COPY, src, dst, size, run * size, [])
+        return [step._replace(loops=tuple(nest), src_rows=src_rows, dst_rows=dst_rows)]
 
     def sum(
         self, src: Place, dst: Place, loops: Sequence[Loop], terms: Sequence[Loop], **options: Any
@@ -174,17 +157,22 @@ class Element(NamedTuple):
         src: Place,
         dst: Place,
         loops: Sequence[Loop],
-        run: int,
         terms: Sequence[Loop],
-        mask: bytes,
-        mask_offset: int,
+        mask: Mask,
         divisor: int,
     ) -> list[Step]:
-        """A sum from +0 over runs. The last term's dst_stride moves a mask along `mask`."""
+        """A sum from +0 over runs. The mask moves with the last of the terms."""
         size, counted = self.size_bytes, [term for term in terms[:-1] if term.extent > 1]
-        details = {"number": self.number, "terms": self._terms([*counted, terms[-1]]), "mask": mask}
-        details |= {"mask_offset": mask_offset * size, "from_zero": True, "divisor": divisor}
-        return [self._step(Kind.SUM, src, dst, size, run * size, self._in_bytes(loops), **details)]
+        details = {
+            "number": self.number,
+            "terms": self._terms([*counted, terms[-1]._replace(dst_stride=mask.stride)]),
+            "mask": mask.bits,
+            "mask_offset": mask.offset * size,
+            "from_zero": True,
+            "divisor": divisor,
+        }
+        nest = self._in_bytes(loops)
+        return [self._step(Kind.SUM, src, dst, size, mask.run * size, nest, **details)]
 
     def _terms(self, terms: Sequence[Loop]) -> Nest:
         size = self.size_bytes

@@ -140,7 +140,7 @@ def assemble(
             (cut.src_offset * size, cut.dst_offset * size),
             ceil_div(_CHUNK_BYTES, tile_bytes),
         )
-        stage = Stage(*origin, count, chunk, K("PF", 3), grid, tuple(tile.setup), tuple(tile.steps))
+        stage = Stage(*origin, count, chunk, grid, tuple(tile.setup), tuple(tile.steps))
         stages.append((count * tile_bytes, stage))
         scratch_elems = max(scratch_elems, tile.scratch_elems)
     # The bulk goes first, so that it is what touches fresh pages, and the crumbs even out the end.

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.windows import Windows
-from ..nest import Loop, dense_strides
+from ..nest import Loop, dense_strides, simplify
 from .program import Program, Step
 from .sliding import Axis, Sliding, cuts_along, describe, plane_extents, shrink
 from .steps import (
@@ -90,23 +90,23 @@ def _as_rows(
             )
             src = image.at(start * stride * row.pixel_step)
             found += element.copy(src, free.at(corner + start), [*load, *split])
-    emit.append(full(row.windows, 1, row.window_step))
-    for tap, neighbours in _tap_groups(row):
-        shift, residue = divmod(tap * row.dilation - row.before, stride)
-        alike = full(ceil_div(row.kernel - tap, stride), row.dilation, stride * row.tap_step)
-        loops = [*emit, alike, full(neighbours, residue_step, row.tap_step)]
-        src = free.at(residue * residue_step + lead + shift)
-        found += element.copy(src, OUTPUT.at(tap * row.tap_step), loops)
+    taps = [divmod(tap * row.dilation - row.before, stride) for tap in range(row.kernel)]
+    offsets = [
+        (residue * residue_step + lead + shift, tap * row.tap_step)
+        for tap, (shift, residue) in enumerate(taps)
+    ]
+    if row.window_step != 1:
+        emit.append(full(row.windows, 1, row.window_step))
+        for src_offset, dst_offset in offsets:
+            found += element.copy(free.at(src_offset), OUTPUT.at(dst_offset), emit)
+        return found, prod(shape)
+    # In the columns' own order, which the hardware prefetches best.
+    inside = simplify(loop for loop in emit if loop.dst_stride < row.tap_step or row.kernel == 1)
+    around = [loop for loop in emit if loop.dst_stride >= row.tap_step and row.kernel > 1]
+    found += element.listed_copy(
+        free, OUTPUT, [*around, *inside[:-1]], offsets, inside[-1], row.windows
+    )
     return found, prod(shape)
-
-
-def _tap_groups(row: Axis) -> list[tuple[int, int]]:
-    """The first `stride` taps, as (first, count) of neighbours that read neighbouring residues."""
-    count = min(row.kernel, row.stride)
-    if row.dilation > 1:
-        return [(tap, 1) for tap in range(count)]
-    ends = sorted({0, count, min(row.before % row.stride, count), row.kernel % row.stride})
-    return [(low, high - low) for low, high in zip(ends, ends[1:], strict=False)]
 
 
 def _averaged(
@@ -190,7 +190,7 @@ def _staged(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
         return prod(a.kernel * n for a, n in zip(axes, counts, strict=True)) * lanes * size
 
     cost, budget = (
-        (columns_bytes, _COLUMNS_TILE_BYTES)
+        (scratch_bytes, K("UR", 32) << 10)
         if lane is None
         else (scratch_bytes, _LANES_SCRATCH_BYTES)
     )

@@ -1,0 +1,139 @@
+// Sums of a few terms, where sum.h would spend more on its loops than on adding. The number of
+// terms is a constant here. The bits are the same.
+#pragma once
+
+#include "numbers.h"
+#include "walk.h"
+
+namespace layoutops::LAYOUTOPS_ISA {
+
+// kOuter x kInner terms, of which each inner one has its own mask.
+template <class N, int kOuter, int kInner, bool kMasked>
+void sum_unrolled(const Step& step, const Operands& at) {
+  using V = Vector<float, kVectorBytes>;
+  using B = Bits<kVectorBytes>;
+  const Loop outer = step.terms[0], inner = step.terms[step.terms.size - 1];
+  const Byte* const mask = step.mask.begin() + step.mask_offset;
+  const Index last = step.run_bytes - kVectorBytes;
+  const V start = step.from_zero ? V{} : -V{};
+  const auto tile = [=](const Byte* src, Byte* dst, const Byte* lanes) LAYOUTOPS_INLINE_LAMBDA {
+    B masks[kInner];
+    V sums[N::kParts];
+    LAYOUTOPS_UNROLL
+    for (int k = 0; k < kInner; ++k)
+      masks[k] = kMasked ? load<B>(lanes + k * inner.dst_stride) : ~B{};
+    LAYOUTOPS_UNROLL
+    for (int part = 0; part < N::kParts; ++part) sums[part] = start;
+    LAYOUTOPS_UNROLL
+    for (int j = 0; j < kOuter; ++j) {
+      const Byte* const row = j ? opaque(src + j * outer.src_stride) : src;
+      LAYOUTOPS_UNROLL
+      for (int k = 0; k < kInner; ++k) {
+        const B bits = load<B>(row + k * inner.src_stride) & masks[k];
+        LAYOUTOPS_UNROLL
+        for (int part = 0; part < N::kParts; ++part) sums[part] += N::widen(bits, part);
+      }
+    }
+    store<kVectorBytes>(dst, N::narrow(sums[0], sums[N::kParts - 1]));
+  };
+  for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+    for (Index i = 0; i < last; i += kVectorBytes) tile(opaque(src + i), dst + i, opaque(mask + i));
+    tile(opaque(src + last), dst + last, mask + last);
+  });
+}
+
+// Whether every lane that a step loads, masked or not, lies in its buffer.
+inline bool all_readable(const Step& step, const Operands& at) {
+  Index first = 0, end = step.run_bytes;
+  for (const Span<Loop>* loops : {&step.loops, &step.terms}) {
+    for (const Loop& loop : *loops)
+      (loop.src_stride < 0 ? first : end) += (loop.extent - 1) * loop.src_stride;
+  }
+  return readable(at, at.src, first, end);
+}
+
+// False if the step is not of this kind.
+template <class N>
+bool sum_few(const Step& step, const Operands& at) {
+  constexpr int kMostOuter = 3, kMostInner = 4;
+  const Index levels = step.terms.size, inner = step.terms[levels - 1].extent;
+  const Index outer = levels > 1 ? step.terms[0].extent : 1;
+  if (step.run_bytes < kVectorBytes || step.divisor || levels > (step.nested ? 1 : 2) ||
+      outer > kMostOuter || inner > kMostInner || (step.mask.size && !all_readable(step, at))) {
+    return false;
+  }
+  with_constant<1, kMostOuter>(outer, [&](auto rows) {
+    with_constant<1, kMostInner>(inner, [&](auto columns) {
+      constexpr int kOuter = decltype(rows)::value, kInner = decltype(columns)::value;
+      (step.mask.size ? sum_unrolled<N, kOuter, kInner, true>
+                      : sum_unrolled<N, kOuter, kInner, false>)(step, at);
+    });
+  });
+  return true;
+}
+
+// Nested pairs of terms on runs shorter than a vector, as at the edges and corners of a padded
+// plane. Each lane takes a row.
+template <class N, int kLevels>
+struct ThinPairs {
+  using Stored = Unsigned<sizeof(typename N::Stored)>;
+  using Lanes = Vector<Stored, kHalfBytes>;
+  static constexpr int kRows = kHalfBytes / sizeof(Stored);
+  struct Sums {
+    Vector<float, kHalfBytes> parts[N::kParts];
+  };
+
+  Loop rows;
+  Index apart[kLevels];
+
+  template <int kLevel>
+  LAYOUTOPS_INLINE Sums gather(const Byte* src) const {
+    Sums sums;
+    if constexpr (kLevel == kLevels) {
+      const auto row = SpacedRows(rows.src_stride).from(src, 0);
+      Lanes lanes = load<Lanes, sizeof(Stored)>(src);
+      LAYOUTOPS_UNROLL
+      for (int r = 1; r < kRows; ++r) lanes[r] = load<Stored>(row(r));
+      LAYOUTOPS_UNROLL
+      for (int i = 0; i < N::kParts; ++i) sums.parts[i] = N::widen((Bits<kHalfBytes>)lanes, i);
+    } else {
+      const Sums a = gather<kLevel + 1>(src), b = gather<kLevel + 1>(src + apart[kLevel]);
+      LAYOUTOPS_UNROLL
+      for (int i = 0; i < N::kParts; ++i) sums.parts[i] = a.parts[i] + b.parts[i];
+    }
+    return sums;
+  }
+
+  LAYOUTOPS_INLINE void operator()(const Byte* src, Byte* dst) const {
+    for (Index next = 0; next < rows.extent; next += kRows) {
+      const Index first = next + kRows < rows.extent ? next : rows.extent - kRows;
+      const Sums sums = gather<0>(src + first * rows.src_stride);
+      const Lanes out = (Lanes)N::narrow(sums.parts[0], sums.parts[N::kParts - 1]);
+      const auto row = SpacedRows(rows.dst_stride).from(dst, first);
+      LAYOUTOPS_UNROLL
+      for (int r = 0; r < kRows; ++r) store<sizeof(Stored)>(row(r), Stored{out[r]});
+    }
+  }
+};
+
+// False if the step is not of this kind.
+template <class N>
+bool sum_thin(const Step& step, const Operands& at) {
+  constexpr int kItemBytes = sizeof(typename N::Stored);
+  const Index outer = step.loops.size - 1, levels = step.terms.size;
+  const Loop rows = step.loops[outer], *terms = step.terms.begin();
+  if (!step.nested || step.run_bytes >= kHalfBytes || rows.extent * kItemBytes < kHalfBytes ||
+      levels > 2 || terms[0].extent != 2 || terms[levels - 1].extent != 2) {
+    return false;
+  }
+  for (Index i = 0; i < step.run_bytes; i += kItemBytes) {
+    const auto run = [&](auto pairs) {
+      walk(step.loops.begin(), outer, at.src + i, at.dst + i, pairs);
+    };
+    levels == 1 ? run(ThinPairs<N, 1>{rows, {terms[0].src_stride}})
+                : run(ThinPairs<N, 2>{rows, {terms[0].src_stride, terms[1].src_stride}});
+  }
+  return true;
+}
+
+}  // namespace layoutops::LAYOUTOPS_ISA

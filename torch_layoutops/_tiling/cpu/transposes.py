@@ -1,0 +1,113 @@
+"""Chooses the kernel for a copy whose dense loops differ in src and dst. All is in bytes."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from ..nest import Loop
+from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Kind
+import os
+
+
+def K(name, default):
+    return int(os.environ.get(name, default))
+
+
+_L1_WAYS = 8
+_L1_WAY_BYTES = 4096  # addresses this far apart compete for the ways of one set
+
+
+class Transposing(NamedTuple):
+    kind: Kind
+    run_bytes: int
+    loops: list[Loop]  # those that the kernel does not take
+    details: dict[str, Any]  # more fields of the Step
+
+
+def _zip(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) -> Transposing | None:
+    for kind, ways, long, joined_stride, way_stride in (
+        (Kind.ZIP, along_dst.extent, along_src, along_src.dst_stride, along_dst.src_stride),
+        (Kind.UNZIP, along_src.extent, along_dst, along_dst.src_stride, along_src.dst_stride),
+    ):
+        fits = ways <= 4 and joined_stride == ways * item and long.extent * item >= 8
+        if fits and along_dst.valid == along_dst.extent:
+            details = {"ways": ways, "way_stride": way_stride}
+            return Transposing(kind, long.extent * item, rest, details)
+    return None
+
+
+def _items(group: Sequence[Loop]) -> int:
+    return prod(loop.extent for loop in group)
+
+
+def _wants_more(items: int, tile_items: int) -> bool:
+    """A longer row needs a table, so it must pay: by filling tiles, or cache lines, better."""
+    return items < 2 * tile_items or (items % tile_items > 0 and items < 8 * tile_items)
+
+
+def _offsets(group: Sequence[Loop], strides: Sequence[int]) -> tuple[int, ...]:
+    """Of each point of some loops, given innermost first. Padding repeats a valid point."""
+    rows = [0]
+    for loop, stride in zip(group, strides, strict=True):
+        rows = [row + i % loop.valid * stride for i in range(loop.extent) for row in rows]
+    return tuple(rows)
+
+
+def _crowding(rows: Sequence[int]) -> int:
+    """The most lines of these rows that fall in one set of L1."""
+    sets = [line * LINE_BYTES % _L1_WAY_BYTES for line in {row // LINE_BYTES for row in rows}]
+    return max(map(sets.count, set(sets)))
+
+
+def _transpose(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) -> Transposing | None:
+    src_group, dst_group, rest = [along_src], [along_dst], list(rest)
+    while True:  # lengthen both kinds of row with the loops that continue them, the shorter first
+        src_items, dst_items = _items(src_group), _items(dst_group)
+        options = []
+        if _wants_more(dst_items, VECTOR_BYTES // item):
+            options += [(dst_items, dst_group, x) for x in rest if x.dst_stride == dst_items * item]
+        if _wants_more(src_items, HALF_VECTOR_BYTES // item):
+            options += [(src_items, src_group, x) for x in rest if x.src_stride == src_items * item]
+        if not options:
+            break
+        _, group, loop = min(options, key=lambda option: option[0])
+        group.append(loop)
+        rest.remove(loop)
+    padded, narrow = along_dst.valid < along_dst.extent, dst_items * item < VECTOR_BYTES
+    if dst_items * item < HALF_VECTOR_BYTES or (padded and narrow):
+        return None
+
+    src_rows = _offsets(dst_group, [loop.src_stride for loop in dst_group])
+    dst_rows = _offsets(src_group, [loop.dst_stride for loop in src_group])
+    details: dict[str, Any] = {"src_count": dst_items, "dst_count": src_items}
+    for side, rows, group in (("src", src_rows, dst_group), ("dst", dst_rows, src_group)):
+        if padded or narrow or len(group) > 1:
+            details[f"{side}_rows"] = rows
+        else:
+            details[f"{side}_pitch"] = rows[1]
+    if padded:
+        lanes = (b"\xff" * (along_dst.valid * item)).ljust(along_dst.extent * item, b"\0")
+        details["mask"] = lanes * (dst_items // along_dst.extent)
+    # Following one side's rows comes back to each line of the other's, which should still be in L1.
+    src_spills, dst_spills = (_crowding(rows[:64]) > _L1_WAYS for rows in (src_rows, dst_rows))
+    longer = src_items * K("AL", 2) > dst_items
+    details["along_src"] = src_spills if src_spills != dst_spills else src_spills or longer
+    return Transposing(Kind.TRANSPOSE, max(src_rows), rest, details)
+
+
+def transposing(loops: list[Loop], item: int) -> Transposing | None:
+    """A zip or a transpose of simplified loops, or None if neither fits."""
+    *outer, along_dst = loops
+    along_src = next((loop for loop in outer if loop.src_stride == item), None)
+    if not along_src or item > 8 or along_dst.dst_stride != item or along_dst.src_stride == item:
+        return None
+    outer.remove(along_src)
+    thin = _zip(along_src, along_dst, outer, item)
+    if thin and thin.run_bytes >= HALF_VECTOR_BYTES:
+        return thin
+    square = _transpose(along_src, along_dst, outer, item)
+    return (
+        square
+        if square and not (thin and square.details["dst_count"] * item < HALF_VECTOR_BYTES)
+        else thin
+    )

@@ -78,10 +78,8 @@ def _conv_override(stock: Any, name: str) -> type:
             if self.padding_mode == "circular":  # tools flip this between calls
                 padded = _drop_in.conv_input(input, weight, self._reversed_padding_repeated_twice)
                 if padded is not None:
-                    conv, unpadded = getattr(F, name), (0,) * len(self.kernel_size)
-                    return conv(
-                        padded, weight, bias, self.stride, unpadded, self.dilation, self.groups
-                    )
+                    conv = getattr(F, name)
+                    return conv(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
             return super()._conv_forward(input, weight, bias)
 
     return _Conv

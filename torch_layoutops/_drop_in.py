@@ -33,6 +33,9 @@ def _is_ours(input: Any) -> bool:
 def _pairs(op: str, **named: Any) -> list[list[int]] | None:
     pairs = []
     for name, value in named.items():
+        if type(value) is int:
+            pairs.append([value, value])
+            continue
         pair = tuple(value) if isinstance(value, Iterable) else (value, value)
         if len(pair) != 2:
             return None
@@ -92,11 +95,11 @@ def _is_packed(x: Tensor, innermost_first: Iterable[int]) -> bool:
     return True
 
 
-def _forces_channels_last(weight: Tensor) -> bool:
-    """Whether this weight settles the layout of the conv's output, whatever the input's is."""
-    rank = weight.dim()
+def _forces_channels_last(weight: Tensor, rank: int) -> bool:
+    """Whether this weight settles the layout of the output, for an input of this rank."""
     return (
-        rank > 3
+        type(weight) in KNOWN_TYPES
+        and weight.dim() == rank > 3
         and weight.is_cpu  # other devices' convs have rules of their own
         and _is_packed(weight, (1, *range(rank - 1, 1, -1), 0))
         and weight.stride(0) != 1  # with one cell for each filter, it counts as contiguous
@@ -107,7 +110,7 @@ def conv_input(input: Tensor, weight: Tensor, pad: list[int]) -> Tensor | None:
     """The padded input of a circular conv, in any layout that leaves its output as stock's."""
     if not _is_our_pad(input, pad):
         return None
-    any_layout = input.dim() == weight.dim() and _forces_channels_last(weight)
+    any_layout = _forces_channels_last(weight, input.dim())
     if not any(pad) and (any_layout or _is_packed(input, range(input.dim() - 1, -1, -1))):
         return input
     if any_layout:

@@ -122,7 +122,7 @@ def _run_on_shards(
     kept = _kept_dims(x, rule(whole, out, named))
     placements = _placements(x, {dim: dim for dim in kept})
     if tuple(placements) != x.placements:
-        x = x.redistribute(placements=placements)
+        x = x.detach().redistribute(placements=placements)  # autograd has already seen this op
     local = x.to_local()
     if named.get("shape") is not None:
         sizes = {passage.shape_entry: local.shape[dim] for dim, passage in kept.items()}

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import parametrize
+from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 
 import torch_layoutops as lo
 
@@ -179,6 +180,13 @@ def test_skips_a_zero_pad_where_strides_allow():
     assert ours_run(conv.to(memory_format=torch.channels_last), channels_last) == set()
 
 
+def test_a_skipped_pad_never_hides_an_in_place_change():
+    conv, x = lo.convert(circular(kernel=1, padding=0, channels=(2, 2))), torch.randn(2, 2, 5, 6)
+    x += conv(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        x.sum().backward()
+
+
 @pytest.mark.parametrize("weight_format", [torch.contiguous_format, torch.channels_last])
 def test_pads_in_the_layout_of_the_weight(weight_format):
     conv = lo.convert(circular()).to(memory_format=weight_format)
@@ -219,6 +227,15 @@ def test_converting_a_parametrized_copy_leaves_the_original():
     ours, stock = pair(doubled(circular()))
     x = torch.randn(1, 2, 5, 6)
     assert (ours_run(ours, x), ours_run(stock, x)) == ({"circular_pad"}, set())
+
+
+def test_takes_a_weight_that_allows_only_the_conv():
+    """torch's per-sample gradients pass such a weight."""
+    ours, stock = pair(circular())
+    x = torch.randn(3, 2, 5, 6)
+    for conv in (ours, stock):
+        call_for_per_sample_grads(conv, batch_size=3)(x).sum().backward()
+    torch.testing.assert_close(ours.weight.grad_sample, stock.weight.grad_sample)
 
 
 def test_a_lazy_conv_stays_converted():

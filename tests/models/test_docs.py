@@ -1,0 +1,40 @@
+"""The manual's Python examples run, and its op schemas are the registered ones."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import torch_layoutops as lo
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+OPTIONAL = {"onnxruntime", "onnxscript", "torch_npu"}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "page", [page for page, text in PAGES.items() if EXAMPLE.search(text)], ids=lambda p: p.name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    """A page's examples share one namespace, from the top down."""
+    monkeypatch.chdir(tmp_path)
+    text, namespace = PAGES[page], {"__name__": "__main__"}
+    for example in EXAMPLE.finditer(text):
+        above = "\n" * text.count("\n", 0, example.start(1))  # so that a traceback has the line
+        try:
+            exec(compile(above + example[1], str(page), "exec"), namespace)
+        except ModuleNotFoundError as error:
+            if error.name not in OPTIONAL:
+                raise
+            pytest.skip(f"the rest of the page needs {error.name}")
+
+
+def test_every_op_is_documented_with_its_schema():
+    documented = re.findall(r"^layoutops::\w+\(.*", "\n".join(PAGES.values()), re.MULTILINE)
+    registered = {str(op._schema) for op in lo.decompositions()}
+    assert {str(torch._C.parse_schema(schema)) for schema in documented} == registered

@@ -5,11 +5,10 @@ import sys
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from support.other_cores import TOOLCHAINS, RemoteCore
 
 import torch_layoutops as lo
 from torch_layoutops import _backends
-
-pytest.register_assert_rewrite("support")
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
@@ -26,6 +25,11 @@ _M_PERTURB = -6  # glibc's malloc.h
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="run the ops on this device: cpu, cuda, npu")
+    parser.addoption(
+        "--cores",
+        default="",
+        help=f"also test these builds of the CPU core, out of {','.join(TOOLCHAINS)}",
+    )
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
@@ -35,10 +39,22 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="slow: pass --slow"))
 
 
+def _other_cores(config):
+    names = []
+    for core in filter(None, config.getoption("--cores").split(",")):
+        if core not in TOOLCHAINS:
+            raise pytest.UsageError(f"expected --cores out of {list(TOOLCHAINS)}, but got {core!r}")
+        names += [f"{core}:native"] + [f"{core}:baseline"] * (core != "aarch64")
+    return names
+
+
 def pytest_generate_tests(metafunc):
-    if "backend" in metafunc.fixturenames:
+    chosen = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "backend" in metafunc.fixturenames and "backend" not in chosen:
         on_cpu = metafunc.config.getoption("--device") == "cpu"
         names = list(_BACKEND_ENVIRONMENTS) if on_cpu else ["native"]
+        if on_cpu and metafunc.definition.get_closest_marker("kernels"):
+            names += _other_cores(metafunc.config)
         metafunc.parametrize("backend", names, indirect=True)
 
 
@@ -77,10 +93,16 @@ def dirty_memory():
 
 
 @pytest.fixture
-def backend(request, device, environment, dirty_memory):
+def backend(request, device, environment, dirty_memory, monkeypatch):
     """Repeat a test on the best instruction set, on the baseline one and on the portable path."""
-    environment(**_BACKEND_ENVIRONMENTS[request.param])
+    core, _, name = request.param.rpartition(":")
+    if core:
+        remote = RemoteCore(core)
+        request.addfinalizer(remote.close)
+        monkeypatch.setitem(sys.modules, "torch_layoutops._cpu", remote)
+    environment(**_BACKEND_ENVIRONMENTS[name])
     native = {"cpu": "cpu", "npu": "ascend"}.get(device.type, "portable")
-    expected = "portable" if request.param == "portable" else native
+    expected = "portable" if name == "portable" else native
     assert lo.backend_for(torch.empty(1, device=device)) == expected
-    return request.param
+    assert not core or _backends.cpu._core is remote
+    return name

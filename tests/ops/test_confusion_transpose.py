@@ -8,7 +8,7 @@ from support.tensors import assert_fresh, assert_same_bits, make
 
 import torch_layoutops as lo
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("backend")]
 
 every_scene = pytest.mark.parametrize("scene", [*HEAD_SCENES, *PLAIN_SCENES])
 

@@ -16,7 +16,7 @@ from support.tensors import (
 
 import torch_layoutops as lo
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("backend")]
 
 
 def check_against_oracle(op, data, device, large):

@@ -9,7 +9,7 @@ from support.tensors import HALVES, assert_fresh, assert_same_bits, assert_same_
 
 import torch_layoutops as lo
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("backend")]
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 

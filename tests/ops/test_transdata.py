@@ -8,7 +8,7 @@ from support.tensors import DTYPES, assert_fresh, assert_same_bits, make, random
 
 import torch_layoutops as lo
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("backend")]
 
 every_pair = pytest.mark.parametrize(
     "pair", strategies.FORMAT_PAIRS, ids=lambda p: f"{p[0] or p[2]}-{p[1] or p[2]}"

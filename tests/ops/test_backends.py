@@ -1,0 +1,131 @@
+"""What importing the package does, and how it chooses the code that runs."""
+
+import platform
+import re
+import runpy
+import struct
+import sys
+import warnings
+from operator import attrgetter
+from pathlib import Path
+
+import pytest
+import torch
+from support.programs import run_python
+from support.samples import every_op
+from support.tensors import assert_same_bits
+
+import torch_layoutops as lo
+from torch_layoutops import _backends, _torch_private
+
+X = torch.arange(4.0)
+
+
+def test_importing_and_calling_load_nothing_heavy():
+    program = """
+import sys, torch
+before = set(sys.modules)
+import torch_layoutops as lo
+lo.circular_pad(torch.ones(3, requires_grad=True), (1, 1)).sum().backward()
+print("new:", *set(sys.modules) - before)
+"""
+    new = run_python("-c", program).partition("new:")[2].split()
+    assert "torch_layoutops" in new
+    heavy = ("torch_npu", "torch._dynamo", "torch._inductor", "torch.distributed", "sympy")
+    assert not [name for name in new if name.startswith(heavy)]
+
+
+def _private_names():
+    source = Path(_torch_private.__file__).read_text()
+    return re.findall(r'_private\(\s*"([\w.]+)",\s*"([\w.]+)"', source)
+
+
+@pytest.mark.parametrize(("module", "name"), _private_names())
+def test_a_missing_private_name_stops_the_import(module, name, monkeypatch):
+    path, _, last = name.rpartition(".")
+    owner = attrgetter(path)(sys.modules[module]) if path else sys.modules[module]
+    with monkeypatch.context() as patch:
+        patch.delattr(owner, last)
+        with pytest.raises(ImportError, match=f"needs {module}.{name}.*which torch .* lacks"):
+            runpy.run_path(_torch_private.__file__)
+
+
+def test_backend_for(environment):
+    environment()
+    assert (lo.backend_for(X), lo.backend_for(X.to("meta"))) == ("cpu", "portable")
+    environment(LAYOUTOPS_BACKEND="portable")
+    assert lo.backend_for(X) == "portable"
+
+
+def test_the_best_instruction_set_is_chosen_unless_capped(environment):
+    has_avx2 = platform.machine() == "x86_64" and "avx2" in Path("/proc/cpuinfo").read_text()
+    best = "avx2" if has_avx2 else "baseline"
+    for cap, expected in [("", best), ("baseline", "baseline"), ("avx2", best)]:
+        environment(LAYOUTOPS_CPU_ISA=cap)
+        lo.backend_for(X)
+        assert _backends.cpu.isa() == expected
+
+
+@pytest.mark.parametrize("variable", ["LAYOUTOPS_BACKEND", "LAYOUTOPS_CPU_ISA"])
+def test_a_misspelt_setting_is_an_error(variable, environment):
+    environment(**{variable: "fastest"})
+    with pytest.raises(RuntimeError, match=f"expected {variable} to be .*'fastest'"):
+        lo.circular_pad(X, (1, 1))
+
+
+def test_a_missing_library_warns_once_with_the_cause(environment, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_layoutops._cpu", None)
+    environment()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert lo.circular_pad(X, (1, 1)).tolist() == [3, 0, 1, 2, 3, 0]
+    (warning,) = caught
+    assert warning.message.args[0].count("portable path") == 1
+    assert "import of torch_layoutops._cpu halted" in warning.message.args[0]
+    assert lo.backend_for(X) == "portable"
+
+
+@every_op
+def test_the_native_back_end_calls_no_stock_kernel(sample, environment):
+    environment()
+    x = sample.input(dtype=torch.float32).mT.contiguous().mT
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        sample(x)
+    called = {event.name for event in profile.events()}
+    assert f"layoutops::{sample.name}" in called
+    assert not {name for name in called if name.startswith("aten::") and "empty" not in name}
+
+
+def test_scratch_that_cannot_be_allocated_is_a_python_error(environment, monkeypatch):
+    environment()
+    lo.backend_for(X)
+    core = _backends.cpu._core
+    run = core.run
+
+    def with_vast_scratch(plan, *args):
+        run(plan[:16] + struct.pack("q", 2**56) + plan[24:], *args)  # Program::scratch_bytes
+
+    monkeypatch.setattr(core, "run", with_vast_scratch)
+    with pytest.raises(MemoryError):
+        lo.circular_pad(torch.ones(64, 100, 100), (1, 1))
+
+
+@every_op
+def test_global_defaults_change_nothing(sample, backend):
+    x = sample.input(dtype=torch.float32)
+    expected = sample(x)
+    with torch.device("meta"), torch.autocast("cpu"):
+        out = sample(x)
+    assert_same_bits(out, expected)
+
+
+@every_op
+def test_subclasses_and_parameters(sample):
+    class Tagged(torch.Tensor):
+        pass
+
+    x = sample.input()
+    assert type(sample(x.as_subclass(Tagged))) is Tagged
+    assert type(sample(torch.nn.Parameter(x))) is torch.Tensor
+    assert_same_bits(sample(x.as_subclass(Tagged)).as_subclass(torch.Tensor), sample(x))

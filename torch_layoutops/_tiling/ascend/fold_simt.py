@@ -15,6 +15,7 @@ SUM_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 
 # Division by a magic number adds two 32-bit terms, and their sum wraps for a larger dividend.
 _MAX_DIVIDEND = 2**31 - 1
+_WARP_THREADS = 32
 
 
 def divisor(value: int) -> FoldDivisor:
@@ -37,8 +38,12 @@ def plan_col2im_simt(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch
     taps, places = prod(a.kernel for a in axes), prod(a.windows for a in axes)
     tap_pitch, window_pitch = (1, windows.channels * taps) if windows.tokens else (places, 1)
     image_elems = prod(windows.image_shape)
+    # No more threads than the rounds of the loop need, so that the last round is nearly full.
+    rounds = div_up(image_elems, chip.vector_cores * FOLD_THREADS)
+    threads = div_up(image_elems, chip.vector_cores * rounds * _WARP_THREADS) * _WARP_THREADS
     tiling = FoldSimtTiling(
         image_elems=image_elems,
+        threads=threads,
         rank=len(axes),
         plane=divisor(prod(a.size for a in axes)),
         channels=divisor(windows.channels),
@@ -49,7 +54,7 @@ def plan_col2im_simt(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch
             for dim, axis in enumerate(axes)
         ),
     )
-    blocks = min(chip.vector_cores, div_up(image_elems, FOLD_THREADS))
+    blocks = min(chip.vector_cores, div_up(image_elems, threads))
     tiling_bytes = div_up(len(bytes(tiling)), BLOCK_BYTES) * BLOCK_BYTES
     return Launch(f"col2im_simt_{SUM_NAMES[dtype]}", blocks, tiling, tiling_bytes)
 

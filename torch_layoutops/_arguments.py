@@ -110,7 +110,9 @@ def same_padding(
     sides = []
     for n, k, d, s in zip(sizes, kernel_size, dilation, stride, strict=False):
         # With a stride below 1 any padding will do: the op refuses the call.
-        total = torch.sym_max(d * (k - 1) - (n - 1) % s, 0) if s > 0 else 0
+        total = d * (k - 1) - (n - 1) % s if s > 0 else 0
+        # torch 2.7's Dynamo refuses sym_max of plain ints.
+        total = torch.sym_max(total, 0) if isinstance(total, torch.SymInt) else max(total, 0)
         sides += [total // 2, total - total // 2]
     return integers(op, "padding", sides)
 

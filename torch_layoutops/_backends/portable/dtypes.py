@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..._tiling.nest import dense_strides
+
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _INDEXABLE = {
     *_SIGNED.values(),
@@ -34,6 +36,13 @@ def summed(x: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype.is_complex:
         return torch.view_as_complex(x.to(dtype.to_real()).contiguous())
     return x.to(dtype) if dtype.is_floating_point else moved(x, dtype)
+
+
+def laid_out_as_new(result: Tensor, layout: torch.memory_format) -> bool:
+    """Whether `fresh` would surely change no stride. This puts no guard on symbolic sizes."""
+    concrete = all(isinstance(n, int) for n in (*result.shape, *result.stride()))
+    contiguous = layout is torch.contiguous_format
+    return concrete and contiguous and result.stride() == dense_strides(result.shape)
 
 
 def fresh(result: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from ..._geometry.checks import known_empty
 from ..._geometry.padding import PadAxis, Padding
-from .dtypes import fresh, movable, moved, summable, summed
+from .dtypes import fresh, laid_out_as_new, movable, moved, summable, summed
 
 
 def _places(axis: PadAxis, device: torch.device) -> Tensor:
@@ -26,17 +27,33 @@ def _numbered(padding: Padding) -> list[tuple[int, PadAxis]]:
     return list(enumerate(padding.axes, len(padding.input_shape) - len(padding.axes)))
 
 
+def _padded(x: Tensor, dim: int, axis: PadAxis, fill: Tensor | None) -> Tensor:
+    """Pad one dim that is already cropped."""
+    _, padded, _, kept, lead, wrap = axis
+    trail = padded - kept - lead
+    # Joining slices is several times faster than a gather, but would put guards on symbolic sizes.
+    if wrap and all(isinstance(n, int) for n in axis) and max(lead, trail) <= kept:
+        return torch.cat([x.narrow(dim, kept - lead, lead), x, x.narrow(dim, 0, trail)], dim)
+    out = x.index_select(dim, _wrapped(axis, x.device))
+    if wrap:
+        return out
+    places = _along(_places(axis, x.device), dim, x.dim())
+    value = out.new_zeros(()) if fill is None else movable(fill).to(x.device)
+    return torch.where((places >= 0) & (places < kept), out, value)
+
+
 def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
     out = movable(x)
     for dim, axis in _numbered(padding):
         out = out.narrow(dim, axis.start, axis.kept)
-    for dim, axis in _numbered(padding):
-        out = out.index_select(dim, _wrapped(axis, x.device))
-        if not axis.wrap:
-            places = _along(_places(axis, x.device), dim, x.dim())
-            value = out.new_zeros(()) if fill is None else movable(fill).to(x.device)
-            out = torch.where((places >= 0) & (places < axis.kept), out, value)
-    if not padding.axes or layout is not torch.contiguous_format:
+    growing = [
+        (dim, axis)
+        for dim, axis in _numbered(padding)
+        if not known_empty([axis.padded - axis.kept])
+    ]
+    for dim, axis in growing:
+        out = _padded(out, dim, axis, fill)
+    if not growing or not laid_out_as_new(out, layout):  # torch.cat keeps channels_last
         out = fresh(out, layout)
     return moved(out, x.dtype)
 

@@ -3,11 +3,12 @@
     tests/npu_sim/run Ascend910B1 python benchmarks/npu_traffic.py [ID...]
 
 Each row runs on a contiguous input, forward and backward, and is checked against the CPU. The exit
-status is 1 if any row misses a limit.
+status is 1 if any row misses a limit. docs/ascend.md explains the columns.
 """
 
 import argparse
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -25,10 +26,14 @@ MAX_TRAFFIC = 1.15
 MAX_IMBALANCE = 1.25
 BALANCED_FROM_BYTES = 4 << 20
 
-COLUMNS = (
-    *("workload", "dtype", "pass", "in + out, MiB", "launches", "workspace", "built-in ops"),
-    *("traffic", "in lines", "busiest core", "KiB a DMA", "misses"),
-)
+COUNTS = ("in + out, MiB", "launches", "workspace", "built-in ops")
+RATIOS = ("traffic", "in lines", "busiest core", "KiB a DMA")
+KERNELS = {  # forward, backward
+    "fold": ("col2im", "im2col"),
+    "unfold": ("im2col", "col2im"),
+    "circular_pad": ("pad", "pad gradient"),
+    "transdata": ("transdata", "transdata"),
+}
 
 
 class Result(NamedTuple):
@@ -46,6 +51,18 @@ class Result(NamedTuple):
     def imbalance(self) -> float:
         return self.counted.busiest_core_bytes * self.cores / (self.traffic * self.tensor_bytes)
 
+    @property
+    def line_traffic(self) -> float:
+        return self.counted.line_bytes / self.tensor_bytes
+
+    @property
+    def kib_a_dma(self) -> float:
+        return self.counted.dma_bytes / max(self.counted.dma_instructions, 1) / 1024
+
+    @property
+    def is_large(self) -> bool:
+        return self.tensor_bytes >= BALANCED_FROM_BYTES
+
     def misses(self) -> list[str]:
         met = {
             "values": self.equals_cpu,
@@ -53,20 +70,18 @@ class Result(NamedTuple):
             "workspace": self.workspaces == 0,
             "built-in": self.counted.builtin_ops == 0,
             "traffic": self.traffic <= MAX_TRAFFIC,
-            "balance": self.imbalance <= MAX_IMBALANCE or self.tensor_bytes < BALANCED_FROM_BYTES,
+            "balance": self.imbalance <= MAX_IMBALANCE or not self.is_large,
         }
         return [name for name, is_met in met.items() if not is_met]
 
     def cells(self) -> list[object]:
-        counted = self.counted
-        dma = counted.dma_instructions
         return [
             f"{self.tensor_bytes / 2**20:.1f}",
-            *(counted.launches, self.workspaces, counted.builtin_ops),
+            *(self.counted.launches, self.workspaces, self.counted.builtin_ops),
             f"{self.traffic:.3f}",
-            f"{counted.line_bytes / self.tensor_bytes:.2f}",
+            f"{self.line_traffic:.2f}",
             f"{self.imbalance:.2f}",
-            f"{counted.dma_bytes / dma / 1024:.1f}" if dma else "SIMT",
+            f"{self.kib_a_dma:.1f}" if self.kib_a_dma else "SIMT",
             " ".join(self.misses()),
         ]
 
@@ -83,7 +98,9 @@ def measure(op: Callable[[Tensor], Tensor], x: Tensor, expected: Tensor) -> Resu
     return Result(counted, x.nbytes + out.nbytes, workspaces, chip_of(x).vector_cores, equal)
 
 
-def passes(row: workloads.Workload) -> Iterator[tuple[str, Result]]:
+def passes(row: workloads.Workload) -> Iterator[tuple[str, str, Result]]:
+    """The name, the kernel and the result of each pass."""
+
     def backward(y: Tensor, x: Tensor, grad: Tensor) -> Tensor:
         return torch.autograd.grad(y, x, grad, retain_graph=True)[0]
 
@@ -97,18 +114,39 @@ def passes(row: workloads.Workload) -> Iterator[tuple[str, Result]]:
         adjoint = partial(backward, row.ours(x_npu), x_npu)
         runs["backward"] = partial(measure, adjoint, grad.npu(), backward(y, x, grad))
 
-    folding = {"fold": "forward", "unfold": "backward"}.get(row.op)
-    for name, run in runs.items():
-        yield name, run()
-        if name == folding and chip_of(x_npu).simt:
+    for (name, run), kernel in zip(runs.items(), KERNELS[row.op], strict=False):
+        yield name, kernel, run()
+        if kernel == "col2im" and chip_of(x_npu).simt:
             planner = "torch_layoutops._backends.ascend.fold.plan_col2im"
             with mock.patch(planner, plan_col2im_vector):
                 result = run()
-            yield f"{name}, vector", result
+            yield f"{name}, vector", kernel, result
 
 
 def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def print_ranges(by_kernel: dict[str, list[Result]]) -> None:
+    def span(values: list[float], digits: int = 2) -> str:
+        return f"{min(values):.{digits}f} to {max(values):.{digits}f}" if any(values) else ""
+
+    print_header("kernel", "cases", *RATIOS)
+    for kernel, results in sorted(by_kernel.items()):
+        large = [result for result in results if result.is_large]
+        print_row(
+            *(kernel, len(results)),
+            span([result.traffic for result in results]),
+            span([result.line_traffic for result in results]),
+            span([result.imbalance for result in large]),
+            span([result.kib_a_dma for result in large], 0),
+        )
 
 
 def main() -> int:
@@ -120,16 +158,17 @@ def main() -> int:
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
 
     torch.manual_seed(0)
-    print(f"{torch.npu.get_device_name()}, emulated\n")
-    print_row(*COLUMNS)
-    print_row(*["---"] * len(COLUMNS))
-    missed = []
+    print(f"{torch.npu.get_device_name()}, emulated")
+    print_header("workload", "dtype", "pass", *COUNTS, *RATIOS, "misses")
+    by_kernel = defaultdict(list)
     for row in workloads.load():
-        for name, result in passes(row) if row.id in ids else ():
+        for name, kernel, result in passes(row) if row.id in ids else ():
             print_row(row.id, str(row.dtype).removeprefix("torch."), name, *result.cells())
-            missed.append(bool(result.misses()))
-    print(f"\n{missed.count(False)} of {len(missed)} meet every limit.")
-    return int(any(missed))
+            by_kernel[kernel if result.kib_a_dma else f"{kernel}, SIMT"].append(result)
+    print_ranges(by_kernel)
+    met = [not result.misses() for results in by_kernel.values() for result in results]
+    print(f"\n{sum(met)} of {len(met)} meet every limit.")
+    return int(not all(met))
 
 
 if __name__ == "__main__":

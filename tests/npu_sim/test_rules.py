@@ -1,6 +1,8 @@
 """The emulator catches what it claims to, keeps the chip's quirks, and counts right."""
 
 import os
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -101,6 +103,20 @@ def test_simt_rules(variant, message):
 def test_a_fault_names_the_source_line():
     with pytest.raises(RuntimeError, match=r"rules\.asc:\d+"):
         run("write_past_a_buffer", 1)
+
+
+@pytest.mark.skipif("libasan" not in os.environ.get("LD_PRELOAD", ""), reason="needs --sanitize")
+@pytest.mark.parametrize(
+    ("kernel", "report"),
+    [("stack_overrun", "stack-buffer-overflow"), ("signed_overflow", "signed integer overflow")],
+)
+def test_the_sanitizers_stop_a_kernel(kernel, report):
+    run(kernel, 0)
+    program = f"from test_rules import run; run({kernel!r}, 1)"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert done.returncode != 0
+    assert report in done.stderr.decode()
 
 
 def test_an_unpadded_tail_repeats_the_first_element():

@@ -11,12 +11,12 @@ from emulator_build import HERE, ROOT
 
 EVERYTHING = ["tests/npu", "tests/npu_sim/test_rules.py"]
 # A seeded sample of every kernel. docs/npu_emulator.md has the command for all of them.
-QUICK = ["tests/npu", "-k", "random_geometries or random_shapes or many_tiles or side_stream"]
+SAMPLE = "random_geometries or random_shapes or many_tiles or side_stream or sanitizers"
 
 RUNS = {
     "Ascend910B1": (["Ascend910B1"], EVERYTHING),
     "Ascend950PR_9599": (["Ascend950PR_9599"], EVERYTHING),
-    "sanitized": (["--sanitize", "Ascend950PR_9599"], QUICK),
+    "sanitized": (["--sanitize", "Ascend950PR_9599"], [*EVERYTHING, "-k", SAMPLE]),
     "Ascend910B4": (["Ascend910B4"], ["tests/npu", "-k", "side_stream"]),
 }
 

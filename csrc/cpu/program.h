@@ -27,18 +27,7 @@ struct Loop {
   Index dst_stride;  // in a sum's terms, the mask's stride
 };
 
-enum class Kind : Index {
-  kZero,
-  kFill,
-  kCopy,
-  kTranspose,
-  kZip,
-  kUnzip,
-  kSum,
-  kAddZero,
-  kWrap,
-  kPrefetch
-};
+enum class Kind : Index { kZero, kFill, kCopy, kTranspose, kZip, kUnzip, kSum, kAddZero, kWrap };
 enum class Number : Index { kF16, kBF16, kF32, kF64, kU8, kU16, kU32, kU64, kBool };
 enum class Buffer : Index { kInput, kOutput, kScratch };
 
@@ -62,6 +51,7 @@ struct Step {
 
   Index ways;  // kZip, kUnzip
   Index way_stride;
+  Index group_stride;
 
   Number number;  // kSum
   Span<Loop> terms;

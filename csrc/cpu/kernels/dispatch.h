@@ -15,7 +15,8 @@ void run_zip(const Step& step, const Operands& at) {
     constexpr int kItemBytes = decltype(size)::value;
     if (step.ways == 2) return zip<kItemBytes, 2, kZip>(step, at);
     if (step.ways == 3) return zip<kItemBytes, 3, kZip>(step, at);
-    return zip<kItemBytes, 4, kZip>(step, at);
+    if (step.ways == 4) return zip<kItemBytes, 4, kZip>(step, at);
+    return zip<kItemBytes, 9, kZip>(step, at);
   });
 }
 
@@ -61,8 +62,6 @@ void run_step(const Step& step, const Operands& at) {
                               [&](auto size) { transpose_any<decltype(size)::value>(step, at); });
     case Kind::kWrap:
       return wrap_runs(step, at);
-    case Kind::kPrefetch:
-      return prefetch_runs(step, at);
     case Kind::kZip:
       return run_zip<true>(step, at);
     case Kind::kUnzip:

@@ -1,4 +1,4 @@
-// Steps on contiguous runs: copy, fill, adding zero, and prefetch.
+// Steps on contiguous runs: copy, wrap, fill, and adding zero.
 #pragma once
 
 #include "walk.h"
@@ -110,16 +110,6 @@ void add_zero_runs(const Step& step, const Operands& at) {
     store<kWidth>(dst, zero_where_equal(load<V, kWidth>(src), sign_bits<V>()));
   };
   with_run<kItemBytes, 1>(step.run_bytes, move, [&](auto run) { for_each_run(step, at, run); });
-}
-
-// Into L2, since the current tile fills L1. The addresses may lie past the buffer's end.
-inline void prefetch_runs(const Step& step, const Operands& at) {
-  constexpr int kLineBytes = 64;
-  const Index bytes = step.run_bytes;
-  for_each_run(step, at, [=](const Byte* src, Byte*) LAYOUTOPS_INLINE_LAMBDA {
-    const Index first = -Index(reinterpret_cast<std::uintptr_t>(src) % kLineBytes);
-    for (Index i = first; i < bytes; i += kLineBytes) __builtin_prefetch(src + i, 0, 2);
-  });
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

@@ -15,13 +15,20 @@ void sum_unrolled(const Step& step, const Operands& at) {
   const Loop outer = step.terms[0], inner = step.terms[step.terms.size - 1];
   const Byte* const mask = step.mask.begin() + step.mask_offset;
   const Index last = step.run_bytes - kVectorBytes;
-  const V start = step.from_zero ? V{} : -V{};
+  const bool from_zero = step.from_zero;
+  const V start = from_zero ? V{} : -V{};
   const auto tile = [=](const Byte* src, Byte* dst, const Byte* lanes) LAYOUTOPS_INLINE_LAMBDA {
     B masks[kInner];
     V sums[N::kParts];
     LAYOUTOPS_UNROLL
     for (int k = 0; k < kInner; ++k)
       masks[k] = kMasked ? load<B>(lanes + k * inner.dst_stride) : ~B{};
+    if constexpr (kOuter * kInner == 1) {  // nothing to widen or round
+      using Lanes = Vector<Unsigned<sizeof(typename N::Stored)>, kVectorBytes>;
+      const Lanes negative_zero = from_zero ? sign_bits<Lanes>() : Lanes{};
+      return store<kVectorBytes>(dst,
+                                 zero_where_equal((Lanes)(load<B>(src) & masks[0]), negative_zero));
+    }
     LAYOUTOPS_UNROLL
     for (int part = 0; part < N::kParts; ++part) sums[part] = start;
     LAYOUTOPS_UNROLL
@@ -73,12 +80,12 @@ bool sum_few(const Step& step, const Operands& at) {
 }
 
 // Nested pairs of terms on runs shorter than a vector, as at the edges and corners of a padded
-// plane. Each lane takes a row.
-template <class N, int kLevels>
+// plane. A register takes kChunkBytes from each of several rows.
+template <class N, int kChunkBytes, int kLevels>
 struct ThinPairs {
-  using Stored = Unsigned<sizeof(typename N::Stored)>;
-  using Lanes = Vector<Stored, kHalfBytes>;
-  static constexpr int kRows = kHalfBytes / sizeof(Stored);
+  using Chunk = Unsigned<kChunkBytes>;
+  using Chunks = Vector<Chunk, kHalfBytes>;
+  static constexpr int kRows = kHalfBytes / kChunkBytes;
   struct Sums {
     Vector<float, kHalfBytes> parts[N::kParts];
   };
@@ -91,9 +98,9 @@ struct ThinPairs {
     Sums sums;
     if constexpr (kLevel == kLevels) {
       const auto row = SpacedRows(rows.src_stride).from(src, 0);
-      Lanes lanes = load<Lanes, sizeof(Stored)>(src);
+      Chunks lanes = load<Chunks, kChunkBytes>(src);
       LAYOUTOPS_UNROLL
-      for (int r = 1; r < kRows; ++r) lanes[r] = load<Stored>(row(r));
+      for (int r = 1; r < kRows; ++r) lanes[r] = load<Chunk>(row(r));
       LAYOUTOPS_UNROLL
       for (int i = 0; i < N::kParts; ++i) sums.parts[i] = N::widen((Bits<kHalfBytes>)lanes, i);
     } else {
@@ -108,10 +115,10 @@ struct ThinPairs {
     for (Index next = 0; next < rows.extent; next += kRows) {
       const Index first = next + kRows < rows.extent ? next : rows.extent - kRows;
       const Sums sums = gather<0>(src + first * rows.src_stride);
-      const Lanes out = (Lanes)N::narrow(sums.parts[0], sums.parts[N::kParts - 1]);
+      const Chunks out = (Chunks)N::narrow(sums.parts[0], sums.parts[N::kParts - 1]);
       const auto row = SpacedRows(rows.dst_stride).from(dst, first);
       LAYOUTOPS_UNROLL
-      for (int r = 0; r < kRows; ++r) store<sizeof(Stored)>(row(r), Stored{out[r]});
+      for (int r = 0; r < kRows; ++r) store<kChunkBytes>(row(r), Chunk{out[r]});
     }
   }
 };
@@ -126,13 +133,18 @@ bool sum_thin(const Step& step, const Operands& at) {
       levels > 2 || terms[0].extent != 2 || terms[levels - 1].extent != 2) {
     return false;
   }
-  for (Index i = 0; i < step.run_bytes; i += kItemBytes) {
-    const auto run = [&](auto pairs) {
-      walk(step.loops.begin(), outer, at.src + i, at.dst + i, pairs);
-    };
-    levels == 1 ? run(ThinPairs<N, 1>{rows, {terms[0].src_stride}})
-                : run(ThinPairs<N, 2>{rows, {terms[0].src_stride, terms[1].src_stride}});
-  }
+  with_width<kItemBytes, 8>(step.run_bytes, [&](auto chunk) {
+    constexpr int kChunkBytes = decltype(chunk)::value;
+    for (const Index i : {Index{0}, step.run_bytes - kChunkBytes}) {  // the two may overlap
+      const auto run = [&](auto pairs) {
+        walk(step.loops.begin(), outer, at.src + i, at.dst + i, pairs);
+      };
+      levels == 1
+          ? run(ThinPairs<N, kChunkBytes, 1>{rows, {terms[0].src_stride}})
+          : run(ThinPairs<N, kChunkBytes, 2>{rows, {terms[0].src_stride, terms[1].src_stride}});
+      if (step.run_bytes == kChunkBytes) break;
+    }
+  });
   return true;
 }
 

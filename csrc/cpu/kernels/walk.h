@@ -12,7 +12,7 @@ using Constant = std::integral_constant<int, kValue>;
 // use in the loops around it and then spill them all.
 template <class T>
 LAYOUTOPS_INLINE T opaque(T value) {
-  asm volatile("" : "+r"(value));
+  asm("" : "+r"(value));
   return value;
 }
 

@@ -1,9 +1,28 @@
-// Interleaves two, three or four runs into one, and back: transposes too thin for a square tile.
+// Interleaves 2, 3, 4 or 9 runs into one, and back: transposes that would fill a square tile badly.
 #pragma once
 
 #include "walk.h"
 
 namespace layoutops::LAYOUTOPS_ISA {
+
+constexpr int kMostWaysFromZero = 4;  // beyond that, the registers are all needed
+
+// A square number of ways is that many groups of that many.
+template <int kWays>
+constexpr int kGroupWays = kWays == 4   ? 2
+                           : kWays == 9 ? 3
+                                        : kWays;
+
+template <int kWays>
+struct Ways {
+  Index stride;
+  Index group_stride;
+
+  template <class T>
+  LAYOUTOPS_INLINE T* at(T* base, int way) const {
+    return opaque(base + way / kGroupWays<kWays> * group_stride) + way % kGroupWays<kWays> * stride;
+  }
+};
 
 template <int kOdd>
 struct EveryOther {
@@ -41,33 +60,34 @@ LAYOUTOPS_INLINE V collect_way(V a, V b, V c) {
   return rearrange<ToWayOrder<kWay>>(lanes, lanes);
 }
 
-template <int kWays, class V>
+template <int kWays, bool kZip, class V>
 LAYOUTOPS_INLINE void zip_registers(V (&v)[kWays]) {
-  if constexpr (kWays == 3) {
+  if constexpr (kWays == 2 && kZip) {
+    interleave(v);
+  } else if constexpr (kWays == 2) {
+    const V a = v[0], b = v[1];
+    v[0] = rearrange<EveryOther<0>>(a, b), v[1] = rearrange<EveryOther<1>>(a, b);
+  } else if constexpr (kWays == 3 && kZip) {
     const V a = rearrange<ToLaneOrder<0>>(v[0], v[0]), b = rearrange<ToLaneOrder<1>>(v[1], v[1]),
             c = rearrange<ToLaneOrder<2>>(v[2], v[2]);
     v[0] = blend_ways<0>(a, b, c), v[1] = blend_ways<1>(a, b, c), v[2] = blend_ways<2>(a, b, c);
-  } else {
-    interleave(v);
-  }
-}
-
-template <int kWays, class V>
-LAYOUTOPS_INLINE void unzip_registers(V (&v)[kWays]) {
-  if constexpr (kWays == 3) {
+  } else if constexpr (kWays == 3) {
     const V a = v[0], b = v[1], c = v[2];
     v[0] = collect_way<0>(a, b, c), v[1] = collect_way<1>(a, b, c), v[2] = collect_way<2>(a, b, c);
   } else {
+    // A square number of ways takes two rounds: down the columns of the square, then along its
+    // rows. Unzipping runs them backwards.
+    constexpr int kRoot = kGroupWays<kWays>;
     LAYOUTOPS_UNROLL
-    for (int round = 0; round < kWays / 2; ++round) {
-      V next[kWays];
+    for (int pass = 0; pass < 2 * kRoot; ++pass) {
+      const bool down = (pass < kRoot) == kZip;
+      const int first = pass % kRoot * (down ? 1 : kRoot), step = down ? kRoot : 1;
+      V group[kRoot];
       LAYOUTOPS_UNROLL
-      for (int i = 0; i < kWays / 2; ++i) {
-        next[i] = rearrange<EveryOther<0>>(v[2 * i], v[2 * i + 1]);
-        next[i + kWays / 2] = rearrange<EveryOther<1>>(v[2 * i], v[2 * i + 1]);
-      }
+      for (int i = 0; i < kRoot; ++i) group[i] = v[first + i * step];
+      zip_registers<kRoot, kZip>(group);
       LAYOUTOPS_UNROLL
-      for (int i = 0; i < kWays; ++i) v[i] = next[i];
+      for (int i = 0; i < kRoot; ++i) v[first + i * step] = group[i];
     }
   }
 }
@@ -83,13 +103,14 @@ LAYOUTOPS_INLINE void for_each_register(Whole whole, Part part) {
 }
 
 template <class V, int kWays, int kWidth>
-LAYOUTOPS_INLINE void zip_tile(const Byte* src, Index way_stride, Byte* dst, V negative_zero) {
+LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, V negative_zero) {
   V v[kWays];
   LAYOUTOPS_UNROLL
   for (int way = 0; way < kWays; ++way) {
-    v[way] = zero_where_equal(load<V, kWidth>(src + way * way_stride), negative_zero);
+    v[way] = load<V, kWidth>(ways.at(src, way));
+    if constexpr (kWays <= kMostWaysFromZero) v[way] = zero_where_equal(v[way], negative_zero);
   }
-  zip_registers(v);
+  zip_registers<kWays, true>(v);
   if constexpr (kWidth > kHalfBytes) {  // pair the halves up, for half as many stores
     using Q = Vector<std::uint64_t, kWidth>;
     LAYOUTOPS_UNROLL
@@ -107,21 +128,22 @@ LAYOUTOPS_INLINE void zip_tile(const Byte* src, Index way_stride, Byte* dst, V n
 }
 
 template <class V, int kWays, int kWidth>
-LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Index way_stride) {
+LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways) {
   V v[kWays] = {};
   for_each_register<kWays, kWidth>(
       [&](int r, int low, int high)
           LAYOUTOPS_INLINE_LAMBDA { v[r] = load_halves<V>(src + low, src + high); },
       [&](int r, int at) LAYOUTOPS_INLINE_LAMBDA { v[r] = load<V, kWidth>(src + at); });
-  unzip_registers(v);
+  zip_registers<kWays, false>(v);
   LAYOUTOPS_UNROLL
-  for (int way = 0; way < kWays; ++way) store<kWidth>(dst + way * way_stride, v[way]);
+  for (int way = 0; way < kWays; ++way) store<kWidth>(ways.at(dst, way), v[way]);
 }
 
 // run_bytes is the length of each way, at least 8.
 template <int kItemBytes, int kWays, bool kZip>
 void zip(const Step& step, const Operands& at) {
-  const Index bytes = step.run_bytes, way_stride = step.way_stride;
+  const Index bytes = step.run_bytes;
+  const Ways<kWays> ways{step.way_stride, step.group_stride};
   with_width<8, kVectorBytes>(bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     using V = Vector<Unsigned<kItemBytes>, kWidth>;
@@ -129,9 +151,9 @@ void zip(const Step& step, const Operands& at) {
     const Index last = bytes - kWidth;
     const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
       if constexpr (kZip) {
-        zip_tile<V, kWays, kWidth>(src + i, way_stride, dst + i * kWays, negative_zero);
+        zip_tile<V, kWays, kWidth>(src + i, ways, dst + i * kWays, negative_zero);
       } else {
-        unzip_tile<V, kWays, kWidth>(src + i * kWays, dst + i, way_stride);
+        unzip_tile<V, kWays, kWidth>(src + i * kWays, dst + i, ways);
       }
     };
     for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {

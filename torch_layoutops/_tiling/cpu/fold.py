@@ -43,9 +43,11 @@ from .steps import (
     Place,
     full,
 )
+from .copies import copy_tile
 from .tiles import K, Cut, Piece, Tile, Tiled, assemble, cut_loop, joined, tiled, tiled_piece
 
-_COLUMNS_TILE_BYTES = K("FT", 32) << 10
+_COLUMNS_TILE_BYTES = K("FT", 192) << 10
+_PLANES_TILE_BYTES = K("FP", 32) << 10
 _TRANSPOSED_TILE_BYTES = K("FS", 256) << 10  # in L2: each window should give whole cache lines
 _MAX_SCRATCH_BYTES = 1 << 20
 
@@ -60,9 +62,16 @@ def _gather(src: Place, dst: Place, element: Element, mean: bool, piece: Piece) 
     return element.sum(src, dst, piece.loops, piece.terms, from_zero=True, divisor=count * mean)
 
 
+def _summing_tile(element: Element, mean: bool, piece: Piece) -> Tile:
+    return Tile(_gather(INPUT, OUTPUT, element, mean, piece), piece.traffic_elems)
+
+
 def _dense(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
     for piece in joined(problem.pieces()):
-        yield from tiled_piece(piece, element, partial(_gather, INPUT, OUTPUT, element, mean))
+        if piece.blank or any(term.extent > 1 for term in piece.terms):
+            yield from tiled_piece(piece, element, partial(_summing_tile, element, mean))
+        else:
+            yield from tiled_piece(piece, element, partial(copy_tile, element, from_zero=True))
 
 
 def _row_mask(axis: Axis, taps: range, run: int, size: int) -> Mask:
@@ -199,7 +208,7 @@ def _lane_loop(problem: Sliding, element: Element) -> int | None:
     """The plane loop to fill vectors from, or None for rows."""
     size, row = element.size_bytes, problem.axes[-1]
     wide = [i for i, x in enumerate(problem.planes) if x.extent * size >= VECTOR_BYTES]
-    if wide and (row.pixel_step != 1 or ceil_div(row.size, row.stride) * size < HALF_VECTOR_BYTES):
+    if wide and (row.pixel_step != 1 or ceil_div(row.size, row.stride) * size < K("LN", 16)):
         return wide[-1]
     return None
 
@@ -211,7 +220,8 @@ def _tiled(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
     least = 1 if lane is None else min(problem.planes[lane].extent, LINE_BYTES // size)
     if transpose and lane is None:  # enough planes for a few cache lines from each window
         least = min(
-            ceil_div(4 * LINE_BYTES, size * prod(a.kernel for a in axes)), problem.plane_count
+            ceil_div(K("FL", 4) * LINE_BYTES, size * prod(a.kernel for a in axes)),
+            problem.plane_count,
         )
 
     def cost(counts: Sequence[int]) -> int:
@@ -232,7 +242,7 @@ def _tiled(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
     if cost(counts) > _MAX_SCRATCH_BYTES:
         return _dense(problem, element, mean)
     extents = plane_extents(
-        problem.planes, first, least * max(_COLUMNS_TILE_BYTES // cost(counts), 1)
+        problem.planes, first, least * max(_PLANES_TILE_BYTES // cost(counts), 1)
     )
     extents[first] = max(extents[first], min(least, problem.planes[first].extent))
 
@@ -260,7 +270,7 @@ def _tiles(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
     row = axes[-1]
     wide_stride = row.dilation == 1 and row.stride * size >= VECTOR_BYTES
     inner = problem.planes[-1]
-    if (wide_stride and row.tap_step == 1) or (
+    if (row.dilation == row.tap_step == 1 and row.stride * size >= K("WS", 32)) or (
         inner[2:] == (1, 1) and inner.extent * size >= VECTOR_BYTES
     ):
         return _dense(problem, element, mean)

@@ -30,7 +30,6 @@ class Kind(IntEnum):
     SUM = 6  # runs, each the sum of its `terms`
     ADD_ZERO = 7  # runs of floats, with -0 turned to +0
     WRAP = 8  # runs, each with its last `item_bytes` copied before it and its first after it
-    PREFETCH = 9  # runs of src, which may lie past its end
 
 
 class Number(IntEnum):
@@ -69,6 +68,7 @@ class Step(NamedTuple):
     along_src: bool = False  # whether the inner loop follows the src rows or the dst rows
     ways: int = 0
     way_stride: int = 0
+    group_stride: int = 0  # 4 ways are 2 groups of 2, and 9 are 3 of 3
     number: Number = Number.F16
     terms: Nest = ()  # the third entry is the mask's stride
     mask: bytes = b""  # ANDed with each term; the same for every point of `loops`

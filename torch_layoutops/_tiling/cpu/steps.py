@@ -94,7 +94,7 @@ class Element(NamedTuple):
         if steps[0].item_bytes == _FLOAT_BYTES[self.number]:
             if steps[0].kind is Kind.COPY:
                 return [steps[0]._replace(kind=Kind.ADD_ZERO)]
-            if steps[0].kind is Kind.ZIP:
+            if steps[0].kind is Kind.ZIP and steps[0].ways <= 4:
                 return [steps[0]._replace(from_zero=True)]
         return [*steps, self._in_place(Kind.ADD_ZERO, dst, loops)]
 

@@ -34,6 +34,14 @@ class Piece(NamedTuple):
     def blank(self) -> bool:
         return any(loop.valid == 0 for loop in self.loops)
 
+    @property
+    def points(self) -> int:
+        return prod(loop.extent for loop in self.loops)
+
+    @property
+    def traffic_elems(self) -> int:
+        return self.points * (1 + prod(term.extent for term in self.terms))
+
 
 class Cut(NamedTuple):
     """Tiles along one dim that have the same content."""
@@ -112,18 +120,14 @@ def tiled(dims: Iterable[Sequence[Cut]], make_tile: Callable[[list[Any]], Tile])
 
 
 def tiled_piece(
-    piece: Piece, element: Element, lower: Callable[[Piece], list[Step]]
+    piece: Piece, element: Element, make_tile: Callable[[Piece], Tile]
 ) -> Iterator[Tiled]:
     """Tile one nest by itself."""
     loops, terms = simplify(piece.loops), prod(term.extent for term in piece.terms)
-    extents = tile_extents(loops, max(TILE_BYTES // element.size_bytes // min(terms, 4), 1))
-
-    def make_tile(inner: list[Loop]) -> Tile:
-        points = prod(loop.extent for loop in inner)
-        return Tile(lower(Piece(0, 0, tuple(inner), piece.terms)), points * (1 + terms))
-
+    extents = tile_extents(loops, max((K("TP", 8) << 10) // element.size_bytes // min(terms, 4), 1))
     origin = [Cut(piece.src_offset, piece.dst_offset, (), full(1, 0, 0))]
-    return tiled([origin, *map(cut_loop, loops, extents)], make_tile)
+    dims = [origin, *map(cut_loop, loops, extents)]
+    return tiled(dims, lambda inner: make_tile(Piece(0, 0, tuple(inner), piece.terms)))
 
 
 def assemble(

@@ -1,17 +1,12 @@
 """Chooses the kernel for a copy whose dense loops differ in src and dst. All is in bytes."""
 
 from collections.abc import Sequence
-from math import prod
+from math import isqrt, prod
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..nest import Loop
-from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Kind
-import os
-
-
-def K(name, default):
-    return int(os.environ.get(name, default))
-
+from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Kind, Step
 
 _L1_WAYS = 8
 _L1_WAY_BYTES = 4096  # addresses this far apart compete for the ways of one set
@@ -25,14 +20,20 @@ class Transposing(NamedTuple):
 
 
 def _zip(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) -> Transposing | None:
-    for kind, ways, long, joined_stride, way_stride in (
-        (Kind.ZIP, along_dst.extent, along_src, along_src.dst_stride, along_dst.src_stride),
-        (Kind.UNZIP, along_src.extent, along_dst, along_dst.src_stride, along_src.dst_stride),
+    src, dst = attrgetter("src_stride"), attrgetter("dst_stride")
+    for kind, thin, long, joined, apart in (
+        (Kind.ZIP, along_dst, along_src, dst, src),
+        (Kind.UNZIP, along_src, along_dst, src, dst),
     ):
-        fits = ways <= 4 and joined_stride == ways * item and long.extent * item >= 8
+        ways, others, group_stride = thin.extent, rest, isqrt(thin.extent) * apart(thin)
+        for loop in rest:
+            if ways in (2, 3) and (loop.extent, joined(loop)) == (ways, ways * item):
+                others = [other for other in rest if other is not loop]
+                ways, group_stride = ways * ways, apart(loop)
+        fits = ways in (2, 3, 4, 9) and joined(long) == ways * item and long.extent * item >= 8
         if fits and along_dst.valid == along_dst.extent:
-            details = {"ways": ways, "way_stride": way_stride}
-            return Transposing(kind, long.extent * item, rest, details)
+            details = {"ways": ways, "way_stride": apart(thin), "group_stride": group_stride}
+            return Transposing(kind, long.extent * item, others, details)
     return None
 
 
@@ -53,10 +54,20 @@ def _offsets(group: Sequence[Loop], strides: Sequence[int]) -> tuple[int, ...]:
     return tuple(rows)
 
 
-def _crowding(rows: Sequence[int]) -> int:
-    """The most lines of these rows that fall in one set of L1."""
+def _spill(rows: Sequence[int]) -> bool:
+    """Whether more lines of these rows fall in one set of L1 than it has ways."""
     sets = [line * LINE_BYTES % _L1_WAY_BYTES for line in {row // LINE_BYTES for row in rows}]
-    return max(map(sets.count, set(sets)))
+    return max(map(sets.count, set(sets))) > _L1_WAYS
+
+
+def thrashing(step: Step) -> tuple[bool, bool]:
+    """Whether the src rows, and the dst rows, that are in use at one time evict each other."""
+    if step.kind is not Kind.TRANSPOSE:
+        spills = step.ways > _L1_WAYS and step.way_stride % _L1_WAY_BYTES == 0
+        return spills and step.kind is Kind.ZIP, spills and step.kind is Kind.UNZIP
+    src = step.src_rows or [j * step.src_pitch for j in range(step.src_count)]
+    dst = step.dst_rows or [i * step.dst_pitch for i in range(step.dst_count)]
+    return _spill(src[:16]), _spill(dst[:16])
 
 
 def _transpose(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) -> Transposing | None:
@@ -89,9 +100,9 @@ def _transpose(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) ->
         lanes = (b"\xff" * (along_dst.valid * item)).ljust(along_dst.extent * item, b"\0")
         details["mask"] = lanes * (dst_items // along_dst.extent)
     # Following one side's rows comes back to each line of the other's, which should still be in L1.
-    src_spills, dst_spills = (_crowding(rows[:64]) > _L1_WAYS for rows in (src_rows, dst_rows))
-    longer = src_items * K("AL", 2) > dst_items
-    details["along_src"] = src_spills if src_spills != dst_spills else src_spills or longer
+    src_spills, dst_spills = (_spill(rows[:64]) for rows in (src_rows, dst_rows))
+    long_rows = src_items * item >= 2 * LINE_BYTES or 2 * src_items > dst_items
+    details["along_src"] = src_spills or (long_rows and not dst_spills)
     return Transposing(Kind.TRANSPOSE, max(src_rows), rest, details)
 
 

@@ -29,6 +29,7 @@ from .steps import (
     Place,
     full,
 )
+from .copies import copy_tile
 from .tiles import K, Cut, Piece, Tile, Tiled, assemble, cut_loop, joined, tiled, tiled_piece
 
 _COLUMNS_TILE_BYTES = K("UT", 32) << 10
@@ -68,6 +69,8 @@ def _as_rows(
     image: Place, free: Place, planes: list[Loop], axes: list[Axis], element: Element
 ) -> tuple[list[Step], int]:
     *outer, row = axes
+    if row.tap_step == 1 != row.window_step:
+        row = row.swapped()
     stride, lead = row.stride, ceil_div(row.before, row.stride)
     width = lead + ceil_div(row.reach - row.before, stride)
     shape = [*(loop.extent for loop in planes), stride, *(axis.reach for axis in outer), width]
@@ -170,19 +173,29 @@ def _lane_loop(problem: Sliding, element: Element) -> int | None:
         return None
     lane = min(wide, key=lambda i: problem.planes[i].dst_stride)
     run = row.windows if row.window_step == 1 else row.kernel if row.tap_step == 1 else 1
-    return lane if problem.planes[lane].dst_stride == 1 or run * size < 24 else None
+    return (
+        lane
+        if (
+            problem.planes[lane].dst_stride == 1
+            and (row.window_step != 1 or row.pixel_step == 1 or run * size < K("CR", 32))
+        )
+        or run * size < K("RL", 24)
+        else None
+    )
 
 
 def _staged(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] | None:
     """None if even one window is too sparse to lay out."""
     size, lane = element.size_bytes, _lane_loop(problem, element)
-    *outer, row = problem.axes
-    axes = [*outer, row.swapped() if lane is None and row.tap_step == 1 != row.window_step else row]
+    axes = problem.axes
     lanes = 1 if lane is None else min(problem.planes[lane].extent, LINE_BYTES // size)
+
+    if lane is None and problem.planes[-1].dst_stride == 1:
+        lanes = min(problem.planes[-1].extent, K("LB", 64) // size)
 
     def scratch_bytes(counts: Sequence[int]) -> int:
         reaches = (a._replace(windows=n).reach for a, n in zip(axes, counts, strict=True))
-        spare = 2 * axes[-1].stride  # rows are rounded out to whole strides
+        spare = 2 * max(axes[-1].stride, axes[-1].dilation)  # rows are rounded out to whole strides
         *heights, width = reaches
         return prod(heights) * (width + spare) * lanes * size
 
@@ -190,7 +203,7 @@ def _staged(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
         return prod(a.kernel * n for a, n in zip(axes, counts, strict=True)) * lanes * size
 
     cost, budget = (
-        (scratch_bytes, K("UR", 32) << 10)
+        (scratch_bytes, (K("UR", 32) if lanes == 1 else 256) << 10)
         if lane is None
         else (scratch_bytes, _LANES_SCRATCH_BYTES)
     )
@@ -222,9 +235,7 @@ def _staged(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
 def _unpadded(problem: Sliding, element: Element) -> Iterator[Tiled]:
     loops = [*map(_reversed, problem.planes)]
     loops += [loop for axis in problem.axes for loop in _window_loops(axis, axis.pixel_step)]
-    return tiled_piece(
-        Piece(0, 0, tuple(loops)), element, lambda p: element.copy(INPUT, OUTPUT, p.loops)
-    )
+    return tiled_piece(Piece(0, 0, tuple(loops)), element, partial(copy_tile, element))
 
 
 def _suits_one_nest(problem: Sliding, element: Element) -> bool:

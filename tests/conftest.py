@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from support.other_cores import TOOLCHAINS, RemoteCore
+from support.other_cores import TOOLCHAINS, RemoteCore, build
 
 import torch_layoutops as lo
 from torch_layoutops import _backends
@@ -97,7 +97,7 @@ def backend(request, device, environment, dirty_memory, monkeypatch):
     """Repeat a test on the best instruction set, on the baseline one and on the portable path."""
     core, _, name = request.param.rpartition(":")
     if core:
-        remote = RemoteCore(core)
+        remote = RemoteCore(build(core))
         request.addfinalizer(remote.close)
         monkeypatch.setitem(sys.modules, "torch_layoutops._cpu", remote)
     environment(**_BACKEND_ENVIRONMENTS[name])

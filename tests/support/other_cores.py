@@ -5,7 +5,6 @@ import fcntl
 import hashlib
 import struct
 import subprocess
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,10 @@ from .programs import ROOT, run
 
 _CORE = ROOT / "csrc" / "cpu"
 _SERVER = Path(__file__).with_name("core_server.cpp")
-_FLAGS = "-std=c++17 -Wall -Wextra -Werror -pthread"
+_OPTIMISED = "-O2 -Wall -Wextra -Werror"
+# Inlined and unrolled, the instrumented kernels take minutes to compile.
+_SANITIZED = "-O0 -g1 -Dalways_inline=unused -fno-sanitize-recover=all"
+_ATTEMPTED = set()
 _THREADS = 3  # whatever the machine has; an odd count splits unevenly
 
 
@@ -23,18 +25,17 @@ class Toolchain(NamedTuple):
 
 
 TOOLCHAINS = {
-    "asan": Toolchain("g++ -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"),
-    "tsan": Toolchain("g++ -O1 -g1 -fsanitize=thread"),
-    "aarch64": Toolchain("aarch64-linux-gnu-g++ -O2 -static", "qemu-aarch64"),
-    "clang": Toolchain("clang++ -O2"),
-    "gcc10": Toolchain("g++-10 -O2"),
+    "asan": Toolchain(f"g++ {_SANITIZED} -fsanitize=address,undefined"),
+    "tsan": Toolchain(f"g++ {_SANITIZED} -fsanitize=thread"),
+    "aarch64": Toolchain(f"aarch64-linux-gnu-g++ {_OPTIMISED} -static", "qemu-aarch64"),
+    "clang": Toolchain(f"clang++ {_OPTIMISED}"),
+    "gcc10": Toolchain(f"g++-10 {_OPTIMISED}"),
 }
 
 
-@cache
 def build(name):
-    """The server, built once for each state of the sources, whichever test process asks first."""
-    command = f"{TOOLCHAINS[name].compile} {_FLAGS}"
+    """The command that starts the server. Of all test processes, the first to ask builds it."""
+    command = f"{TOOLCHAINS[name].compile} -std=c++17 -pthread"
     sources = [_SERVER, *sorted(p for p in _CORE.glob("*.cpp") if p.name != "module.cpp")]
     texts = [path.read_text() for path in (*sources, *sorted(_CORE.rglob("*.h")))]
     digest = hashlib.sha256(repr((command, texts)).encode()).hexdigest()[:16]
@@ -43,16 +44,18 @@ def build(name):
     with open(server.with_name(f"{name}.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not server.exists():
+            assert name not in _ATTEMPTED, "the build failed: see the first test that needed it"
+            _ATTEMPTED.add(name)
             run(*command.split(), f"-I{_CORE}", *sources, "-o", server.with_suffix(".new"))
             server.with_suffix(".new").rename(server)
-    return server
+    return [*TOOLCHAINS[name].emulator.split(), server]
 
 
 class RemoteCore:
     """Stands in for torch_layoutops._cpu. A sanitizer's report ends the server: the call fails."""
 
-    def __init__(self, name):
-        self.command = [*TOOLCHAINS[name].emulator.split(), build(name)]
+    def __init__(self, command):
+        self.command = command
         self.server = None
         self.isa = "baseline"
 

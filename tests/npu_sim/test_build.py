@@ -17,6 +17,7 @@ exit 0
 """
 TORCH = "def compiled_with_cxx11_abi(): return False"
 TORCH_NPU = "class npu:\n  def get_device_name(index): return 'Ascend910_9382'"
+HIDE_TORCH_NPU = "import sys; sys.modules['torch_npu'] = None"
 
 
 class Host:
@@ -114,7 +115,7 @@ def test_without_cann(host):
         ("Ascend/cann/set_env.sh", "", {"ASCEND_HOME_PATH": ""}, "set_env.sh` first"),
         ("cann/bin/bisheng", None, {}, "Install the CANN toolkit"),
         ("cann/bin/bisheng", "#!/bin/sh\nexit 1", {}, "bisheng takes `-x asc`"),
-        ("site/torch_npu/__init__.py", None, {}, "--no-build-isolation"),
+        ("site/sitecustomize.py", HIDE_TORCH_NPU, {}, "--no-build-isolation"),
         ("site/torch_npu/__init__.py", "raise OSError('no device')", {}, "Name the chip"),
         ("site/torch_npu/__init__.py", "", {"LAYOUTOPS_ASCEND_SOC": "Ascend310P3"}, "Atlas A2"),
     ],

@@ -60,6 +60,8 @@ void EndCore();
 void Issue(Pipe pipe, const char* name, const void* return_address);
 // Checks bounds and hazards, then records the access.
 void AccessUb(Access access, const Ub& ub, int64_t offset_bytes, int64_t bytes);
+int ReserveEventId(Event event);
+void ReleaseEventId(Event event, int id);
 void RequireAligned(const Ub& ub);
 void RequireInRange(const char* field, int64_t value, int64_t low, int64_t high);
 

@@ -116,24 +116,6 @@ void Execute(const Elementwise& op) {
   }
 }
 
-void CopyBlocks(const Ub& dst, const Ub& src, int64_t rows, int64_t row_blocks,
-                int64_t dst_gap_blocks, int64_t src_gap_blocks) {
-  Issue(kVector, "DataCopy", __builtin_return_address(0));
-  RequireAligned(dst);
-  RequireAligned(src);
-  RequireInRange("blockCount", rows, 1, 4095);
-  RequireInRange("blockLen", row_blocks, 1, UINT16_MAX);
-  const int64_t bytes = row_blocks * kBlockBytes;
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t to = row * (bytes + dst_gap_blocks * kBlockBytes);
-    const int64_t from = row * (bytes + src_gap_blocks * kBlockBytes);
-    AccessUb(Access::kRead, src, from, bytes);
-    AccessUb(Access::kWrite, dst, to, bytes);
-    RequireDisjoint("DataCopy", dst.at + to, bytes, src.at + from, bytes);
-    MoveUb(dst.at + to, src.at + from, bytes);
-  }
-}
-
 void Gather(const Ub& dst, const Ub& src, const Ub& offsets, int64_t base_bytes, int64_t count,
             int64_t elem_bytes) {
   Issue(kVector, "Gather", __builtin_return_address(0));

@@ -6,7 +6,6 @@
 namespace AscendC {
 
 enum class TPosition { VECIN, VECOUT, VECCALC };
-using QuePosition = TPosition;
 using TEventID = int8_t;
 
 // Each value is its source pipe in one hex digit, then its destination pipe.
@@ -64,7 +63,6 @@ struct LocalTensor {
     npu_sim::ScalarWrite((*this)[index].ub, &value, kElemBytes);
   }
   uint64_t GetPhyAddr(uint32_t offset = 0) const { return npu_sim::Address((*this)[offset].ub); }
-  uint32_t GetSize() const { return static_cast<uint32_t>((ub.end - ub.at) / kElemBytes); }
 
   static constexpr int64_t kElemBytes = sizeof(T);
   npu_sim::Ub ub;
@@ -77,9 +75,6 @@ struct GlobalTensor {
     address = reinterpret_cast<uintptr_t>(buffer);
   }
   GlobalTensor operator[](uint64_t offset) const { return {address + offset * sizeof(T)}; }
-  __gm__ T* GetPhyAddr(uint64_t offset = 0) const {
-    return reinterpret_cast<__gm__ T*>((*this)[offset].address);
-  }
 
   uintptr_t address = 0;
 };
@@ -123,17 +118,6 @@ struct TBuf {
   LocalTensor<T> Get() {
     return {ub};
   }
-  template <typename T>
-  LocalTensor<T> Get(uint32_t count) {
-    return GetWithOffset<T>(count, 0);
-  }
-  template <typename T>
-  LocalTensor<T> GetWithOffset(uint32_t count, uint32_t offset_bytes) {
-    const int64_t begin = ub.begin + offset_bytes;
-    const int64_t end = begin + count * LocalTensor<T>::kElemBytes;
-    if (end > ub.end) npu_sim::Fail("UB overflow: the tensor is larger than its TBuf");
-    return {{begin, begin, end}};
-  }
 
   npu_sim::Ub ub;
 };
@@ -165,18 +149,6 @@ struct TPipe {
   }
 
   TEventID FetchEventID(HardEvent event) { return npu_sim::FreeEventId(PipesOf(event)); }
-  template <HardEvent kEvent>
-  TEventID FetchEventID() {
-    return FetchEventID(kEvent);
-  }
-  template <HardEvent kEvent>
-  TEventID AllocEventID() {
-    return npu_sim::ReserveEventId(PipesOf(kEvent));
-  }
-  template <HardEvent kEvent>
-  void ReleaseEventID(TEventID id) {
-    npu_sim::ReleaseEventId(PipesOf(kEvent), id);
-  }
 };
 
 }  // namespace AscendC

@@ -5,17 +5,6 @@
 
 namespace AscendC {
 
-struct DataCopyParams {
-  DataCopyParams() = default;
-  DataCopyParams(uint16_t count, uint16_t length, uint16_t src_gap, uint16_t dst_gap)
-      : blockCount(count), blockLen(length), srcStride(src_gap), dstStride(dst_gap) {}
-
-  uint16_t blockCount = 1;
-  uint16_t blockLen = 0;
-  uint16_t srcStride = 0;
-  uint16_t dstStride = 0;
-};
-
 struct DataCopyExtParams {
   using Gap = std::conditional_t<npu_sim::k950, int64_t, uint32_t>;
 
@@ -60,33 +49,21 @@ void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
       {sizeof(T), params.blockCount, params.blockLen, params.dstStride, params.srcStride});
 }
 
-template <typename T>
-void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& params) {
-  npu_sim::Load(dst.ub, src.address,
-                {sizeof(T), params.blockCount, params.blockLen * npu_sim::kBlockBytes,
-                 params.srcStride * npu_sim::kBlockBytes, params.dstStride},
-                {});
-}
-
-template <typename T>
-void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params) {
-  npu_sim::Store(dst.address, src.ub,
-                 {sizeof(T), params.blockCount, params.blockLen * npu_sim::kBlockBytes,
-                  params.dstStride * npu_sim::kBlockBytes, params.srcStride});
-}
-
-template <typename T>
-void DataCopy(const LocalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params) {
-  npu_sim::CopyBlocks(dst.ub, src.ub, params.blockCount, params.blockLen, params.dstStride,
-                      params.srcStride);
-}
-
 // As on the chip, the count is silently rounded down to whole blocks.
-template <template <typename> class Dst, template <typename> class Src, typename T>
-void DataCopy(const Dst<T>& dst, const Src<T>& src, uint32_t count) {
-  const uint64_t blocks = count * sizeof(T) / npu_sim::kBlockBytes;
-  if (blocks > UINT16_MAX) npu_sim::Fail("field out of range: DataCopy of %u elements", count);
-  DataCopy(dst, src, DataCopyParams(1, static_cast<uint16_t>(blocks), 0, 0));
+template <typename T>
+DataCopyExtParams WholeBlocksOf(uint32_t count) {
+  const auto bytes = static_cast<uint32_t>(count * sizeof(T));
+  return {1, static_cast<uint32_t>(bytes - bytes % npu_sim::kBlockBytes), 0, 0, 0};
+}
+
+template <typename T>
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, uint32_t count) {
+  DataCopyPad(dst, src, WholeBlocksOf<T>(count), {});
+}
+
+template <typename T>
+void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count) {
+  DataCopyPad(dst, src, WholeBlocksOf<T>(count));
 }
 
 }  // namespace AscendC

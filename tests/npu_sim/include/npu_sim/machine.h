@@ -51,8 +51,6 @@ Ub DeQue(int queue);
 void FreeTensor(int queue, const Ub& tensor);
 
 int FreeEventId(Event event);
-int ReserveEventId(Event event);
-void ReleaseEventId(Event event, int id);
 void SetFlag(Event event, int id);
 void WaitFlag(Event event, int id);
 void Barrier(Pipe pipe);  // kPipes stands for all of them
@@ -77,8 +75,6 @@ struct DmaPadding {
 
 void Load(const Ub& dst, uintptr_t src, const Dma& dma, const DmaPadding& padding);
 void Store(uintptr_t dst, const Ub& src, const Dma& dma);
-void CopyBlocks(const Ub& dst, const Ub& src, int64_t rows, int64_t row_blocks,
-                int64_t dst_gap_blocks, int64_t src_gap_blocks);
 
 // Strides are in blocks.
 struct Operand {

@@ -40,7 +40,10 @@ void Copy(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint64_t mask, u
   if (p.dstRepeatSize > 4095 || p.srcRepeatSize > 4095) {
     npu_sim::Fail("field out of range: Copy has a repeat stride over 4095");
   }
-  npu_sim::Execute({"Copy", nullptr, nullptr, npu_sim::Repeated(mask, repeats),
+  npu_sim::Execute({"Copy",
+                    nullptr,
+                    nullptr,
+                    {static_cast<int64_t>(mask), true, repeats},
                     npu_sim::Strided(dst, p.dstStride, p.dstRepeatSize),
                     npu_sim::Strided(src, p.srcStride, p.srcRepeatSize)});
 }
@@ -55,9 +58,10 @@ void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& src,
 template <typename T>
 void TransDataTo5HD(uint64_t dst[NCHW_CONV_ADDR_LIST_SIZE], uint64_t src[NCHW_CONV_ADDR_LIST_SIZE],
                     const TransDataTo5HDParams& p) {
-  static_assert(npu_sim::kShiftable<T> || npu_sim::kOneOf<T, int8_t, uint8_t, half, float> ||
-                    (npu_sim::k950 && npu_sim::kOneOf<T, bfloat16_t>),
-                "this chip lacks the dtype");
+  static_assert(
+      npu_sim::kOneOf<T, int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, half, float> ||
+          (npu_sim::k950 && npu_sim::kOneOf<T, bfloat16_t>),
+      "this chip lacks the dtype");
   npu_sim::Transpose(
       dst, src,
       {sizeof(T), p.dstHighHalf, p.srcHighHalf, p.repeatTimes, p.dstRepStride, p.srcRepStride});

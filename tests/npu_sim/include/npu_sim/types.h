@@ -65,17 +65,3 @@ enum event_t {
   EVENT_ID6,
   EVENT_ID7
 };
-
-namespace AscendC {
-
-template <typename A, typename B>
-using IsSameType = std::is_same<A, B>;
-
-namespace Std {
-using std::conditional;
-using std::conditional_t;
-using std::is_same;
-using std::is_same_v;
-}  // namespace Std
-
-}  // namespace AscendC

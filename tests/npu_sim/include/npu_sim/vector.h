@@ -1,4 +1,4 @@
-// Element-wise vector instructions, in the count form and the form with a mask and repeats.
+// Element-wise vector instructions.
 #pragma once
 
 #include <limits>
@@ -6,33 +6,6 @@
 #include "buffers.h"
 
 namespace AscendC {
-
-struct UnaryRepeatParams {
-  UnaryRepeatParams() = default;
-  UnaryRepeatParams(uint16_t dst_block, uint16_t src_block, uint8_t dst_repeat, uint8_t src_repeat)
-      : dstBlkStride(dst_block),
-        srcBlkStride(src_block),
-        dstRepStride(dst_repeat),
-        srcRepStride(src_repeat) {}
-
-  uint16_t dstBlkStride = 1, srcBlkStride = 1;
-  uint8_t dstRepStride = 8, srcRepStride = 8;
-};
-
-struct BinaryRepeatParams {
-  BinaryRepeatParams() = default;
-  BinaryRepeatParams(uint8_t dst_block, uint8_t src0_block, uint8_t src1_block, uint8_t dst_repeat,
-                     uint8_t src0_repeat, uint8_t src1_repeat)
-      : dstBlkStride(dst_block),
-        src0BlkStride(src0_block),
-        src1BlkStride(src1_block),
-        dstRepStride(dst_repeat),
-        src0RepStride(src0_repeat),
-        src1RepStride(src1_repeat) {}
-
-  uint8_t dstBlkStride = 1, src0BlkStride = 1, src1BlkStride = 1;
-  uint8_t dstRepStride = 8, src0RepStride = 8, src1RepStride = 8;
-};
 
 enum class RoundMode { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC };
 
@@ -50,33 +23,39 @@ constexpr bool kArithmetic =
 template <typename T>
 constexpr bool kDivisible = kOneOf<T, half, float>;
 template <typename T>
-constexpr bool kBitwise = kOneOf<T, int16_t, uint16_t> || (k950 && kOneOf<T, int32_t, uint32_t>);
-template <typename T>
-constexpr bool kShiftable = kOneOf<T, int16_t, uint16_t, int32_t, uint32_t>;
-template <typename T>
-constexpr bool kMovable = kShiftable<T> || kOneOf<T, half, bfloat16_t, float> ||
-                          (k950 && kOneOf<T, int8_t, uint8_t, int64_t, uint64_t>);
+constexpr bool kMovable =
+    kOneOf<T, int16_t, uint16_t, int32_t, uint32_t, half, bfloat16_t, float> ||
+    (k950 && kOneOf<T, int8_t, uint8_t, int64_t, uint64_t>);
 
 // Integers wrap, and floats round once.
 template <typename T>
 using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, float>;
-
-inline Lanes Repeated(uint64_t mask, uint8_t repeats) {
-  return {static_cast<int64_t>(mask), true, repeats};
-}
 
 template <typename T>
 Operand Strided(const LocalTensor<T>& tensor, int64_t block_stride = 1, int64_t repeat_stride = 8) {
   return {tensor.ub, sizeof(T), block_stride, repeat_stride};
 }
 
+enum class Operation { kAdd, kSubtract, kMultiply, kDivide, kMin, kMax };
+
+template <typename W>
+W Apply(Operation operation, W a, W b) {
+  if (operation == Operation::kAdd) return a + b;
+  if (operation == Operation::kSubtract) return a - b;
+  if (operation == Operation::kMultiply) return a * b;
+  if (operation == Operation::kDivide) return a / b;
+  const bool is_nan = a != a;
+  return is_nan || (operation == Operation::kMin ? a < b : a > b) ? a : b;
+}
+
 // `b` is null when the second operand is the scalar.
-template <typename T, Wide<T> (*kOp)(Wide<T>, Wide<T>)>
+template <typename T, Operation kOperation>
 void Combine(void* dst, const void* a, const void* b, int64_t count, const void* scalar) {
   const T* const right = static_cast<const T*>(b ? b : scalar);
   for (int64_t i = 0; i < count; ++i) {
-    static_cast<T*>(dst)[i] = static_cast<T>(kOp(static_cast<Wide<T>>(static_cast<const T*>(a)[i]),
-                                                 static_cast<Wide<T>>(right[b ? i : 0])));
+    static_cast<T*>(dst)[i] =
+        static_cast<T>(Apply(kOperation, static_cast<Wide<T>>(static_cast<const T*>(a)[i]),
+                             static_cast<Wide<T>>(right[b ? i : 0])));
   }
 }
 
@@ -139,85 +118,39 @@ void Convert(void* dst, const void* src, const void*, int64_t count, const void*
   }
 }
 
-template <typename To, typename From>
-void Cast(const Operand& dst, const Operand& src, RoundMode mode, const Lanes& lanes) {
-  static_assert(
-      Converts<To, From>(RoundMode::CAST_NONE) || Converts<To, From>(RoundMode::CAST_RINT),
-      "this chip lacks the dtype");
-  if (!Converts<To, From>(mode)) Fail("field out of range: the round mode does not suit this Cast");
-  Execute({"Cast", Convert<To, From>, &mode, lanes, dst, src});
-}
-
 }  // namespace npu_sim
 
-#define NPU_SIM_OPERATION(Name, kDtypes, result)                                         \
-  template <typename W>                                                                  \
-  W Name##Of(W a, W b) {                                                                 \
-    return result;                                                                       \
-  }                                                                                      \
-  template <typename T>                                                                  \
-  void Run##Name(const T* scalar, Lanes lanes, Operand dst, Operand a, Operand b = {}) { \
-    static_assert(kDtypes<T>, "this chip lacks the dtype");                              \
-    Execute({#Name, Combine<T, Name##Of<Wide<T>>>, scalar, lanes, dst, a, b});           \
+#define NPU_SIM_WITH_TENSOR(Name, kDtypes, operation)                                            \
+  template <typename T>                                                                          \
+  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,         \
+            const int32_t& count) {                                                              \
+    using namespace npu_sim;                                                                     \
+    static_assert(kDtypes<T>, "this chip lacks the dtype");                                      \
+    Execute(                                                                                     \
+        {#Name, Combine<T, operation>, nullptr, {count}, Strided(dst), Strided(a), Strided(b)}); \
   }
 
-#define NPU_SIM_WITH_TENSOR(Name, kDtypes, result)                                       \
-  namespace npu_sim {                                                                    \
-  NPU_SIM_OPERATION(Name, kDtypes, result)                                               \
-  }                                                                                      \
-  namespace AscendC {                                                                    \
-  template <typename T>                                                                  \
-  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, \
-            const int32_t& count) {                                                      \
-    using npu_sim::Strided;                                                              \
-    npu_sim::Run##Name<T>(nullptr, {count}, Strided(dst), Strided(a), Strided(b));       \
-  }                                                                                      \
-  template <typename T>                                                                  \
-  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, \
-            uint64_t mask, uint8_t repeats, const BinaryRepeatParams& p) {               \
-    using npu_sim::Strided;                                                              \
-    npu_sim::Run##Name<T>(nullptr, npu_sim::Repeated(mask, repeats),                     \
-                          Strided(dst, p.dstBlkStride, p.dstRepStride),                  \
-                          Strided(a, p.src0BlkStride, p.src0RepStride),                  \
-                          Strided(b, p.src1BlkStride, p.src1RepStride));                 \
-  }                                                                                      \
+#define NPU_SIM_WITH_SCALAR(Name, operation)                                        \
+  template <typename T>                                                             \
+  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const T& b,         \
+            const int32_t& count) {                                                 \
+    using namespace npu_sim;                                                        \
+    static_assert(kArithmetic<T>, "this chip lacks the dtype");                     \
+    Execute({#Name, Combine<T, operation>, &b, {count}, Strided(dst), Strided(a)}); \
   }
-
-#define NPU_SIM_WITH_SCALAR(Name, kDtypes, result)                                         \
-  namespace npu_sim {                                                                      \
-  NPU_SIM_OPERATION(Name, kDtypes, result)                                                 \
-  }                                                                                        \
-  namespace AscendC {                                                                      \
-  template <typename T>                                                                    \
-  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const T& b,                \
-            const int32_t& count) {                                                        \
-    npu_sim::Run##Name<T>(&b, {count}, npu_sim::Strided(dst), npu_sim::Strided(a));        \
-  }                                                                                        \
-  template <typename T>                                                                    \
-  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const T& b, uint64_t mask, \
-            uint8_t repeats, const UnaryRepeatParams& p) {                                 \
-    npu_sim::Run##Name<T>(&b, npu_sim::Repeated(mask, repeats),                            \
-                          npu_sim::Strided(dst, p.dstBlkStride, p.dstRepStride),           \
-                          npu_sim::Strided(a, p.srcBlkStride, p.srcRepStride));            \
-  }                                                                                        \
-  }
-
-NPU_SIM_WITH_TENSOR(Add, kArithmetic, a + b)
-NPU_SIM_WITH_TENSOR(Sub, kArithmetic, a - b)
-NPU_SIM_WITH_TENSOR(Mul, kArithmetic, (a * b))
-NPU_SIM_WITH_TENSOR(Div, kDivisible, a / b)
-NPU_SIM_WITH_TENSOR(Min, kArithmetic, a < b || a != a ? a : b)
-NPU_SIM_WITH_TENSOR(Max, kArithmetic, a > b || a != a ? a : b)
-NPU_SIM_WITH_TENSOR(And, kBitwise, (a & b))
-NPU_SIM_WITH_TENSOR(Or, kBitwise, a | b)
-NPU_SIM_WITH_SCALAR(Adds, kArithmetic, a + b)
-NPU_SIM_WITH_SCALAR(Muls, kArithmetic, (a * b))
-NPU_SIM_WITH_SCALAR(Mins, kArithmetic, MinOf(a, b))
-NPU_SIM_WITH_SCALAR(Maxs, kArithmetic, MaxOf(a, b))
-NPU_SIM_WITH_SCALAR(ShiftLeft, kShiftable, static_cast<W>(static_cast<uint64_t>(a) << b))
-NPU_SIM_WITH_SCALAR(ShiftRight, kShiftable, a >> b)
 
 namespace AscendC {
+
+NPU_SIM_WITH_TENSOR(Add, kArithmetic, Operation::kAdd)
+NPU_SIM_WITH_TENSOR(Sub, kArithmetic, Operation::kSubtract)
+NPU_SIM_WITH_TENSOR(Mul, kArithmetic, Operation::kMultiply)
+NPU_SIM_WITH_TENSOR(Div, kDivisible, Operation::kDivide)
+NPU_SIM_WITH_TENSOR(Min, kArithmetic, Operation::kMin)
+NPU_SIM_WITH_TENSOR(Max, kArithmetic, Operation::kMax)
+NPU_SIM_WITH_SCALAR(Adds, Operation::kAdd)
+NPU_SIM_WITH_SCALAR(Muls, Operation::kMultiply)
+NPU_SIM_WITH_SCALAR(Mins, Operation::kMin)
+NPU_SIM_WITH_SCALAR(Maxs, Operation::kMax)
 
 #if __NPU_ARCH__ == 3510
 // The host's division is always correctly rounded, which the 950's is only when asked to be.
@@ -248,14 +181,6 @@ void Duplicate(const LocalTensor<T>& dst, const T& value, const int32_t& count) 
 }
 
 template <typename T>
-void Duplicate(const LocalTensor<T>& dst, const T& value, uint64_t mask, uint8_t repeats,
-               uint16_t block_stride, uint8_t repeat_stride) {
-  static_assert(npu_sim::kMovable<T> && sizeof(T) % 2 == 0, "this chip lacks the dtype");
-  npu_sim::Execute({"Duplicate", npu_sim::Fill<T>, &value, npu_sim::Repeated(mask, repeats),
-                    npu_sim::Strided(dst, block_stride, repeat_stride)});
-}
-
-template <typename T>
 void CreateVecIndex(LocalTensor<T> dst, const T& first, uint32_t count) {
   static_assert(npu_sim::kOneOf<T, int16_t, int32_t, half, float>, "this chip lacks the dtype");
   npu_sim::Execute({"CreateVecIndex", npu_sim::CountUp<T>, &first, {count}, npu_sim::Strided(dst)});
@@ -264,15 +189,12 @@ void CreateVecIndex(LocalTensor<T> dst, const T& first, uint32_t count) {
 template <typename To, typename From>
 void Cast(const LocalTensor<To>& dst, const LocalTensor<From>& src, const RoundMode& mode,
           uint32_t count) {
-  npu_sim::Cast<To, From>(npu_sim::Strided(dst), npu_sim::Strided(src), mode, {count});
-}
-
-template <typename To, typename From>
-void Cast(const LocalTensor<To>& dst, const LocalTensor<From>& src, const RoundMode& mode,
-          uint64_t mask, uint8_t repeats, const UnaryRepeatParams& p) {
-  npu_sim::Cast<To, From>(npu_sim::Strided(dst, p.dstBlkStride, p.dstRepStride),
-                          npu_sim::Strided(src, p.srcBlkStride, p.srcRepStride), mode,
-                          npu_sim::Repeated(mask, repeats));
+  using namespace npu_sim;
+  static_assert(
+      Converts<To, From>(RoundMode::CAST_NONE) || Converts<To, From>(RoundMode::CAST_RINT),
+      "this chip lacks the dtype");
+  if (!Converts<To, From>(mode)) Fail("field out of range: the round mode does not suit this Cast");
+  Execute({"Cast", Convert<To, From>, &mode, {count}, Strided(dst), Strided(src)});
 }
 
 }  // namespace AscendC

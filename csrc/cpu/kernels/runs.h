@@ -72,12 +72,12 @@ inline void copy_runs(const Step& step, const Operands& at) {
   });
 }
 
-// Each run is at least 32 bytes. Its last item_bytes also go just before it, and its first just
+// Each run is at least 8 bytes. Its last item_bytes also go just before it, and its first just
 // after.
 inline void wrap_runs(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes;
   with_width<2, kHalfBytes>(step.item_bytes, [&](auto edge) {
-    with_run<kVectorBytes, kMostUnrolledCopy / 2>(bytes, kMoveBytes, [&](auto run) {
+    with_run<8, kMostUnrolledCopy / 2>(bytes, kMoveBytes, [&](auto run) {
       for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
         move_bytes(edge, src + bytes - edge, dst - edge);
         run(src, dst);

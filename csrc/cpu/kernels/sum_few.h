@@ -80,12 +80,11 @@ bool sum_few(const Step& step, const Operands& at) {
 }
 
 // Nested pairs of terms on runs shorter than a vector, as at the edges and corners of a padded
-// plane. A register takes kChunkBytes from each of several rows.
-template <class N, int kChunkBytes, int kLevels>
+// plane. A register takes kChunkBytes from each of kRows rows.
+template <class N, int kChunkBytes, int kRows, int kLevels>
 struct ThinPairs {
   using Chunk = Unsigned<kChunkBytes>;
   using Chunks = Vector<Chunk, kHalfBytes>;
-  static constexpr int kRows = kHalfBytes / kChunkBytes;
   struct Sums {
     Vector<float, kHalfBytes> parts[N::kParts];
   };
@@ -129,19 +128,24 @@ bool sum_thin(const Step& step, const Operands& at) {
   constexpr int kItemBytes = sizeof(typename N::Stored);
   const Index outer = step.loops.size - 1, levels = step.terms.size;
   const Loop rows = step.loops[outer], *terms = step.terms.begin();
-  if (!step.nested || step.run_bytes >= kHalfBytes || rows.extent * kItemBytes < kHalfBytes ||
-      levels > 2 || terms[0].extent != 2 || terms[levels - 1].extent != 2) {
+  if (!step.nested || step.run_bytes >= kHalfBytes || levels > 2 || terms[0].extent != 2 ||
+      terms[levels - 1].extent != 2) {
     return false;
   }
   with_width<kItemBytes, 8>(step.run_bytes, [&](auto chunk) {
     constexpr int kChunkBytes = decltype(chunk)::value;
-    for (const Index i : {Index{0}, step.run_bytes - kChunkBytes}) {  // the two may overlap
-      const auto run = [&](auto pairs) {
+    const auto run = [&](auto height, Index i) {
+      constexpr int kRows = decltype(height)::value;
+      const auto go = [&](auto pairs) {
         walk(step.loops.begin(), outer, at.src + i, at.dst + i, pairs);
       };
-      levels == 1
-          ? run(ThinPairs<N, kChunkBytes, 1>{rows, {terms[0].src_stride}})
-          : run(ThinPairs<N, kChunkBytes, 2>{rows, {terms[0].src_stride, terms[1].src_stride}});
+      levels == 1 ? go(ThinPairs<N, kChunkBytes, kRows, 1>{rows, {terms[0].src_stride}})
+                  : go(ThinPairs<N, kChunkBytes, kRows, 2>{
+                        rows, {terms[0].src_stride, terms[1].src_stride}});
+    };
+    for (const Index i : {Index{0}, step.run_bytes - kChunkBytes}) {  // the two may overlap
+      constexpr int kRows = kHalfBytes / kChunkBytes;
+      rows.extent < kRows ? run(Constant<1>{}, i) : run(Constant<kRows>{}, i);
       if (step.run_bytes == kChunkBytes) break;
     }
   });

@@ -44,11 +44,11 @@ from .steps import (
     full,
 )
 from .copies import copy_tile
-from .tiles import K, Cut, Piece, Tile, Tiled, assemble, cut_loop, joined, tiled, tiled_piece
+from .tiles import Cut, Piece, Tile, Tiled, assemble, cut_loop, joined, tiled, tiled_piece
 
-_COLUMNS_TILE_BYTES = K("FT", 192) << 10
-_PLANES_TILE_BYTES = K("FP", 32) << 10
-_TRANSPOSED_TILE_BYTES = K("FS", 256) << 10  # in L2: each window should give whole cache lines
+_COLUMNS_TILE_BYTES = 192 << 10
+_PLANES_TILE_BYTES = 64 << 10
+_TRANSPOSED_TILE_BYTES = 128 << 10  # in L2: each window should give whole cache lines
 _MAX_SCRATCH_BYTES = 1 << 20
 
 
@@ -208,7 +208,7 @@ def _lane_loop(problem: Sliding, element: Element) -> int | None:
     """The plane loop to fill vectors from, or None for rows."""
     size, row = element.size_bytes, problem.axes[-1]
     wide = [i for i, x in enumerate(problem.planes) if x.extent * size >= VECTOR_BYTES]
-    if wide and (row.pixel_step != 1 or ceil_div(row.size, row.stride) * size < K("LN", 16)):
+    if wide and (row.pixel_step != 1 or ceil_div(row.size, row.stride) * size < HALF_VECTOR_BYTES):
         return wide[-1]
     return None
 
@@ -220,7 +220,7 @@ def _tiled(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
     least = 1 if lane is None else min(problem.planes[lane].extent, LINE_BYTES // size)
     if transpose and lane is None:  # enough planes for a few cache lines from each window
         least = min(
-            ceil_div(K("FL", 4) * LINE_BYTES, size * prod(a.kernel for a in axes)),
+            ceil_div(2 * LINE_BYTES, size * prod(a.kernel for a in axes)),
             problem.plane_count,
         )
 
@@ -270,7 +270,7 @@ def _tiles(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
     row = axes[-1]
     wide_stride = row.dilation == 1 and row.stride * size >= VECTOR_BYTES
     inner = problem.planes[-1]
-    if (row.dilation == row.tap_step == 1 and row.stride * size >= K("WS", 32)) or (
+    if (row.dilation == row.tap_step == 1 and row.stride * size >= HALF_VECTOR_BYTES) or (
         inner[2:] == (1, 1) and inner.extent * size >= VECTOR_BYTES
     ):
         return _dense(problem, element, mean)

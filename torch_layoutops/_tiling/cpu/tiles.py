@@ -1,6 +1,5 @@
 """Cuts loop nests into cache-sized tiles, and groups the tiles that are alike into stages."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from math import prod
@@ -12,12 +11,8 @@ from .program import Program, Stage, Step, tile_count
 from .steps import Element, full
 
 
-def K(name, default):
-    return int(os.environ.get(name, default))
-
-
 # A tile's input and output stay in L1 together while its steps run.
-TILE_BYTES = K("TILE", 16) << 10
+TILE_BYTES = 16 << 10
 # A thread takes about this much traffic at a time, and a call smaller than this takes one thread.
 _CHUNK_BYTES = 128 << 10
 
@@ -124,7 +119,9 @@ def tiled_piece(
 ) -> Iterator[Tiled]:
     """Tile one nest by itself."""
     loops, terms = simplify(piece.loops), prod(term.extent for term in piece.terms)
-    extents = tile_extents(loops, max((K("TP", 8) << 10) // element.size_bytes // min(terms, 4), 1))
+    # A copy of runs uses each line once or twice, and does better on fewer rows at a time.
+    budget = TILE_BYTES // (2 if loops[-1][2:] == (1, 1) and terms == 1 else min(terms, 4))
+    extents = tile_extents(loops, max(budget // element.size_bytes, 1))
     origin = [Cut(piece.src_offset, piece.dst_offset, (), full(1, 0, 0))]
     dims = [origin, *map(cut_loop, loops, extents)]
     return tiled(dims, lambda inner: make_tile(Piece(0, 0, tuple(inner), piece.terms)))

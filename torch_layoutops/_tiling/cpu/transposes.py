@@ -60,14 +60,13 @@ def _spill(rows: Sequence[int]) -> bool:
     return max(map(sets.count, set(sets))) > _L1_WAYS
 
 
-def thrashing(step: Step) -> tuple[bool, bool]:
-    """Whether the src rows, and the dst rows, that are in use at one time evict each other."""
-    if step.kind is not Kind.TRANSPOSE:
-        spills = step.ways > _L1_WAYS and step.way_stride % _L1_WAY_BYTES == 0
-        return spills and step.kind is Kind.ZIP, spills and step.kind is Kind.UNZIP
-    src = step.src_rows or [j * step.src_pitch for j in range(step.src_count)]
-    dst = step.dst_rows or [i * step.dst_pitch for i in range(step.dst_count)]
-    return _spill(src[:16]), _spill(dst[:16])
+def thrashes(step: Step) -> bool:
+    """Whether the source rows that are in use at one time evict each other."""
+    if step.kind is Kind.TRANSPOSE:
+        return _spill(
+            step.src_rows[:16] or [j * step.src_pitch for j in range(min(step.src_count, 16))]
+        )
+    return step.kind is Kind.ZIP and step.ways > _L1_WAYS and step.way_stride % _L1_WAY_BYTES == 0
 
 
 def _transpose(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) -> Transposing | None:

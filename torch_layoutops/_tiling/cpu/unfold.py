@@ -30,10 +30,10 @@ from .steps import (
     full,
 )
 from .copies import copy_tile
-from .tiles import K, Cut, Piece, Tile, Tiled, assemble, cut_loop, joined, tiled, tiled_piece
+from .tiles import Cut, Piece, Tile, Tiled, assemble, cut_loop, joined, tiled, tiled_piece
 
-_COLUMNS_TILE_BYTES = K("UT", 32) << 10
-_LANES_SCRATCH_BYTES = K("UL", 64) << 10
+_COLUMNS_TILE_BYTES = 32 << 10
+_LANES_SCRATCH_BYTES = 64 << 10
 _MAX_SCRATCH_BYTES = 1 << 20
 
 
@@ -177,9 +177,9 @@ def _lane_loop(problem: Sliding, element: Element) -> int | None:
         lane
         if (
             problem.planes[lane].dst_stride == 1
-            and (row.window_step != 1 or row.pixel_step == 1 or run * size < K("CR", 32))
+            and (row.window_step != 1 or row.pixel_step == 1 or run < 16)
         )
-        or run * size < K("RL", 24)
+        or run * size < 24
         else None
     )
 
@@ -191,7 +191,7 @@ def _staged(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
     lanes = 1 if lane is None else min(problem.planes[lane].extent, LINE_BYTES // size)
 
     if lane is None and problem.planes[-1].dst_stride == 1:
-        lanes = min(problem.planes[-1].extent, K("LB", 64) // size)
+        lanes = min(problem.planes[-1].extent, LINE_BYTES // size)
 
     def scratch_bytes(counts: Sequence[int]) -> int:
         reaches = (a._replace(windows=n).reach for a, n in zip(axes, counts, strict=True))
@@ -203,7 +203,7 @@ def _staged(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
         return prod(a.kernel * n for a, n in zip(axes, counts, strict=True)) * lanes * size
 
     cost, budget = (
-        (scratch_bytes, (K("UR", 32) if lanes == 1 else 256) << 10)
+        (scratch_bytes, (32 if lanes == 1 else 256) << 10)
         if lane is None
         else (scratch_bytes, _LANES_SCRATCH_BYTES)
     )

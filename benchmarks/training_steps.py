@@ -1,6 +1,6 @@
 """Times whole training steps of three blocks on the CPU: stock torch against the drop-in.
 
-Both sides run the same model code, written in stock calls. Ours adds `lo.patch()` or `lo.convert()`.
+Both sides run the same model, written in stock calls. Ours adds `lo.patch()` or `lo.convert()`.
 A step is forward, loss, backward and an SGD update, in float32. Prints a Markdown table.
 """
 

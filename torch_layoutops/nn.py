@@ -1,6 +1,7 @@
 """Modules for the ops. Each twin is a subclass of its namesake in torch.nn, with our options."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -110,7 +111,7 @@ class Unfold(_Twin, torch.nn.Unfold):
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
             lists = self._lists
-            size = input.shape[-len(lists[0]) :]
+            size = list(input.shape[-len(lists[0]) :])
             sides = lists[3] if len(lists) > 3 else _same_padding(size, lists)
             return torch.ops.layoutops.im2col(
                 input, lists[0], lists[1], sides, lists[2], "sum", self.layout
@@ -123,6 +124,11 @@ class Unfold(_Twin, torch.nn.Unfold):
 
 
 class _CircularPad(_Twin):
+    if TYPE_CHECKING:  # the stock base has these; TorchScript would read the annotations
+        padding: Any
+
+        def _check_input_dim(self, input: Tensor) -> None: ...
+
     def __init__(
         self,
         padding: int | Sequence[int],

@@ -126,8 +126,9 @@ def test_onnx_with_dynamic_sizes(exported):
     assert_matches(in_onnxruntime(decomposed), function)
 
 
-def test_onnx_with_fixed_sizes():
-    x = torch.randn(SHAPES[0])
+@pytest.mark.parametrize("shape", [(2, 3, 7, 8), (3, 7, 8)])
+def test_onnx_with_fixed_sizes(shape):
+    x = torch.randn(shape)
     program = torch.export.export(Calling(windows), (x,)).run_decompositions(lo.decompositions())
     torch.testing.assert_close(in_onnxruntime(program)(x), windows(x))
 
@@ -161,7 +162,9 @@ def test_converted_and_patched_models_export(strict):
         assert_matches(program.module(), reference)
 
 
-def test_onnx_takes_a_converted_model_as_it_is():
+def test_onnx_takes_a_converted_or_patched_model_as_it_is():
     stock, x = stock_model()[:2].eval(), torch.randn(SHAPES[0])
-    run = in_onnxruntime(lo.convert(copy.deepcopy(stock)), x)
-    torch.testing.assert_close(run(x), stock(x))
+    ours = nn.Sequential(lo.convert(copy.deepcopy(stock)), Calling(third_party)).eval()
+    with lo.patch():
+        run = in_onnxruntime(ours, x)
+    torch.testing.assert_close(run(x), third_party(stock(x)))

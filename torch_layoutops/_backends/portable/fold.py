@@ -26,6 +26,11 @@ def _stock_arguments(x: Tensor, windows: Windows) -> list[list[int]] | None:
     return [list(pair) for pair in zip(*per_axis, strict=True)]
 
 
+def _as_batch(x: Tensor, windows: Windows) -> Tensor:
+    """The ONNX exporter mistranslates stock's kernels on an input with no batch dim."""
+    return x if windows.batched else x.unsqueeze(0)
+
+
 def _pixel_count(windows: Windows) -> int:
     return prod(a.size for a in windows.axes)
 
@@ -65,7 +70,8 @@ def col2im(x: Tensor, windows: Windows) -> Tensor:
     stock = _stock_arguments(x, windows)
     if stock:
         size = [a.size for a in windows.axes]
-        sums = torch.ops.aten.col2im(summable(columns), size, *stock).reshape(planes, pixels)
+        sums = torch.ops.aten.col2im(summable(_as_batch(columns, windows)), size, *stock)
+        sums = sums.reshape(planes, pixels)
     else:
         terms = columns.reshape(planes, prod(a.kernel * a.windows for a in windows.axes))
         sums = _scatter(summable(terms), _pixel_table(windows, x.device), pixels)
@@ -81,7 +87,8 @@ def im2col(x: Tensor, windows: Windows) -> Tensor:
         x = summed(_over_cover(summable(x.reshape(flat_shape)), windows), x.dtype).reshape(x.shape)
     stock = _stock_arguments(x, windows)
     if stock:
-        columns = torch.ops.aten.im2col(x, *stock)
+        columns = torch.ops.aten.im2col(_as_batch(x, windows), *stock)
+        columns = columns if windows.batched else columns.squeeze(0)
     else:
         planes = torch.constant_pad_nd(movable(x).reshape(flat_shape), (0, 1))
         *leading, first, second = windows.columns_shape

@@ -66,6 +66,17 @@ def test_the_best_instruction_set_is_chosen_unless_capped(environment):
         assert _backends.cpu.isa() == expected
 
 
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="torch has no OpenMP")
+def test_torch_s_threads_are_found(environment, monkeypatch):
+    """Missing them changes no result, only the speed."""
+    found = []
+    monkeypatch.setattr("torch_layoutops._cpu.use_threads", lambda *entries: found.extend(entries))
+    environment()
+    lo.backend_for(X)
+    assert found
+    assert all(found)
+
+
 @pytest.mark.parametrize("variable", ["LAYOUTOPS_BACKEND", "LAYOUTOPS_CPU_ISA"])
 def test_a_misspelt_setting_is_an_error(variable, environment):
     environment(**{variable: "fastest"})

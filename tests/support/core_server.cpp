@@ -29,9 +29,16 @@ void send(const void* data, Index bytes) {
   std::fflush(stdout);
 }
 
+thread_local int thread_number;
+
 void run_on_threads(void (*body)(void*), void* data, unsigned count, unsigned) {
   std::vector<std::thread> threads;
-  for (unsigned i = 0; i < count; ++i) threads.emplace_back(body, data);
+  for (unsigned i = 0; i < count; ++i) {
+    threads.emplace_back([=] {
+      thread_number = i;
+      body(data);
+    });
+  }
   for (std::thread& thread : threads) thread.join();
 }
 
@@ -46,7 +53,8 @@ void run(const Request& request, layoutops::StepRunner run_step) {
   Byte* const input = storage.data() + request.input_misalignment_bytes;
   receive(input, program->input_bytes);
   std::vector<Byte> output(program->output_bytes, 0xA5);
-  if (!layoutops::execute({program, input, output.data(), fill.data(), run_step, run_on_threads,
+  const layoutops::Threads runtime{run_on_threads, [] { return thread_number; }};
+  if (!layoutops::execute({program, input, output.data(), fill.data(), run_step, runtime,
                            static_cast<int>(request.threads)})) {
     std::abort();
   }

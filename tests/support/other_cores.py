@@ -64,7 +64,7 @@ class RemoteCore:
         self.isa = name if found else self.isa
         return found
 
-    def use_threads(self, address):
+    def use_threads(self, *entry_points):
         """The server starts threads of its own."""
 
     def run(self, plan, input_address, output_address, fill, threads):

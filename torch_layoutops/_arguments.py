@@ -13,6 +13,7 @@ from ._geometry.checks import INT64_MAX
 IntOrInts = int | Iterable[int]
 WindowPadding = int | str | Iterable[int | Iterable[int]]
 
+_PLAIN_SEQUENCES = (tuple, list, torch.Size)
 _FORMAT_IDS = {
     0: "NCHW",
     1: "NHWC",
@@ -63,6 +64,12 @@ def _is_sequence(value: Any) -> bool:
 
 
 def integers(op: str, name: str, values: Any) -> list[int]:
+    if type(values) in _PLAIN_SEQUENCES and not torch.compiler.is_compiling():
+        for value in values:
+            if type(value) is not int or abs(value) > INT64_MAX:
+                break
+        else:
+            return list(values)
     if not _is_sequence(values):
         raise bad_type(op, name, "a sequence of ints", values)
     # Stock checks the type of the first entry alone, so it takes (2, True).
@@ -71,8 +78,26 @@ def integers(op: str, name: str, values: Any) -> list[int]:
     ]
 
 
+def _plain_pairs(values: Iterable[Any]) -> list[list[int]] | None:
+    """A quick way for what nearly every call passes: ints and pairs of ints."""
+    pairs = []
+    for value in values:
+        if type(value) is int:
+            a = b = value
+        elif type(value) in _PLAIN_SEQUENCES and len(value) == 2:
+            a, b = value
+        else:
+            return None
+        if type(a) is not int or type(b) is not int or not 0 <= a | b <= INT64_MAX:
+            return None
+        pairs.append([a, b])
+    return pairs
+
+
 def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], list[int] | None]:
     """One list for each named argument, and the padding as the op takes it (None for "same")."""
+    if not torch.compiler.is_compiling() and (pairs := _plain_pairs((*named.values(), padding))):
+        return pairs[:-1], pairs[-1]
     given = {name: integers(op, name, v) for name, v in named.items() if _is_sequence(v)}
     entries = list(padding) if _is_sequence(padding) else None
     lengths = {name: len(values) for name, values in given.items()}

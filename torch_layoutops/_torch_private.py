@@ -5,8 +5,9 @@ otherwise show up as a silently wrong gradient.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from importlib import import_module
-from operator import attrgetter
+from operator import attrgetter, or_
 from typing import Any
 
 import torch
@@ -29,6 +30,30 @@ PLAIN_CPU: int = _private("torch", "_C.DispatchKeySet")(
     _private("torch", "_C.DispatchKey.CPU")
 ).raw_repr()
 dispatch_below_autograd = _private("torch", "_C._AutoDispatchBelowAutograd")
+
+_keys_of = _private("torch", "_C._dispatch_keys")
+_keys_switched_on = _private("torch", "_C._dispatch_tls_local_include_set")
+_overridden = _private("torch", "_C._has_torch_function_unary")
+_profiling = _private("torch", "_C._autograd._profiler_enabled")
+_NOT_INERT = ~reduce(
+    or_,
+    (
+        _private("torch", "_C.DispatchKeySet")(
+            _private("torch", f"_C.DispatchKey.{name}")
+        ).raw_repr()
+        for name in ("CPU", "AutogradCPU", "AutocastCPU", "ADInplaceOrView", "BackendSelect")
+    ),
+)
+
+
+def unobserved_cpu(x: torch.Tensor) -> bool:
+    """Whether the dispatcher has nothing but autograd between an op on `x` and its CPU kernel.
+
+    Every mode, transform, tracer and lazy bit shows up as a dispatch key.
+    """
+    keys = _keys_of(x).raw_repr() | _keys_switched_on().raw_repr()
+    return not (keys & _NOT_INERT or _overridden(x) or _profiling())
+
 
 SingleLevelFunction = _private("torch.autograd.function", "_SingleLevelFunction")
 allow_single_level_function = _private(

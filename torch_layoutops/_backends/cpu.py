@@ -108,13 +108,13 @@ def _run(plan: bytes, x: Tensor, out: Tensor, fill: bytes = _ZEROS) -> Tensor:
 
 
 def col2im(x: Tensor, windows: Windows) -> Tensor:
-    out = x.new_empty(windows.image_shape)
+    out = x.new_empty(*windows.image_shape)
     plan = _plan(planners.plan_col2im, True, windows, x.stride(), x.dtype)
     return _run(plan, x, out) if plan else portable.col2im(x, windows)
 
 
 def im2col(x: Tensor, windows: Windows) -> Tensor:
-    out = x.new_empty(windows.columns_shape)
+    out = x.new_empty(*windows.columns_shape)
     plan = _plan(planners.plan_im2col, windows.mean, windows, x.stride(), x.dtype)
     return _run(plan, x, out) if plan else portable.im2col(x, windows)
 
@@ -152,7 +152,7 @@ def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) ->
 
 
 def reorder(x: Tensor, reorder: Reorder) -> Tensor:
-    out = x.new_empty(reorder.output_shape)
+    out = allocate(x, reorder.output_shape, torch.contiguous_format)
     plan = _plan(planners.plan_reorder, False, reorder, x.stride(), x.dtype)
     assert plan
     return _run(plan, x, out)

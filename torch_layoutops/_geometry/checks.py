@@ -35,7 +35,10 @@ def ceil_div(a: int, b: int) -> int:
 
 def known_empty(sizes: Sequence[int]) -> bool:
     """Whether some size is a plain zero. This never puts a guard on a symbolic one."""
-    return any(isinstance(size, int) and size <= 0 for size in sizes)
+    for size in sizes:  # noqa: SIM110 (a generator costs a microsecond on every call)
+        if type(size) is int and size <= 0:
+            return True
+    return False
 
 
 def require_summable(op: str, dtype: torch.dtype) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .. import _backends
 from .. import _torch_private as private
@@ -114,11 +115,14 @@ def register_linear(
     adjoint: Callable[..., Call],
     batched: Kernel,
     linear: Callable[..., tuple[Any, ...]] = _same_call,
-) -> Any:
+) -> Kernel:
     """Define an op of one tensor, with its backward, forward-mode, vmap and fake rules.
 
     The dispatcher leaves out trailing arguments that have their default, so every rule repeats the
     schema's defaults.
+
+    The function returned calls the op, with arguments of the schema's types. Where the dispatcher
+    would only convert them there and back, which takes longer than a small op, it skips that.
 
     Args:
         make_kernel: builds the function that checks the arguments and calls a back end.
@@ -138,4 +142,16 @@ def register_linear(
     torch.library.register_fake(op, make_kernel(_FAKE), lib=_LIBRARY)
     torch.library.register_vmap(op, vmap, lib=_LIBRARY)
     DECOMPOSITIONS[op] = make_kernel(_DECOMPOSED)
-    return op
+
+    def call(x: Tensor, *args: Any) -> Tensor:
+        if (
+            not is_compiling()
+            and type(x) is Tensor
+            and not (x.requires_grad and torch.is_grad_enabled())
+            and not private.dual_level_open()
+            and private.unobserved_cpu(x)
+        ):
+            return real(x, *args)
+        return op(x, *args)
+
+    return call

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..blank import allocate
+
 from ..._tiling.nest import dense_strides
 
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -47,4 +49,6 @@ def laid_out_as_new(result: Tensor, layout: torch.memory_format) -> bool:
 
 def fresh(result: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
     """A copy with the exact strides of a new tensor, on dims of size 1 too."""
+    if layout is not torch.contiguous_format and result.device.type == "npu":
+        return allocate(result, result.shape, layout).copy_(result)  # its clone takes no format
     return result.clone(memory_format=layout)

@@ -19,7 +19,10 @@ from types import ModuleType
 from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
 
 
-class _Scalar(NamedTuple):
+# Compared by identity: `typing` caches annotations by value, and would otherwise mix these up with
+# those of the copy of this module that the build loads.
+@dataclass(frozen=True, eq=False)
+class _Scalar:
     cpp: str
     ctype: Any
 

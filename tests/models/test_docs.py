@@ -16,9 +16,15 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 OPTIONAL = {"onnxruntime", "onnxscript", "torch_npu"}
 
 
+def is_runnable(page, text):
+    """Pages for kernel authors show fragments, which import nothing of torch's or ours."""
+    code = "".join(EXAMPLE.findall(text))
+    return bool(code) and (page.name == "README.md" or re.search("(import|from) torch", code))
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize(
-    "page", [page for page, text in PAGES.items() if EXAMPLE.search(text)], ids=lambda p: p.name
+    "page", [page for page, text in PAGES.items() if is_runnable(page, text)], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     """A page's examples share one namespace, from the top down."""

@@ -162,6 +162,7 @@ def test_converted_and_patched_models_export(strict):
         assert_matches(program.module(), reference)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="its exporter does not announce itself")
 def test_onnx_takes_a_converted_or_patched_model_as_it_is():
     stock, x = stock_model()[:2].eval(), torch.randn(SHAPES[0])
     ours = nn.Sequential(lo.convert(copy.deepcopy(stock)), Calling(third_party)).eval()

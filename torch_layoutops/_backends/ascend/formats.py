@@ -19,10 +19,10 @@ _FAMILY = {
 
 def in_base_format(x: Tensor) -> Tensor:
     """The same values, in storage that the strides truly describe."""
-    stored_as = int(torch_npu.get_npu_format(x))
+    stored_as = int(torch_npu().get_npu_format(x))
     if stored_as in _BASE_FORMATS:
         return x
     # A view's strides refer to the unblocked form of its whole base, and the 950 casts no views.
     whole = x._base if x._base is not None and x._base.dtype == x.dtype else x
-    cast: Tensor = torch_npu.npu_format_cast(whole.detach(), _FAMILY.get(stored_as, _ND))
+    cast: Tensor = torch_npu().npu_format_cast(whole.detach(), _FAMILY.get(stored_as, _ND))
     return cast if whole is x else cast.as_strided(x.shape, x.stride(), x.storage_offset())

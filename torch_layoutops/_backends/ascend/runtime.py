@@ -12,13 +12,16 @@ from torch import Tensor
 from ..._tiling.ascend.chips import Chip, chip_named
 from ..._tiling.ascend.structs import Launch, layout_id
 
-# Untyped, and present wherever an NPU tensor exists.
-torch_npu: Any = import_module("torch_npu")
+
+@cache
+def torch_npu() -> Any:
+    """Imported on first use, so that this package can be imported on any machine."""
+    return import_module("torch_npu")
 
 
 @cache
 def _chip(device_index: int) -> Chip:
-    properties = torch_npu.npu.get_device_properties(device_index)
+    properties = torch_npu().npu.get_device_properties(device_index)
     # Older releases of torch_npu do not give the count; the table's then stands in.
     return chip_named(properties.name, getattr(properties, "vector_core_num", 0) or None)
 
@@ -30,7 +33,7 @@ def chip_of(x: Tensor) -> Chip:
 @cache
 def library() -> ctypes.CDLL:
     """Raises OSError if it is missing, and RuntimeError on a chip that has no kernels."""
-    built = Path(__file__).with_name(_chip(torch_npu.npu.current_device()).library_name)
+    built = Path(__file__).with_name(_chip(torch_npu().npu.current_device()).library_name)
     loaded = ctypes.CDLL(os.environ.get("LAYOUTOPS_ASCEND_LIBRARY") or str(built))
     loaded.layoutops_launch.restype = ctypes.c_char_p
     loaded.layoutops_launch.argtypes = (

@@ -13,12 +13,14 @@ namespace layoutops {
 namespace {
 
 constexpr Index kLineBytes = 64;
+constexpr Index kScratchGapBytes = 8 << 10;
 
-// Each thread owns an equal slice of every stage, cut into chunks. Neighbouring tiles stay on one
-// core, and so do the page faults of one huge page; a thread that has run out then helps the
-// others.
+// A share is an equal slice of every stage. Thread i takes share i, so that a call like the last
+// finds its lines in the same core's cache; taking over part of a slow thread's share measured
+// worse. Only a share that nobody has begun passes on, as it must if the runtime grants fewer
+// threads.
 struct alignas(kLineBytes) Share {
-  std::atomic<Index> next_chunk{0};
+  std::atomic<bool> taken{false};
 };
 
 struct Team {
@@ -59,25 +61,16 @@ void run_steps(const Call& call, const Span<Step>& steps, Origin at, Byte* scrat
   }
 }
 
-// Takes chunks of one thread's share until none is left.
-void drain(const Team& team, int owner, Byte* scratch) {
-  const auto take = [&] {
-    return team.shares[owner].next_chunk.fetch_add(1, std::memory_order_relaxed);
-  };
-  Index chunk = take(), chunks_before = 0, rotation = 0;
+void run_share(const Team& team, int share, Byte* scratch) {
+  Index rotation = 0;
   for (const Stage& stage : team.call.program->stages) {
     // Stages with fewer tiles than threads take turns, or one thread would get them all.
-    const Index slot = stage.tiles < team.size ? (owner + ++rotation) % team.size : owner;
+    const Index slot = stage.tiles < team.size ? (share + ++rotation) % team.size : share;
     const Index begin = stage.tiles * slot / team.size, end = stage.tiles * (slot + 1) / team.size;
-    const Index chunks = (end - begin + stage.chunk_tiles - 1) / stage.chunk_tiles;
-    if (chunk < chunks_before + chunks) run_steps(team.call, stage.setup, {}, scratch);
-    for (; chunk < chunks_before + chunks; chunk = take()) {
-      const Index first = begin + (chunk - chunks_before) * stage.chunk_tiles;
-      for (Index tile = first; tile < std::min(first + stage.chunk_tiles, end); ++tile) {
-        run_steps(team.call, stage.steps, tile_origin(stage, tile), scratch);
-      }
+    if (begin < end) run_steps(team.call, stage.setup, {}, scratch);
+    for (Index tile = begin; tile < end; ++tile) {
+      run_steps(team.call, stage.steps, tile_origin(stage, tile), scratch);
     }
-    chunks_before += chunks;
   }
 }
 
@@ -85,7 +78,10 @@ void work(void* data) {
   const Team& team = *static_cast<Team*>(data);
   const int self = team.call.runtime.thread_number();
   for (int turn = 0; self < team.size && turn < team.size; ++turn) {
-    drain(team, (self + turn) % team.size, team.scratch + self * team.scratch_pitch);
+    const int share = (self + turn) % team.size;
+    if (!team.shares[share].taken.exchange(true, std::memory_order_relaxed)) {
+      run_share(team, share, team.scratch + self * team.scratch_pitch);
+    }
   }
 }
 
@@ -116,7 +112,9 @@ bool execute(const Call& call) noexcept {
   const Index wanted =
       call.runtime.parallel ? std::min<Index>(call.threads, program.max_threads) : 1;
   const int threads = static_cast<int>(std::max<Index>(wanted, 1));
-  const Index pitch = (program.scratch_bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
+  // A core's prefetcher runs on past the end of its scratch; the gap keeps it off the next core's.
+  const Index gap = threads > 1 && program.scratch_bytes ? kScratchGapBytes : 0;
+  const Index pitch = (program.scratch_bytes + kLineBytes - 1) / kLineBytes * kLineBytes + gap;
 
   std::size_t room = threads * (sizeof(Share) + pitch) + kLineBytes;
   const std::unique_ptr<void, void (*)(void*)> memory(std::malloc(room), std::free);
@@ -128,7 +126,7 @@ bool execute(const Call& call) noexcept {
   ask_for_huge_pages(call.output, program.output_bytes);
   Team team{call, shares, reinterpret_cast<Byte*>(shares + threads), pitch, threads};
   if (threads == 1) {
-    drain(team, 0, team.scratch);
+    run_share(team, 0, team.scratch);
   } else {
     // Ask for torch's full team: a smaller one would make libgomp retire the spare workers.
     call.runtime.parallel(work, &team, call.threads, 0);

@@ -62,4 +62,10 @@ PyModuleDef definition = {
 }  // namespace
 }  // namespace layoutops
 
-PyMODINIT_FUNC PyInit__cpu() { return PyModule_Create(&layoutops::definition); }
+PyMODINIT_FUNC PyInit__cpu() {
+  PyObject* module = PyModule_Create(&layoutops::definition);
+  if (module && PyModule_AddIntConstant(module, "PLAN_FORMAT", layoutops::kPlanFormat)) {
+    Py_CLEAR(module);
+  }
+  return module;
+}

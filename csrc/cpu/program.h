@@ -7,6 +7,10 @@
 
 namespace layoutops {
 
+// Raised with every change to these structs or to what a step does, here and in program.py, so that
+// a stale build is refused instead of misreading its plans.
+constexpr int kPlanFormat = 1;
+
 using Index = std::int64_t;
 using Byte = unsigned char;
 
@@ -39,6 +43,8 @@ struct Step {
   Index dst_offset;
   Index item_bytes;
   Index run_bytes;
+  Index src_ahead;  // to the same place in the next tile, or 0 for no prefetch
+  Index dst_ahead;
   Span<Loop> loops;  // at least two, outermost first
 
   Span<Index> src_rows;  // kTranspose; optional for kCopy
@@ -67,7 +73,6 @@ struct Stage {
   Index input_offset;
   Index output_offset;
   Index tiles;
-  Index chunk_tiles;  // what a thread takes at a time
   Span<Loop> grid;
   Span<Step> setup;  // prepares a thread's scratch for any number of these tiles
   Span<Step> steps;

@@ -8,6 +8,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from torch_layoutops._tiling.cpu import PLAN_FORMAT
+
 from .programs import ROOT, run
 
 _CORE = ROOT / "csrc" / "cpu"
@@ -53,6 +55,8 @@ def build(name):
 
 class RemoteCore:
     """Stands in for torch_layoutops._cpu. A sanitizer's report ends the server: the call fails."""
+
+    PLAN_FORMAT = PLAN_FORMAT
 
     def __init__(self, command):
         self.command = command

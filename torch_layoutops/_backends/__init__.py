@@ -8,10 +8,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from .._geometry.checks import CACHE_ENTRIES, Shape
+from .._geometry.checks import CACHE_ENTRIES
 from .._geometry.layouts import Reorder
 from .._geometry.padding import Padding
 from .._geometry.windows import Windows
+from .._tiling.nest import reach_elems
 from . import cpu, portable
 
 
@@ -48,9 +49,7 @@ def for_device(device_type: str) -> tuple[str, Backend]:
     return "portable", portable
 
 
-@lru_cache(CACHE_ENTRIES)
-def _reach_elems(shape: Shape, strides: Shape) -> int:
-    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+_reach_elems = lru_cache(CACHE_ENTRIES)(reach_elems)
 
 
 def select(op: str, x: Tensor) -> Backend:

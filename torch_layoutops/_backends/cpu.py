@@ -67,6 +67,8 @@ def available() -> bool:
         raise RuntimeError(f"expected LAYOUTOPS_CPU_ISA to be one of {_ISAS}, but got {cap!r}")
     try:
         _core = import_module("torch_layoutops._cpu")
+        if getattr(_core, "PLAN_FORMAT", None) != planners.PLAN_FORMAT:
+            raise ImportError("they were built from another version of the source")
     except ImportError as error:
         warnings.warn(
             f"torch_layoutops runs the slower portable path on the CPU, because its native kernels "

@@ -66,6 +66,11 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
     return tuple(strides)
 
 
+def reach_elems(shape: Shape, strides: Shape) -> int:
+    """From a tensor's first element to just past its last. It must not be empty."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
 def _axis_maps(layout: Layout, strides: Shape) -> list[_AxisMap]:
     steps = {}
     for dim, stride in zip(layout.dims, strides, strict=True):

@@ -63,12 +63,21 @@ inline void copy_runs(const Step& step, const Operands& at) {
   const Index* const src_rows = step.src_rows.size ? step.src_rows.begin() : &kNoOffset;
   const Index* const dst_rows = step.src_rows.size ? step.dst_rows.begin() : &kNoOffset;
   const Loop rows = step.loops[outer];
-  with_run<1, kMostUnrolledCopy>(step.run_bytes, kMoveBytes, [&](auto run) {
-    walk(step.loops.begin(), outer, at.src, at.dst,
-         [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-           for (Index i = 0; i < count; ++i)
-             repeat(rows, src + src_rows[i], dst + dst_rows[i], run);
-         });
+  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
+  const Index bytes = step.run_bytes;
+  with_run<1, kMostUnrolledCopy>(bytes, kMoveBytes, [&](auto run) {
+    const auto each = [&](auto body) {
+      walk(step.loops.begin(), outer, at.src, at.dst,
+           [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+             for (Index i = 0; i < count; ++i)
+               repeat(rows, src + src_rows[i], dst + dst_rows[i], body);
+           });
+    };
+    if (!next_src && !next_dst) return each(run);
+    each([=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+      next_src.run(src, bytes), next_dst.run(dst, bytes);
+      run(src, dst);
+    });
   });
 }
 

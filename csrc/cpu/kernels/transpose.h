@@ -22,6 +22,8 @@ struct Transposer {
   Index src_count;
   Index dst_count;
   const Byte* mask;
+  Lookahead next_src;
+  Lookahead next_dst;
 
   // The register tile: kSide elements from `i` on, of the kWide source rows from `j` on. Only the
   // destination rows [i + first, i + end) are stored.
@@ -30,12 +32,22 @@ struct Transposer {
     const Index high = kStore == Store::kHalves ? src_count - kSide : kWide - kSide;
     const auto low_row = src_rows.from(src + i * kItemBytes, j);
     const auto high_row = src_rows.from(src + i * kItemBytes, j + high);
+    if (next_src && i % (Lookahead::kLineBytes / kItemBytes) == 0) {
+      LAYOUTOPS_UNROLL
+      for (int r = 0; r < kSide; ++r) next_src.line(low_row(r)), next_src.line(high_row(r));
+    }
     V v[kSide];
     LAYOUTOPS_UNROLL
     for (int r = 0; r < kSide; ++r) v[r] = load_halves<V>(low_row(r), high_row(r));
     interleave(v);
     const V keep = kStore == Store::kMasked ? load<V>(mask + j * kItemBytes) : ~V{};
     const auto dst_row = dst_rows.from(dst + j * kItemBytes, i);
+    if (next_dst && (j * kItemBytes & (Lookahead::kLineBytes - kVectorBytes)) == 0) {
+      LAYOUTOPS_UNROLL
+      for (int r = 0; r < kSide; ++r) {
+        if (r >= first && r < end) next_dst.line(dst_row(r));
+      }
+    }
     LAYOUTOPS_UNROLL
     for (int r = 0; r < kSide; ++r) {
       if (r < first || r >= end) continue;
@@ -101,7 +113,9 @@ void transpose(const Step& step, const Operands& at) {
                  {step.dst_rows, step.dst_pitch},
                  step.src_count,
                  step.dst_count,
-                 step.mask.begin()};
+                 step.mask.begin(),
+                 {step.src_ahead},
+                 {step.dst_ahead}};
   walk(step.loops.begin(), step.loops.size, at.src, at.dst, [&](const Byte* src, Byte* dst) {
     if (matrix.dst_count >= T::kSide || readable(at, src, 0, step.run_bytes + kHalfBytes)) {
       return matrix.run(src, dst, step.along_src);

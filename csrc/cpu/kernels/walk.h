@@ -16,6 +16,28 @@ LAYOUTOPS_INLINE T opaque(T value) {
   return value;
 }
 
+// Asks for the lines that the next tile will need where this one is working, a few at a time: the
+// processor drops a burst of prefetches. They go to L2, since the current tile fills L1.
+struct Lookahead {
+  static constexpr int kLineBytes = 64;
+  Index distance;
+
+  LAYOUTOPS_INLINE explicit operator bool() const { return distance; }
+
+  // The address may lie past the end of its buffer.
+  LAYOUTOPS_INLINE void line(const Byte* at) const {
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(at) + distance), 0,
+                       2);
+  }
+
+  LAYOUTOPS_INLINE void run(const Byte* at, Index bytes) const {
+    if (!distance) return;
+    Index i = 0;
+    do line(at + opaque(i));
+    while ((i += kLineBytes) < bytes);
+  }
+};
+
 template <class Body>
 LAYOUTOPS_INLINE void repeat(Loop loop, const Byte* src, Byte* dst, const Body& body) {
   Index left = loop.extent;

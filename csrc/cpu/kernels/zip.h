@@ -144,12 +144,19 @@ template <int kItemBytes, int kWays, bool kZip>
 void zip(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes;
   const Ways<kWays> ways{step.way_stride, step.group_stride};
+  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   with_width<8, kVectorBytes>(bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     using V = Vector<Unsigned<kItemBytes>, kWidth>;
     const V negative_zero = step.from_zero ? sign_bits<V>() : V{};
     const Index last = bytes - kWidth;
     const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
+      if (next_src || next_dst) {
+        (kZip ? next_dst : next_src).run((kZip ? dst : src) + i * kWays, kWays * kWidth);
+        LAYOUTOPS_UNROLL
+        for (int way = 0; way < kWays; ++way)
+          (kZip ? next_src : next_dst).run(ways.at((kZip ? src : dst) + i, way), 1);
+      }
       if constexpr (kZip) {
         zip_tile<V, kWays, kWidth>(src + i, ways, dst + i * kWays, negative_zero);
       } else {

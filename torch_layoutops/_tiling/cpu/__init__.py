@@ -2,12 +2,13 @@
 
 from .fold import plan_col2im
 from .pad import plan_pad, plan_pad_backward
-from .program import Number, Program
+from .program import PLAN_FORMAT, Number, Program
 from .reorder import plan_reorder
 from .steps import Element
 from .unfold import plan_im2col
 
 __all__ = [
+    "PLAN_FORMAT",
     "Element",
     "Number",
     "Program",

@@ -7,14 +7,12 @@ first, so the thin edges find their lines in cache.
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from math import prod
-from typing import Any, NamedTuple
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.padding import PadAxis, Padding
 from ..nest import Loop, dense_strides, simplify
-from .program import LINE_BYTES, VECTOR_BYTES, Program, Step
-from .steps import INPUT, OUTPUT, SCRATCH, Element, Place, full
+from .program import Program, Step
+from .steps import INPUT, OUTPUT, Element, Place, full
 from .tiles import (
     TILE_BYTES,
     Cut,
@@ -76,7 +74,7 @@ def _wrapping_steps(
 
 
 def _backward_steps(element: Element, src: Place, dst: Place, piece: Piece) -> list[Step]:
-    if piece.blank or all(term.extent == 1 for term in piece.terms):
+    if piece.blank or piece.term_count == 1:
         return element.copy(src, dst, piece.loops)
     # The outermost axis is reduced first, so its terms are the innermost loop.
     return element.sum(src, dst, piece.loops, piece.terms[::-1], nested=True)

@@ -9,11 +9,12 @@ from array import array
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import chain
-from math import prod
 from typing import Any, NamedTuple
 
 Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), outermost first
 
+
+PLAN_FORMAT = 1  # kPlanFormat in program.h
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
 VECTOR_BYTES = 32  # the widest of any instruction set
@@ -58,6 +59,8 @@ class Step(NamedTuple):
     dst_offset: int
     item_bytes: int
     run_bytes: int  # for TRANSPOSE, the greatest of src_rows
+    src_ahead: int  # to the same place in the next tile, or 0 for no prefetch
+    dst_ahead: int
     loops: Nest
     src_rows: tuple[int, ...] = ()
     dst_rows: tuple[int, ...] = ()
@@ -100,7 +103,6 @@ class Stage(NamedTuple):
     input_offset: int
     output_offset: int
     tiles: int
-    chunk_tiles: int  # what a thread takes at a time
     grid: Nest
     setup: tuple[Step, ...]  # prepares a thread's scratch for any number of these tiles
     steps: tuple[Step, ...]
@@ -128,10 +130,6 @@ class Program(NamedTuple):
         words = array("q")
         _append(words, [self])
         return words.tobytes()
-
-
-def tile_count(grid: Nest) -> int:
-    return prod(loop[0] for loop in grid)
 
 
 def _append(words: "array[int]", records: Iterable[Sequence[Any]]) -> None:

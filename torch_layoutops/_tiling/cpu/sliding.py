@@ -3,17 +3,16 @@
 In every Loop and Piece here, "src" is the columns and "dst" is the image, as in a fold.
 """
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 from math import gcd, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.windows import Windows
 from ..nest import Loop, dense_strides, simplify
-from .steps import full
-from .tiles import Cut, Piece
+from .steps import between, full
+from .tiles import Piece
 
 
 class Axis(NamedTuple):
@@ -151,16 +150,49 @@ class Sliding(NamedTuple):
     image_offset: int = 0
 
     @property
-    def plane_count(self) -> int:
-        return prod(loop.extent for loop in self.planes)
+    def image_shape(self) -> Shape:
+        return (*(loop.extent for loop in self.planes), *(axis.size for axis in self.axes))
 
     @property
-    def image_elems(self) -> int:
-        return self.plane_count * prod(axis.size for axis in self.axes)
+    def image_strides(self) -> Shape:
+        return (*(loop.dst_stride for loop in self.planes), *(a.pixel_step for a in self.axes))
 
     @property
-    def columns_elems(self) -> int:
-        return self.plane_count * prod(axis.kernel * axis.windows for axis in self.axes)
+    def columns_shape(self) -> Shape:
+        """Planes, then taps, then windows."""
+        taps, windows = (a.kernel for a in self.axes), (a.windows for a in self.axes)
+        return (*(loop.extent for loop in self.planes), *taps, *windows)
+
+    @property
+    def columns_strides(self) -> Shape:
+        taps, windows = (a.tap_step for a in self.axes), (a.window_step for a in self.axes)
+        return (*(loop.src_stride for loop in self.planes), *taps, *windows)
+
+    @property
+    def traffic_elems(self) -> int:
+        return prod(self.image_shape) + prod(self.columns_shape)
+
+    def with_image(self, strides: Sequence[int]) -> "Sliding":
+        """The same windows, on an image laid out otherwise."""
+        steps = iter(strides)
+        planes = tuple(loop._replace(dst_stride=next(steps)) for loop in self.planes)
+        return Sliding(planes, tuple(a._replace(pixel_step=next(steps)) for a in self.axes))
+
+    def with_columns(self, strides: Sequence[int]) -> "Sliding":
+        steps = iter(strides)
+        planes = tuple(loop._replace(src_stride=next(steps)) for loop in self.planes)
+        axes = [axis._replace(tap_step=next(steps)) for axis in self.axes]
+        return Sliding(planes, tuple(a._replace(window_step=next(steps)) for a in axes))
+
+    def with_row_swapped(self) -> "Sliding":
+        return self._replace(axes=(*self.axes[:-1], self.axes[-1].swapped()))
+
+    def unfolding(self) -> list[Loop]:
+        """From the image to the columns, as if no window touched padding."""
+        taps = (a.dilation * a.pixel_step for a in self.axes)
+        windows = (a.stride * a.pixel_step for a in self.axes)
+        image = (*(loop.dst_stride for loop in self.planes), *taps, *windows)
+        return between(self.columns_shape, image, self.columns_strides)
 
     def pieces(self) -> list[list[Piece]]:
         """For `joined`."""
@@ -215,40 +247,17 @@ def describe(windows: Windows, columns_strides: Shape, image_strides: Shape) -> 
     return Sliding(simplify(planes), tuple(axes))
 
 
-def cuts_along(
-    total: int, extent: int, part: Callable[[int, int], tuple[int, int, Any]]
-) -> list[Cut]:
-    """Cut [0, total) into tiles. `part(start, count)` gives a tile's two offsets and its content."""
-
-    def tile(index: int) -> tuple[int, int, Any]:
-        return part(index * extent, min(extent, total - index * extent))
-
-    cuts, index, count = [], 0, ceil_div(total, extent)
-    while index < count:
-        src, dst, content = tile(index)
-        # Equal tiles are neighbours, so a bisection finds their end.
-        end = bisect_left(range(count), True, index + 1, key=lambda i: tile(i)[2] != content)
-        next_src, next_dst, _ = tile(min(index + 1, end - 1))
-        cuts.append(Cut(src, dst, (full(end - index, next_src - src, next_dst - dst),), content))
-        index = end
-    return cuts
+def lanes_strides(shape: Shape, lane: int | None) -> Shape:
+    """Of a dense array that has dim `lane` innermost."""
+    order = None if lane is None else [*(i for i in range(len(shape)) if i != lane), lane]
+    return dense_strides(shape, order)
 
 
-def shrink(
-    extents: Sequence[int], floors: Sequence[int], cost: Callable[[list[int]], int], budget: int
-) -> list[int]:
-    """Halve the extents, outermost first and not below their floors, until the cost fits."""
-    extents = list(extents)
-    for i, floor in enumerate(floors):
-        while cost(extents) > budget and ceil_div(extents[i], 2) >= floor and extents[i] > 1:
-            extents[i] = ceil_div(extents[i], 2)
-    return extents
-
-
-def plane_extents(planes: Sequence[Loop], first: int, count: int) -> list[int]:
-    """Extents for a tile of about `count` planes, taken from loop `first` and then inside out."""
-    extents = [1] * len(planes)
-    for i in [first, *(i for i in reversed(range(len(planes))) if i != first)]:
-        extents[i] = min(planes[i].extent, 1 << max(count, 1).bit_length() - 1)
-        count = count // extents[i] if extents[i] == planes[i].extent else 1
-    return extents
+def by_residue(row: Axis, residue_step: int) -> Iterator[Piece]:
+    """From a row stored as [pixel % stride][pixel // stride] to the row in the image."""
+    whole, left = divmod(row.size, row.stride)
+    step = row.stride * row.pixel_step
+    for start, count, residues in ((0, whole, row.stride), (whole, 1, left)):
+        if count and residues:
+            loops = full(count, 1, step), full(residues, residue_step, row.pixel_step)
+            yield Piece(start, start * step, loops)

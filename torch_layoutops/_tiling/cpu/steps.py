@@ -1,11 +1,10 @@
 """Lowers one loop nest inside a tile to the kernel that suits its innermost loops."""
 
 from collections.abc import Iterable, Sequence
-from math import prod
 from typing import Any, NamedTuple
 
 from ..nest import Loop, simplify
-from .program import HALF_VECTOR_BYTES, VECTOR_BYTES, LINE_BYTES, Buffer, Kind, Nest, Number, Step
+from .program import Buffer, Kind, Nest, Number, Step
 from .transposes import transposing
 
 _FLOAT_BYTES = {Number.F16: 2, Number.BF16: 2, Number.F32: 4, Number.F64: 8}
@@ -45,6 +44,13 @@ def _nest(loops: Sequence[Loop]) -> Nest:
     return ((1, 0, 0),) * (2 - len(nest)) + tuple(nest)
 
 
+def between(
+    shape: Iterable[int], src_strides: Iterable[int], dst_strides: Iterable[int]
+) -> list[Loop]:
+    """The loops that copy one array to another."""
+    return [full(*dim) for dim in zip(shape, src_strides, dst_strides, strict=True)]
+
+
 class Element(NamedTuple):
     """A dtype, as far as the kernels care. Its methods take loops and places in elements."""
 
@@ -67,7 +73,7 @@ class Element(NamedTuple):
     ) -> Step:
         size = self.size_bytes
         places = src.buffer, src.offset * size, dst.buffer, dst.offset * size
-        return Step(kind, *places, item, run, _nest(loops), **more)
+        return Step(kind, *places, item, run, 0, 0, _nest(loops), **more)
 
     def _runs(self, kind: Kind, src: Place, dst: Place, loops: list[Loop], **more: Any) -> Step:
         item = run = self.size_bytes

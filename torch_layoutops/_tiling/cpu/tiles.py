@@ -6,15 +6,18 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ..._geometry.checks import Shape, ceil_div
-from ..nest import Loop, simplify
-from .program import Program, Stage, Step, tile_count
+from ..nest import Loop, reach_elems, simplify
+from .program import LINE_BYTES, Buffer, Kind, Nest, Program, Stage, Step
 from .steps import Element, full
-
 
 # A tile's input and output stay in L1 together while its steps run.
 TILE_BYTES = 16 << 10
-# A thread takes about this much traffic at a time, and a call smaller than this takes one thread.
-_CHUNK_BYTES = 128 << 10
+_THREAD_BYTES = 128 << 10  # the traffic that is worth waking one more thread for
+# From this much traffic on, a call's data is unlikely to be in cache. Sums prefetch sooner, since
+# they have load slots to spare; elsewhere prefetching what is in cache costs about a tenth.
+_COLD_BYTES = 16 << 20
+_COLD_SUM_BYTES = 1 << 20
+MAX_SCRATCH_BYTES = 1 << 20  # about; for each thread
 
 
 class Piece(NamedTuple):
@@ -34,8 +37,12 @@ class Piece(NamedTuple):
         return prod(loop.extent for loop in self.loops)
 
     @property
+    def term_count(self) -> int:
+        return prod(term.extent for term in self.terms)
+
+    @property
     def traffic_elems(self) -> int:
-        return self.points * (1 + prod(term.extent for term in self.terms))
+        return self.points * (1 + self.term_count)
 
 
 class Cut(NamedTuple):
@@ -118,7 +125,7 @@ def tiled_piece(
     piece: Piece, element: Element, make_tile: Callable[[Piece], Tile]
 ) -> Iterator[Tiled]:
     """Tile one nest by itself."""
-    loops, terms = simplify(piece.loops), prod(term.extent for term in piece.terms)
+    loops, terms = simplify(piece.loops), piece.term_count
     # A copy of runs uses each line once or twice, and does better on fewer rows at a time.
     budget = TILE_BYTES // (2 if loops[-1][2:] == (1, 1) and terms == 1 else min(terms, 4))
     extents = tile_extents(loops, max(budget // element.size_bytes, 1))
@@ -127,26 +134,40 @@ def tiled_piece(
     return tiled(dims, lambda inner: make_tile(Piece(0, 0, tuple(inner), piece.terms)))
 
 
+def _looking_ahead(step: Step, grid: Nest, traffic_bytes: int) -> Step:
+    """Prefetch the next tile, except along a few long runs, which the hardware follows better."""
+    few_runs = step.kind is Kind.COPY or (step.kind in (Kind.ZIP, Kind.UNZIP) and step.ways <= 4)
+    cold = traffic_bytes >= (_COLD_SUM_BYTES if step.kind is Kind.SUM else _COLD_BYTES)
+    if not cold or (few_runs and step.run_bytes >= 16 * LINE_BYTES):
+        return step
+    _, src, dst = grid[-1]
+    reads, writes = step.src is Buffer.INPUT, step.dst is Buffer.OUTPUT
+    return step._replace(src_ahead=src * reads, dst_ahead=dst * writes)
+
+
 def assemble(
     tiles: Iterable[Tiled], element: Element, shape: Shape, strides: Shape, output_shape: Shape
 ) -> Program:
     """The program for these tiles, on an input of this shape and these strides."""
-    size, stages, scratch_elems = element.size_bytes, [], 0
+    size = element.size_bytes
+    input_bytes, output_bytes = reach_elems(shape, strides) * size, prod(output_shape) * size
+    traffic_bytes = prod(shape) * size + output_bytes
+    stages, scratch_elems = [], 0
     for cut, tile in tiles:
-        grid = tuple(
-            (x.extent, x.src_stride * size, x.dst_stride * size) for x in simplify(cut.grid)
+        grid = tuple((n, src * size, dst * size) for n, _, src, dst in simplify(cut.grid))
+        count, tile_bytes = prod(loop[0] for loop in grid), max(tile.traffic_elems, 1) * size
+        steps = (_looking_ahead(step, grid, traffic_bytes * (count > 1)) for step in tile.steps)
+        stage = Stage(
+            input_offset=cut.src_offset * size,
+            output_offset=cut.dst_offset * size,
+            tiles=count,
+            grid=grid,
+            setup=tuple(tile.setup),
+            steps=tuple(steps),
         )
-        count, tile_bytes = tile_count(grid), max(tile.traffic_elems, 1) * size
-        origin, chunk = (
-            (cut.src_offset * size, cut.dst_offset * size),
-            ceil_div(_CHUNK_BYTES, tile_bytes),
-        )
-        stage = Stage(*origin, count, chunk, grid, tuple(tile.setup), tuple(tile.steps))
         stages.append((count * tile_bytes, stage))
         scratch_elems = max(scratch_elems, tile.scratch_elems)
     # The bulk goes first, so that it is what touches fresh pages, and the crumbs even out the end.
-    stages.sort(key=lambda entry: -entry[0])
-    reach = 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-    threads = min(ceil_div(sum(traffic for traffic, _ in stages), _CHUNK_BYTES), 1 << 16)
-    ordered = tuple(stage for _, stage in stages)
-    return Program(reach * size, prod(output_shape) * size, scratch_elems * size, threads, ordered)
+    ordered = tuple(stage for _, stage in sorted(stages, key=lambda entry: -entry[0]))
+    threads = ceil_div(sum(stage_bytes for stage_bytes, _ in stages), _THREAD_BYTES)
+    return Program(input_bytes, output_bytes, scratch_elems * size, threads, ordered)

@@ -1,0 +1,104 @@
+"""The steps of one tile of an unfold. unfold.py says what rows and lanes are."""
+
+from collections.abc import Sequence
+from math import prod
+
+from ..._geometry.checks import ceil_div
+from ..nest import Loop, dense_strides, simplify
+from .program import Step
+from .sliding import Axis, Sliding, by_residue, lanes_strides, pieces
+from .steps import INPUT, OUTPUT, SCRATCH, Element, Place, between, full
+from .tiles import Piece, Tile, joined
+
+
+def flipped(loop: Loop) -> Loop:
+    """A Sliding's loops lead from the columns to the image. An unfold goes the other way."""
+    return Loop(loop.extent, loop.valid, loop.dst_stride, loop.src_stride)
+
+
+def _padded_shape(part: Sliding) -> tuple[int, ...]:
+    return (*(loop.extent for loop in part.planes), *(axis.reach for axis in part.axes))
+
+
+def _corner(padded: Sliding) -> int:
+    """Where the first real pixel lies."""
+    return sum(axis.before * axis.pixel_step for axis in padded.axes)
+
+
+def _as_lanes(
+    element: Element, image: Place, free: Place, part: Sliding, lane: int
+) -> tuple[list[Step], int]:
+    padded = part.with_image(lanes_strides(_padded_shape(part), lane))
+    load = between(part.image_shape, part.image_strides, padded.image_strides)
+    steps = element.copy(image, free.at(_corner(padded)), load)
+    return steps + element.copy(free, OUTPUT, padded.unfolding()), prod(_padded_shape(part))
+
+
+def _as_rows(element: Element, image: Place, free: Place, part: Sliding) -> tuple[list[Step], int]:
+    if part.axes[-1].tap_step == 1 != part.axes[-1].window_step:
+        part = part.with_row_swapped()
+    row, upper = part.axes[-1], part._replace(axes=part.axes[:-1])
+    lead = ceil_div(row.before, row.stride)
+    shape = (row.stride, *_padded_shape(upper), lead + ceil_div(row.reach - row.before, row.stride))
+    residue_step, *strides, _ = dense_strides(shape)
+    padded, steps = upper.with_image(strides), []
+    load = between(upper.image_shape, upper.image_strides, strides)
+    for piece in by_residue(row, residue_step):
+        to = free.at(_corner(padded) + lead + piece.src_offset)
+        steps += element.copy(image.at(piece.dst_offset), to, [*load, *map(flipped, piece.loops)])
+
+    offsets, emit = [], padded.unfolding()
+    for tap in range(row.kernel):
+        shift, residue = divmod(tap * row.dilation - row.before, row.stride)
+        offsets.append((residue * residue_step + lead + shift, tap * row.tap_step))
+    if row.window_step != 1:
+        for src, dst in offsets:
+            steps += element.copy(
+                free.at(src), OUTPUT.at(dst), [*emit, full(row.windows, 1, row.window_step)]
+            )
+        return steps, prod(shape)
+    # In the columns' own order, which the hardware prefetches best.
+    around = [loop for loop in emit if loop.dst_stride >= row.tap_step and row.kernel > 1]
+    *inside, rows = simplify(loop for loop in emit if loop not in around)
+    steps += element.listed_copy(free, OUTPUT, [*around, *inside], offsets, rows, row.windows)
+    return steps, prod(shape)
+
+
+def _averaged(element: Element, part: Sliding, covers: Sequence[Axis]) -> list[Step]:
+    """Write the tile's pixels, each divided by its number of windows, densely to scratch."""
+    loops = between(part.image_shape, part.image_strides, dense_strides(part.image_shape))
+    dims = [[Piece(0, 0, tuple(loops[: len(part.planes)]))]]
+    for cover, (_, _, src, dst) in zip(covers, loops[len(part.planes) :], strict=True):
+        stretches = []
+        for _, pixel, in_pixels, terms in pieces(cover._replace(pixel_step=1)):
+            scaled = (full(x.extent, x.dst_stride * src, x.dst_stride * dst) for x in in_pixels)
+            stretches.append(Piece(pixel * src, pixel * dst, tuple(scaled), terms))
+        dims.append(stretches)
+    steps = []
+    for piece in joined(dims):
+        places = INPUT.at(piece.src_offset), SCRATCH.at(piece.dst_offset)
+        steps += element.sum(*places, piece.loops, (), divisor=piece.term_count)
+    return steps
+
+
+def unfold_tile(element: Element, part: Sliding, lane: int | None, covers: Sequence[Axis]) -> Tile:
+    """As lanes along plane loop `lane`, or as rows if that is None.
+
+    For a mean, `covers` has all the windows on the tile's pixels, its neighbours' too.
+    """
+    if 0 in part.image_shape:
+        return Tile(element.zero(OUTPUT, part.unfolding()), part.traffic_elems)
+    image, free, steps = INPUT, SCRATCH, []
+    if covers:
+        image, free = SCRATCH, SCRATCH.at(prod(part.image_shape))
+        steps, part = (
+            _averaged(element, part, covers),
+            part.with_image(dense_strides(part.image_shape)),
+        )
+    if lane is None:
+        moves, padded_elems = _as_rows(element, image, free, part)
+    else:
+        moves, padded_elems = _as_lanes(element, image, free, part, lane)
+    # Every tile of a stage overwrites the same cells, so the zeros around them are written once.
+    setup = element.zero(free, [full(padded_elems, 1, 1)])
+    return Tile(steps + moves, part.traffic_elems, setup, free.offset + padded_elems)

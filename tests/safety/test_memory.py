@@ -3,6 +3,7 @@
 import gc
 import mmap
 import sys
+from functools import lru_cache
 from itertools import count, islice
 
 import pytest
@@ -64,10 +65,22 @@ def test_strides_beyond_32_bits(sample, backend):
         assert_same_bits(sample(spread.copy_(x)), sample(x))
 
 
-def calls_on_changing_shapes(repeats):
+def test_every_cache_that_a_call_fills_is_bounded():
+    list(islice(calls_on_changing_shapes(1), 6))
+    caches = [item for item in gc.get_objects() if type(item) is type(lru_cache(print))]
+    ours = [cache for cache in caches if str(cache.__module__).startswith(f"{lo.__name__}._")]
+    sizes = [cache.cache_info().currsize for cache in ours]
+    list(islice(calls_on_changing_shapes(1, first_turn=777), 60))
+    grown = [c for c, size in zip(ours, sizes, strict=True) if c.cache_info().currsize != size]
+    full = [cache for cache in ours if cache.cache_info().currsize == cache.cache_info().maxsize]
+    assert grown or full
+    assert [cache for cache in grown if cache.cache_info().maxsize is None] == []
+
+
+def calls_on_changing_shapes(repeats, first_turn=0):
     """Every op in turn, on a shape that comes back only after the caches have dropped it."""
     cells = torch.zeros(2**14)
-    for turn in count():
+    for turn in count(first_turn):
         height, width = 2 + turn % 47, 2 + turn % 53
         x = cells[: height * width].view(1, 1, height, width)
         leaf = x.detach().requires_grad_()
@@ -81,9 +94,10 @@ def calls_on_changing_shapes(repeats):
 
 
 @pytest.mark.parametrize(
-    ("calls", "repeats"), [(6_000, 1), pytest.param(1_000_000, 8, marks=pytest.mark.slow)]
+    ("warm_up", "calls", "repeats"),
+    [(600, 18_000, 1_000), pytest.param(120_000, 1_000_000, 16, marks=pytest.mark.slow)],
 )
-def test_memory_stays_flat(calls, repeats):
+def test_memory_stays_flat(warm_up, calls, repeats):
     stream = calls_on_changing_shapes(repeats)
 
     def usage_after(calls):
@@ -92,7 +106,7 @@ def test_memory_stays_flat(calls, repeats):
         gc.collect()
         return sys.getallocatedblocks(), status_bytes("VmRSS")
 
-    blocks, resident_bytes = usage_after(1_200 * 6 * repeats)  # fills the caches
+    blocks, resident_bytes = usage_after(warm_up)  # the long one fills the caches
     later_blocks, later_resident_bytes = usage_after(calls)
-    assert later_blocks - blocks < 5_000
+    assert later_blocks - blocks < 2_500
     assert later_resident_bytes - resident_bytes < 16 * 2**20

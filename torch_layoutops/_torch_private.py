@@ -5,7 +5,7 @@ otherwise show up as a silently wrong gradient.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from operator import attrgetter, or_
 from typing import Any
@@ -55,6 +55,10 @@ def unobserved_cpu(x: torch.Tensor) -> bool:
     return not (keys & _NOT_INERT or _overridden(x) or _profiling())
 
 
+autograd_excluded = partial(
+    _private("torch", "_C._dispatch_tls_is_dispatch_key_excluded"),
+    _private("torch", "_C.DispatchKey.AutogradFunctionality"),
+)
 SingleLevelFunction = _private("torch.autograd.function", "_SingleLevelFunction")
 allow_single_level_function = _private(
     "torch._functorch.utils", "enable_single_level_autograd_function"

@@ -58,14 +58,15 @@ def _dense_only(name: str, kernel: Kernel) -> Kernel:
     return checked
 
 
-def _autograd_kernel(
+def _function(
     op: Any, real: Kernel, adjoint: Callable[..., Call], linear: Callable[..., tuple[Any, ...]]
 ) -> Kernel:
+    """Records the op: apply(x, keys, args, modes). With no keys, it runs the real kernel."""
+
     def below(keys: Any, x: Tensor, args: tuple[Any, ...]) -> Tensor:
-        keys = keys & private.BELOW_AUTOGRAD
+        if keys is None:
+            return real(x, *args)
         with private.dispatch_below_autograd():
-            if keys.raw_repr() == private.PLAIN_CPU:  # only the kernel is left: skip a dispatch
-                return real(x, *args)
             return op.redispatch(keys, x, *args)
 
     def forward(ctx: Any, x: Tensor, keys: Any, args: tuple[Any, ...], modes: Any) -> Tensor:
@@ -89,20 +90,22 @@ def _autograd_kernel(
     # The class's name is what grad_fn and the profiler show.
     methods = {f.__name__: staticmethod(f) for f in (forward, backward, jvp)}  # type: ignore[arg-type]
     function: Any = type(op.name().replace("::", "_"), (private.SingleLevelFunction,), methods)
+    return function.apply
 
+
+def _autograd_kernel(real: Kernel, record: Kernel) -> Kernel:
     def autograd(keys: Any, x: Tensor, *args: Any) -> Tensor:
+        keys = keys & private.BELOW_AUTOGRAD
         if private.functorch_active():
             modes = torch.is_grad_enabled(), private.forward_grad_enabled()
             with private.allow_single_level_function():
-                return function.apply(x, keys, args, modes)
-        # Only a plain CPU tensor may skip apply(): while tracing, a dual level can be open unseen.
-        if (
-            not (x.requires_grad and torch.is_grad_enabled())
-            and not private.dual_level_open()
-            and (keys & private.BELOW_AUTOGRAD).raw_repr() == private.PLAIN_CPU
-        ):
-            return real(x, *args)
-        return function.apply(x, keys, args, None)
+                return record(x, keys, args, modes)
+        # Only a plain CPU tensor may go unrecorded: while tracing, a dual level can be open unseen.
+        if keys.raw_repr() != private.PLAIN_CPU:
+            return record(x, keys, args, None)
+        if (x.requires_grad and torch.is_grad_enabled()) or private.dual_level_open():
+            return record(x, None, args, None)
+        return real(x, *args)
 
     private.hide_from_dynamo(autograd)
     return autograd
@@ -133,25 +136,22 @@ def register_linear(
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.layoutops, name).default
     real = _dense_only(name, make_kernel(_REAL))
+    record = _function(op, real, adjoint, linear)
 
     def vmap(info: Any, in_dims: tuple[Any, ...], x: Tensor, *args: Any) -> tuple[Tensor, int]:
         return batched(x.movedim(in_dims[0], 0), *args), 0
 
     _LIBRARY.impl(op, real, "CompositeExplicitAutograd")
-    _LIBRARY.impl(op, _autograd_kernel(op, real, adjoint, linear), "Autograd", with_keyset=True)
+    _LIBRARY.impl(op, _autograd_kernel(real, record), "Autograd", with_keyset=True)
     torch.library.register_fake(op, make_kernel(_FAKE), lib=_LIBRARY)
     torch.library.register_vmap(op, vmap, lib=_LIBRARY)
     DECOMPOSITIONS[op] = make_kernel(_DECOMPOSED)
 
     def call(x: Tensor, *args: Any) -> Tensor:
-        if (
-            not is_compiling()
-            and type(x) is Tensor
-            and not (x.requires_grad and torch.is_grad_enabled())
-            and not private.dual_level_open()
-            and private.unobserved_cpu(x)
-        ):
+        if is_compiling() or type(x) is not Tensor or not private.unobserved_cpu(x):
+            return op(x, *args)
+        if not (x.requires_grad and torch.is_grad_enabled()) and not private.dual_level_open():
             return real(x, *args)
-        return op(x, *args)
+        return op(x, *args) if private.autograd_excluded() else record(x, None, args, None)
 
     return call

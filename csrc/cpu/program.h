@@ -31,7 +31,18 @@ struct Loop {
   Index dst_stride;  // in a sum's terms, the mask's stride
 };
 
-enum class Kind : Index { kZero, kFill, kCopy, kTranspose, kZip, kUnzip, kSum, kAddZero, kWrap };
+enum class Kind : Index {
+  kZero,
+  kFill,
+  kCopy,
+  kTranspose,
+  kZip,
+  kUnzip,
+  kSum,
+  kAddZero,
+  kWrap,
+  kUnwrap
+};
 enum class Number : Index { kF16, kBF16, kF32, kF64, kU8, kU16, kU32, kU64, kBool };
 enum class Buffer : Index { kInput, kOutput, kScratch };
 

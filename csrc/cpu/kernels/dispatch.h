@@ -5,6 +5,7 @@
 #include "sum.h"
 #include "sum_few.h"
 #include "transpose.h"
+#include "wrap.h"
 #include "zip.h"
 
 namespace layoutops::LAYOUTOPS_ISA {
@@ -20,8 +21,10 @@ void run_zip(const Step& step, const Operands& at) {
   });
 }
 
+// The floats that models train in have kernels for their common cases.
 template <class N>
 void run_common_sum(const Step& step, const Operands& at) {
+  if (step.kind == Kind::kUnwrap) return unwrap_runs<N>(step, at);
   if (!sum_few<N>(step, at) && !sum_thin<N>(step, at)) sum<N>(step, at);
 }
 
@@ -67,6 +70,7 @@ void run_step(const Step& step, const Operands& at) {
     case Kind::kUnzip:
       return run_zip<false>(step, at);
     case Kind::kSum:
+    case Kind::kUnwrap:
       return run_sum(step, at);
     case Kind::kAddZero:
       return with_width<2, 8>(step.item_bytes,

@@ -1,4 +1,4 @@
-// Steps on contiguous runs: copy, wrap, fill, and adding zero.
+// Steps on contiguous runs: copy, fill, and adding zero.
 #pragma once
 
 #include "walk.h"
@@ -77,21 +77,6 @@ inline void copy_runs(const Step& step, const Operands& at) {
     each([=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
       next_src.run(src, bytes), next_dst.run(dst, bytes);
       run(src, dst);
-    });
-  });
-}
-
-// Each run is at least 8 bytes. Its last item_bytes also go just before it, and its first just
-// after.
-inline void wrap_runs(const Step& step, const Operands& at) {
-  const Index bytes = step.run_bytes;
-  with_width<2, kHalfBytes>(step.item_bytes, [&](auto edge) {
-    with_run<8, kMostUnrolledCopy / 2>(bytes, kMoveBytes, [&](auto run) {
-      for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-        move_bytes(edge, src + bytes - edge, dst - edge);
-        run(src, dst);
-        move_bytes(edge, src, dst + bytes);
-      });
     });
   });
 }

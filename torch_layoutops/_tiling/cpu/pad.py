@@ -4,14 +4,14 @@ Each padded dim falls into a few affine pieces. A tile runs all the pieces insid
 first, so the thin edges find their lines in cache.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.padding import PadAxis, Padding
 from ..nest import Loop, dense_strides, simplify
-from .program import Program, Step
+from .program import Kind, Number, Program, Step
 from .steps import INPUT, OUTPUT, Element, Place, full
 from .tiles import (
     TILE_BYTES,
@@ -25,6 +25,8 @@ from .tiles import (
     tile_extents,
     tiled,
 )
+
+_Lowering = Callable[[Element, Place, Place, Piece], list[Step]]
 
 
 def _blank(start: int, end: int, dst: int) -> Piece:
@@ -70,7 +72,7 @@ def _wrapping_steps(
     """Each point of the piece is a whole row."""
     if piece.blank:
         return element.fill(dst, (*piece.loops, full(row.padded, 1, 1)))
-    return [element.wrap(src.at(row.start), dst.at(row.lead), piece.loops, row.kept, row.lead)]
+    return [element.row_step(Kind.WRAP, src, dst.at(row.lead), piece.loops, row.size, row.lead)]
 
 
 def _backward_steps(element: Element, src: Place, dst: Place, piece: Piece) -> list[Step]:
@@ -78,6 +80,34 @@ def _backward_steps(element: Element, src: Place, dst: Place, piece: Piece) -> l
         return element.copy(src, dst, piece.loops)
     # The outermost axis is reduced first, so its terms are the innermost loop.
     return element.sum(src, dst, piece.loops, piece.terms[::-1], nested=True)
+
+
+def _unwrapping_steps(
+    row: PadAxis, element: Element, src: Place, dst: Place, piece: Piece
+) -> list[Step]:
+    """Each point of the piece is a whole row. Rows that are sums themselves go piece by piece."""
+    if piece.term_count == 1 and not piece.blank:
+        return [
+            element.row_step(Kind.UNWRAP, src.at(row.lead), dst, piece.loops, row.size, row.lead)
+        ]
+    parts = _paired([part for part in _backward_pieces(row, 1, 1, True) if part.points])
+    return _steps(
+        _backward_steps,
+        element,
+        src,
+        dst,
+        joined([[piece._replace(src_offset=0, dst_offset=0)], parts]),
+    )
+
+
+def _steps(
+    lower: _Lowering, element: Element, src: Place, dst: Place, pieces: Iterable[Piece]
+) -> list[Step]:
+    return [
+        step
+        for piece in sorted(pieces, key=lambda piece: -piece.points)
+        for step in lower(element, src.at(piece.src_offset), dst.at(piece.dst_offset), piece)
+    ]
 
 
 def _paired(pieces: list[Piece]) -> list[Piece]:
@@ -108,7 +138,7 @@ def _plan(
     axes: Sequence[PadAxis],
     loops: Sequence[Loop],
     split: Callable[[PadAxis, int, int, bool], list[Piece]],
-    lower: Callable[[Element, Place, Place, Piece], list[Step]],
+    lower: _Lowering,
     point_elems: int = 1,
 ) -> Iterator[Tiled]:
     """`loops` run over the output's dims, of which `axes` are the last."""
@@ -128,12 +158,9 @@ def _plan(
         dims.append([Cut(0, 0, (), _paired(pieces))] if spanned else list(_cuts(pieces, extent)))
 
     def make_tile(contents: list[list[Piece]]) -> Tile:
-        pieces = sorted(joined(contents), key=lambda piece: -piece.points)
-        places = [
-            (INPUT.at(piece.src_offset), OUTPUT.at(piece.dst_offset), piece) for piece in pieces
-        ]
-        steps = [step for place in places for step in lower(element, *place)]
-        return Tile(steps, point_elems * sum(piece.traffic_elems for piece in pieces))
+        pieces = list(joined(contents))
+        traffic_elems = point_elems * sum(piece.traffic_elems for piece in pieces)
+        return Tile(_steps(lower, element, INPUT, OUTPUT, pieces), traffic_elems)
 
     return tiled(dims, make_tile)
 
@@ -143,16 +170,21 @@ def _loops(dst_shape: Shape, strides: Shape, channels_last: bool) -> list[Loop]:
     return list(map(full, dst_shape, strides, dense_strides(dst_shape, order)))
 
 
-def _wraps_in_one_step(row: PadAxis, loop: Loop, size: int) -> bool:
-    symmetric = row.wrap and row.padded == row.kept + 2 * row.lead and row.lead <= row.kept
-    fits = row.lead * size in (2, 4, 8, 16) and 8 <= row.kept * size <= TILE_BYTES
-    return symmetric and fits and loop.src_stride == loop.dst_stride == 1
+def _has_row_kernel(
+    axes: Sequence[PadAxis], loops: Sequence[Loop], size: int, edge_bytes: Sequence[int]
+) -> bool:
+    """Whether the last dim is dense, fits a tile, and wraps by the same small width on each side."""
+    if not axes or loops[-1][2:] != (1, 1):
+        return False
+    row = axes[-1]
+    symmetric = row.wrap and row.padded - 2 * row.lead == row.kept == row.size >= 2 * row.lead
+    return symmetric and row.lead * size in edge_bytes and 8 <= row.size * size <= TILE_BYTES
 
 
 def plan_pad(padding: Padding, strides: Shape, element: Element, channels_last: bool) -> Program:
     shape, output_shape, axes = padding
     loops = _loops(output_shape, strides, channels_last)
-    if axes and _wraps_in_one_step(axes[-1], loops[-1], element.size_bytes):
+    if _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8, 16)):
         lower = partial(_wrapping_steps, axes[-1])
         tiles = _plan(element, axes[:-1], loops[:-1], _forward_pieces, lower, axes[-1].padded)
     else:
@@ -165,5 +197,10 @@ def plan_pad_backward(
 ) -> Program:
     output_shape, shape, axes = padding
     loops = _loops(output_shape, strides, channels_last)
-    tiles = _plan(element, axes, loops, _backward_pieces, _backward_steps)
+    trained = element.number in (Number.F16, Number.BF16, Number.F32)
+    if trained and _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8)):
+        lower = partial(_unwrapping_steps, axes[-1])
+        tiles = _plan(element, axes[:-1], loops[:-1], _backward_pieces, lower, axes[-1].size)
+    else:
+        tiles = _plan(element, axes, loops, _backward_pieces, _backward_steps)
     return assemble(tiles, element, shape, strides, output_shape)

@@ -31,6 +31,7 @@ class Kind(IntEnum):
     SUM = 6  # runs, each the sum of its `terms`
     ADD_ZERO = 7  # runs of floats, with -0 turned to +0
     WRAP = 8  # runs, each with its last `item_bytes` copied before it and its first after it
+    UNWRAP = 9  # its adjoint, for F16, BF16 and F32
 
 
 class Number(IntEnum):

@@ -104,10 +104,14 @@ class Element(NamedTuple):
                 return [steps[0]._replace(from_zero=True)]
         return [*steps, self._in_place(Kind.ADD_ZERO, dst, loops)]
 
-    def wrap(self, src: Place, dst: Place, loops: Sequence[Loop], run: int, edge: int) -> Step:
-        """Copy runs, each between copies of its own last and first `edge` elements."""
-        size = self.size_bytes
-        return self._step(Kind.WRAP, src, dst, edge * size, run * size, self._in_bytes(loops))
+    def row_step(
+        self, kind: Kind, src: Place, dst: Place, loops: Sequence[Loop], run: int, edge: int
+    ) -> Step:
+        """A WRAP or an UNWRAP of `edge` elements on each side. Both places are of the run."""
+        size, nest = self.size_bytes, self._in_bytes(loops)
+        return self._step(
+            kind, src, dst, edge * size, run * size, nest, number=self.number or Number.F16
+        )
 
     def copy(self, src: Place, dst: Place, loops: Sequence[Loop]) -> list[Step]:
         """Copy a nest, with zeros wherever an index is past its loop's `valid`."""

@@ -6,20 +6,27 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-_TURN_SECONDS = 0.004
+# A last-level cache takes several passes to give way to new data.
+_WARM_UP = 10, 0.02  # calls, or seconds if those run out first
+_TIMED = 1000, 0.004
 
 
-def _turn(call: Callable[[], object], wait: Callable[[], None]) -> float:
-    """The median of a few calls, after one that brings the rival's data back into cache."""
-    call()
-    wait()
+def _times(
+    call: Callable[[], object], wait: Callable[[], None], calls: int, seconds: float
+) -> list[float]:
     times: list[float] = []
-    while len(times) < 2 or sum(times) < _TURN_SECONDS:
+    deadline = time.perf_counter() + seconds
+    while not times or (len(times) < calls and time.perf_counter() < deadline):
         start = time.perf_counter()
         call()
         wait()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return times
+
+
+def _turn(call: Callable[[], object], wait: Callable[[], None]) -> float:
+    _times(call, wait, *_WARM_UP)
+    return statistics.median(_times(call, wait, *_TIMED))
 
 
 def interleaved(

@@ -33,10 +33,8 @@ def _is_ours(input: Any) -> bool:
 def _pairs(op: str, **named: Any) -> list[list[int]] | None:
     pairs = []
     for name, value in named.items():
-        if type(value) is int:
-            pairs.append([value, value])
-            continue
-        pair = tuple(value) if isinstance(value, Iterable) else (value, value)
+        scalar = type(value) is int or not isinstance(value, Iterable)
+        pair = (value, value) if scalar else tuple(value)
         if len(pair) != 2:
             return None
         pairs.append(arguments.integers(op, name, pair))
@@ -110,6 +108,7 @@ def conv_input(input: Tensor, weight: Tensor, pad: list[int]) -> Tensor | None:
     """The padded input of a circular conv, in any layout that leaves its output as stock's."""
     if not _is_our_pad(input, pad):
         return None
+    pad = arguments.integers("pad", "pad", pad)
     any_layout = _forces_channels_last(weight, input.dim())
     if not any(pad) and (any_layout or _is_packed(input, range(input.dim() - 1, -1, -1))):
         return input

@@ -5,6 +5,7 @@ import itertools
 import pickle
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -308,3 +309,11 @@ def test_autocast_gives_stocks_dtypes():
         x = torch.randn(shape)
         with torch.autocast("cpu", torch.bfloat16):
             torch.testing.assert_close(ours(x), stock(x), rtol=0, atol=0)
+
+
+def test_module_arguments_are_checked_like_any_others():
+    conv, x = circular(padding=(np.int64(1), np.int64(2))), torch.randn(1, 2, 5, 5)
+    expected = conv(x)
+    assert torch.equal(lo.convert(conv)(x), expected)
+    with pytest.raises(RuntimeError, match="stride to fit in int64"):
+        lo.convert(nn.Unfold(2, stride=2**64))(x)

@@ -3,7 +3,8 @@
 Without padding it is one loop nest, whose source overlaps itself. With padding, or where that
 nest has no long dense loop, each tile first lays its pixels out in scratch, between zeros:
 
-- as rows, split by pixel % stride, so that each tap's share of a row is one dense run; or
+- as rows, split by pixel % stride, so that each tap's share of a row is one dense run (tokens
+  take whole taps from a row, and need no split); or
 - as lanes, with the planes innermost, for channels_last and for rows shorter than a vector. The
   columns are then a transpose of the scratch.
 """
@@ -67,7 +68,7 @@ def _banded(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
 
     def scratch_bytes(counts: Sequence[int]) -> int:
         *heights, width = (a._replace(windows=n).reach for a, n in zip(axes, counts, strict=True))
-        spare = 2 * max(axes[-1].stride, axes[-1].dilation)  # rows are rounded out to whole strides
+        spare = 2 * axes[-1].stride  # rows are rounded out to whole strides
         return prod(heights) * (width + spare) * least * size
 
     # Neighbouring bands load the same halo; keep it a small part.

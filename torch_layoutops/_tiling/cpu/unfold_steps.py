@@ -25,8 +25,8 @@ def _corner(padded: Sliding) -> int:
     return sum(axis.before * axis.pixel_step for axis in padded.axes)
 
 
-def _as_lanes(
-    element: Element, image: Place, free: Place, part: Sliding, lane: int
+def _as_pixels(
+    element: Element, image: Place, free: Place, part: Sliding, lane: int | None
 ) -> tuple[list[Step], int]:
     padded = part.with_image(lanes_strides(_padded_shape(part), lane))
     load = between(part.image_shape, part.image_strides, padded.image_strides)
@@ -35,8 +35,6 @@ def _as_lanes(
 
 
 def _as_rows(element: Element, image: Place, free: Place, part: Sliding) -> tuple[list[Step], int]:
-    if part.axes[-1].tap_step == 1 != part.axes[-1].window_step:
-        part = part.with_row_swapped()
     row, upper = part.axes[-1], part._replace(axes=part.axes[:-1])
     lead = ceil_div(row.before, row.stride)
     shape = (row.stride, *_padded_shape(upper), lead + ceil_div(row.reach - row.before, row.stride))
@@ -51,12 +49,6 @@ def _as_rows(element: Element, image: Place, free: Place, part: Sliding) -> tupl
     for tap in range(row.kernel):
         shift, residue = divmod(tap * row.dilation - row.before, row.stride)
         offsets.append((residue * residue_step + lead + shift, tap * row.tap_step))
-    if row.window_step != 1:
-        for src, dst in offsets:
-            steps += element.copy(
-                free.at(src), OUTPUT.at(dst), [*emit, full(row.windows, 1, row.window_step)]
-            )
-        return steps, prod(shape)
     # In the columns' own order, which the hardware prefetches best.
     around = [loop for loop in emit if loop.dst_stride >= row.tap_step and row.kernel > 1]
     *inside, rows = simplify(loop for loop in emit if loop not in around)
@@ -95,10 +87,10 @@ def unfold_tile(element: Element, part: Sliding, lane: int | None, covers: Seque
             _averaged(element, part, covers),
             part.with_image(dense_strides(part.image_shape)),
         )
-    if lane is None:
+    if lane is None and part.axes[-1].window_step == 1:
         moves, padded_elems = _as_rows(element, image, free, part)
     else:
-        moves, padded_elems = _as_lanes(element, image, free, part, lane)
+        moves, padded_elems = _as_pixels(element, image, free, part, lane)
     # Every tile of a stage overwrites the same cells, so the zeros around them are written once.
     setup = element.zero(free, [full(padded_elems, 1, 1)])
     return Tile(steps + moves, part.traffic_elems, setup, free.offset + padded_elems)

@@ -13,7 +13,7 @@ PAGES = {
     page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-OPTIONAL = {"onnxruntime", "onnxscript", "torch_npu"}
+OPTIONAL = {"npu_sim", "onnxruntime", "onnxscript", "torch_npu"}
 
 
 def is_runnable(page, text):

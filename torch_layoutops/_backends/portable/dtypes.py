@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..blank import allocate
-
 from ..._tiling.nest import dense_strides
+from ..blank import allocate
 
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _INDEXABLE = {

@@ -80,10 +80,12 @@ def _devices() -> Iterator[torch.device]:
 def _passes(op: _Op, x: Tensor, grad: Tensor) -> dict[str, Callable[[], Tensor]]:
     leaf = x.detach().requires_grad_()
     out = op(leaf)
-    return {
-        "forward": partial(op, x),
-        "backward": lambda: torch.autograd.grad(out, leaf, grad, retain_graph=True)[0],
-    }
+
+    def backward() -> Tensor:
+        # A permute's gradient is only a view, and leaves the copy to whoever reads it.
+        return torch.autograd.grad(out, leaf, grad, retain_graph=True)[0].contiguous()
+
+    return {"forward": partial(op, x), "backward": backward}
 
 
 def _best_seconds(run: Callable[[], Tensor], device: torch.device, repeats: int) -> float:

@@ -13,10 +13,12 @@ from .steps import Element, full
 # A tile's input and output stay in L1 together while its steps run.
 TILE_BYTES = 16 << 10
 _THREAD_BYTES = 128 << 10  # the traffic that is worth waking one more thread for
-# From this much traffic on, a call's data is unlikely to be in cache. Sums prefetch sooner, since
-# they have load slots to spare; elsewhere prefetching what is in cache costs about a tenth.
-_COLD_BYTES = 16 << 20
-_COLD_SUM_BYTES = 1 << 20
+# Prefetching what is in cache costs about a tenth, and saves up to half where it is not. So it
+# starts at some amount of traffic: soonest for sums, which have load slots to spare.
+_SUMS_AHEAD_BYTES = 1 << 20
+_SCATTERED_AHEAD_BYTES = 4 << 20
+_ALL_AHEAD_BYTES = 16 << 20
+_FAR_BYTES = 1024  # a run this long is a stream to the hardware, and a gap this long ends one
 MAX_SCRATCH_BYTES = 1 << 20  # about; for each thread
 
 
@@ -134,15 +136,29 @@ def tiled_piece(
     return tiled(dims, lambda inner: make_tile(Piece(0, 0, tuple(inner), piece.terms)))
 
 
+def _scattered(step: Step, side: int) -> bool:
+    """Whether src (1) or dst (2) has more separate runs than the hardware can follow."""
+    table, pitch = (step.src_rows, step.src_pitch) if side == 1 else (step.dst_rows, step.dst_pitch)
+    count = step.src_count if side == 1 else step.dst_count
+    apart = (step.kind is Kind.ZIP) == (side == 1)
+    dims = [(loop[0], loop[side]) for loop in step.loops]
+    dims += [(count, pitch), (step.ways, step.way_stride * apart)]
+    runs = prod(n for n, stride in dims if abs(stride) >= _FAR_BYTES)
+    return runs * max(len({row // _FAR_BYTES for row in table}), 1) >= 16
+
+
 def _looking_ahead(step: Step, grid: Nest, traffic_bytes: int) -> Step:
     """Prefetch the next tile, except along a few long runs, which the hardware follows better."""
     few_runs = step.kind is Kind.COPY or (step.kind in (Kind.ZIP, Kind.UNZIP) and step.ways <= 4)
-    cold = traffic_bytes >= (_COLD_SUM_BYTES if step.kind is Kind.SUM else _COLD_BYTES)
-    if not cold or (few_runs and step.run_bytes >= 16 * LINE_BYTES):
+    if traffic_bytes < _SUMS_AHEAD_BYTES or (few_runs and step.run_bytes >= _FAR_BYTES):
         return step
-    _, src, dst = grid[-1]
-    reads, writes = step.src is Buffer.INPUT, step.dst is Buffer.OUTPUT
-    return step._replace(src_ahead=src * reads, dst_ahead=dst * writes)
+    cold = step.kind is Kind.SUM or traffic_bytes >= _ALL_AHEAD_BYTES
+    # Runs shorter than a line would ask for each line more than once.
+    whole_lines = step.kind is not Kind.COPY or step.run_bytes >= LINE_BYTES
+    cool = whole_lines and traffic_bytes >= _SCATTERED_AHEAD_BYTES
+    reads = step.src is Buffer.INPUT and (cold or (cool and _scattered(step, 1)))
+    writes = step.dst is Buffer.OUTPUT and (cold or (cool and _scattered(step, 2)))
+    return step._replace(src_ahead=grid[-1][1] * reads, dst_ahead=grid[-1][2] * writes)
 
 
 def assemble(

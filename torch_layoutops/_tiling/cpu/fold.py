@@ -41,7 +41,7 @@ from .tiles import (
 # A tile has a step for every residue and edge, so it must be large enough to pay for them. Its
 # columns are read once and need not stay in L1.
 _BAND_BYTES = 192 << 10  # a plane larger than this is cut into bands
-_TRANSPOSED_BAND_BYTES = 128 << 10
+_TRANSPOSED_BAND_BYTES = 320 << 10
 _PLANES_BYTES = 64 << 10  # smaller planes are taken together
 
 
@@ -79,11 +79,11 @@ def _banded(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
     transpose = (row.window_step if lane is None else problem.planes[lane].src_stride) != 1
     if lane is not None:
         inner, least = lane, LINE_BYTES // size
-    else:  # a transpose takes enough planes for two cache lines from each window
+    else:  # a transpose takes enough planes for four cache lines from each window
         window_bytes = size * prod(axis.kernel for axis in axes)
         inner, least = (
             len(problem.planes) - 1,
-            ceil_div(2 * LINE_BYTES, window_bytes) if transpose else 1,
+            ceil_div(4 * LINE_BYTES, window_bytes) if transpose else 1,
         )
     least = min(least, problem.planes[inner].extent)
 

@@ -14,6 +14,9 @@ import torch
 from support.programs import run_python
 from support.samples import every_op
 from support.tensors import assert_same_bits
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_layoutops as lo
 from torch_layoutops import _backends, _torch_private
@@ -95,6 +98,38 @@ def test_a_missing_library_warns_once_with_the_cause(environment, monkeypatch):
     assert warning.message.args[0].count("portable path") == 1
     assert "import of torch_layoutops._cpu halted" in warning.message.args[0]
     assert lo.backend_for(X) == "portable"
+
+
+def test_a_library_built_from_other_sources_is_not_used(environment, monkeypatch):
+    monkeypatch.setattr("torch_layoutops._cpu.PLAN_FORMAT", -1)
+    environment()
+    with pytest.warns(RuntimeWarning, match="built from another version"):
+        assert lo.backend_for(X) == "portable"
+
+
+@every_op
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+def test_modes_and_tracers_see_the_op(sample):
+    seen = []
+
+    def note(self, function, types, args=(), kwargs=None):
+        seen.append(str(function))
+        return function(*args, **(kwargs or {}))
+
+    class Functions(TorchFunctionMode):
+        __torch_function__ = note
+
+    class Dispatches(TorchDispatchMode):
+        __torch_dispatch__ = note
+
+    x = sample.input()
+    for mode in (Functions, Dispatches):
+        seen.clear()
+        with mode():
+            sample(x)
+        assert any(name.startswith(f"layoutops.{sample.name}") for name in seen)
+    for traced in (make_fx(lambda x: sample(x))(x), torch.jit.trace(lambda x: sample(x), x)):
+        assert_same_bits(traced(x.cos()), sample(x.cos()))
 
 
 @every_op

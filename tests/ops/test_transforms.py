@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.samples import every_op, every_sample
+from support.samples import every_call, every_op, every_sample
 from support.tensors import assert_same_bits
 from torch import func
 from torch.autograd import forward_ad
@@ -74,7 +74,7 @@ TRANSFORMS = {
 }
 
 
-@every_sample
+@every_call
 def test_derivatives_equal_those_of_the_matrix(sample):
     x, reference = sample.input(), as_matrix(sample)
     for name, transform in TRANSFORMS.items():
@@ -86,7 +86,7 @@ def test_derivatives_equal_those_of_the_matrix(sample):
         assert_close(ours, expected, msg=lambda text, name=name: f"{name}: {text}")
 
 
-@every_sample
+@every_call
 def test_vmap_equals_a_loop(sample, device):
     x = sample.input(2, 3, dtype=torch.float32)
     expected = torch.stack([torch.stack([sample(cell) for cell in row]) for row in x])
@@ -115,7 +115,7 @@ def test_vmap_s_dim_does_not_make_up_for_a_missing_one(name, shape, args):
         func.vmap(lambda x: getattr(torch.ops.layoutops, name)(x, *args))(torch.ones(4, *shape))
 
 
-@every_sample
+@every_call
 def test_gradients_on_the_device_equal_the_cpu_s(sample, device, backend):
     x = sample.input(dtype=torch.float32).requires_grad_()
     grad = torch.randn(sample(x).shape)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import pytest
 import torch
 
+import torch_layoutops as lo
+
 from . import oracles
 
 
@@ -12,10 +14,11 @@ class Sample(NamedTuple):
     name: str
     shape: tuple[int, ...]
     args: tuple
+    public: bool = False  # call lo.<name>, which may skip the dispatcher
 
     @property
     def op(self):
-        return getattr(torch.ops.layoutops, self.name)
+        return getattr(lo if self.public else torch.ops.layoutops, self.name)
 
     def __call__(self, x):
         return self.op(x, *self.args)
@@ -62,12 +65,14 @@ SAMPLES = [
     Sample("confusion_transpose_backward", (3, 4), ("ND2ND_021",)),
 ]
 FIRST_SAMPLES = list({sample.name: sample for sample in reversed(SAMPLES)}.values())[::-1]
+_PUBLIC = [sample._replace(public=True) for sample in FIRST_SAMPLES if hasattr(lo, sample.name)]
 
 
 def _each(samples):
-    ids = [f"{sample.name}{SAMPLES.index(sample)}" for sample in samples]
+    ids = [f"lo.{s.name}" if s.public else f"{s.name}{SAMPLES.index(s)}" for s in samples]
     return pytest.mark.parametrize("sample", samples, ids=ids)
 
 
 every_sample = _each(SAMPLES)
-every_op = _each(FIRST_SAMPLES)
+every_op = _each(FIRST_SAMPLES + _PUBLIC)
+every_call = _each(SAMPLES + _PUBLIC)

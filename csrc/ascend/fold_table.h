@@ -2,6 +2,7 @@
 // once, on the vector unit, while its first box is on the way.
 #pragma once
 
+#include "flags.h"
 #include "fold_box.h"
 #include "fold_structs.h"
 #include "kernel_operator.h"
@@ -51,6 +52,9 @@ class Lanes {
 
   // Sets each Coordinate, and Result, to the weighted sum of its digits.
   __aicore__ inline void ReadDigits(const FoldDigits& digits, int rank) const {
+    // On Atlas A2 and A3, CreateVecIndex starts with scalar stores, which could overtake the
+    // vector instructions that last used the scratch.
+    Fence<AscendC::HardEvent::V_S>();
     for (int axis = 0; axis < rank; ++axis) AscendC::Duplicate(Coordinate(axis), 0, count_);
     AscendC::Duplicate(Result(), 0, count_);
     AscendC::CreateVecIndex(rest_, first_, count_);

@@ -1,4 +1,4 @@
-"""Builds the CPU core, and the Ascend library where CANN is found. The rest is in pyproject.toml."""
+"""Builds the CPU core, and the Ascend library where CANN is found."""
 
 import runpy
 from pathlib import Path

@@ -56,7 +56,8 @@ def main() -> None:
     os.environ["MALLOC_MMAP_THRESHOLD_"] = str(32 << 10)
     pool = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
     print(
-        "| row | pass | extra MiB, ours | at 10x | extra MiB, stock | at 10x | time at 10x, ours | clone |"
+        "| row | pass | extra MiB, ours | at 10x | extra MiB, stock | at 10x "
+        "| time at 10x, ours | clone |"
     )
     print("|---|---" + "|--:" * 6 + "|")
     for workload in load():

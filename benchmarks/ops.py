@@ -97,7 +97,8 @@ def _print_summary(results: Sequence[Result], names: Sequence[str]) -> None:
         worst = max(large, key=lambda result: result.ratio("ours"))
         over = sum(result.ratio("ours") > 3 for result in large)
         print(
-            f"- {over} of those {len(large)} take over 3 times the copy; the worst is {worst}, {worst.ratio('ours'):.1f}"
+            f"- {over} of those {len(large)} take over 3 times the copy; "
+            f"the worst is {worst}, {worst.ratio('ours'):.1f}"
         )
     for peer in (name for name in names if name in ("stock", "compile")):
         mean = geometric_mean(result.ratio(peer, "ours") for result in results)

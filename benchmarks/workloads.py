@@ -80,8 +80,8 @@ class Workload(NamedTuple):
         return x.to(device)
 
 
-def load(path: Path = Path(__file__).with_name("workloads.json")) -> Iterator[Workload]:
-    for row in json.loads(path.read_text()):
+def load() -> Iterator[Workload]:
+    for row in json.loads(Path(__file__).with_name("workloads.json").read_text()):
         for dtype in row.get("dtypes", ["float32", "bfloat16"]):
             fields = (row[key] for key in ("id", "op", "shape", "layout", "args"))
             yield Workload(*fields, getattr(torch, dtype))

@@ -100,7 +100,8 @@ def _plan(
     """The encoded plan, or None for a call that the portable path takes."""
     if adds and dtype not in _NUMBERS:
         return None
-    program = planner(geometry, strides, Element(dtype.itemsize, _NUMBERS.get(dtype)), *options)
+    element = Element(dtype.itemsize, _NUMBERS.get(dtype, Number.U8))
+    program = planner(geometry, strides, element, *options)
     return program and program.encode()
 
 

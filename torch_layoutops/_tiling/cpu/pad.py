@@ -173,7 +173,7 @@ def _loops(dst_shape: Shape, strides: Shape, channels_last: bool) -> list[Loop]:
 def _has_row_kernel(
     axes: Sequence[PadAxis], loops: Sequence[Loop], size: int, edge_bytes: Sequence[int]
 ) -> bool:
-    """Whether the last dim is dense, fits a tile, and wraps by the same small width on each side."""
+    """Whether the last dim is dense, fits a tile, and wraps by one small width on each side."""
     if not axes or loops[-1][2:] != (1, 1):
         return False
     row = axes[-1]

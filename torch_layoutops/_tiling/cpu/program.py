@@ -63,6 +63,7 @@ class Step(NamedTuple):
     src_ahead: int  # to the same place in the next tile, or 0 for no prefetch
     dst_ahead: int
     loops: Nest
+    # The offsets of a TRANSPOSE's rows. For a COPY, one more loop just outside the innermost.
     src_rows: tuple[int, ...] = ()
     dst_rows: tuple[int, ...] = ()
     src_count: int = 0  # of rows
@@ -75,14 +76,14 @@ class Step(NamedTuple):
     group_stride: int = 0  # 4 ways are 2 groups of 2, and 9 are 3 of 3
     number: Number = Number.F16
     terms: Nest = ()  # the third entry is the mask's stride
-    mask: bytes = b""  # ANDed with each term; the same for every point of `loops`
+    mask: bytes = b""  # ANDed with each term, or each transposed row
     mask_offset: int = 0
     from_zero: bool = False  # start from +0, not from the first term
     nested: bool = False  # finish each inner loop of terms before adding it to the outer one
     divisor: int = 0  # 0 for none; under a mask, it is multiplied by the innermost terms' count
 
     def __str__(self) -> str:
-        defaults = self._field_defaults
+        defaults = {"item_bytes": 0, "src_ahead": 0, "dst_ahead": 0, **self._field_defaults}
         details = "".join(
             f" {name}={_brief(value)}"
             for name, value in self._asdict().items()

@@ -107,7 +107,7 @@ def live_taps(axis: Axis, first_pixel: int, last_pixel: int) -> range:
 
 
 def terms_of(axis: Axis, pixel: int, taps: range) -> tuple[int, Loop]:
-    """On an axis of stride 1, the first of a pixel's terms in the columns, and the loop over all."""
+    """On an axis of stride 1, a pixel's first term in the columns, and the loop over all."""
     tap, sign = (taps[-1], -1) if axis.descending else (taps[0], 1)
     window = pixel + axis.before - tap * axis.dilation
     step = sign * (axis.tap_step - axis.dilation * axis.window_step) if len(taps) > 1 else 0

@@ -17,7 +17,7 @@ LEAST_ROW_BYTES = 16 * VECTOR_BYTES
 def cuts_along(
     total: int, extent: int, part: Callable[[int, int], tuple[int, int, Any]]
 ) -> list[Cut]:
-    """Cut [0, total) into tiles. `part(start, count)` gives a tile's two offsets and its content."""
+    """Cut [0, total) into tiles. `part(start, count)` gives a tile's offsets and content."""
 
     def tile(index: int) -> tuple[int, int, Any]:
         return part(index * extent, min(extent, total - index * extent))

@@ -55,7 +55,7 @@ class Element(NamedTuple):
     """A dtype, as far as the kernels care. Its methods take loops and places in elements."""
 
     size_bytes: int
-    number: Number | None = None  # what it is made of, where the op adds
+    number: Number  # what it is made of, which matters where the op adds
 
     def _in_bytes(self, loops: Iterable[Loop]) -> list[Loop]:
         size = self.size_bytes
@@ -79,7 +79,7 @@ class Element(NamedTuple):
         item = run = self.size_bytes
         if loops[-1][2:] == (item, item):
             run, loops = loops[-1].extent * item, loops[:-1]
-        scalar = item if self.number is None else _FLOAT_BYTES.get(self.number, item)
+        scalar = _FLOAT_BYTES.get(self.number, item)
         return self._step(kind, src, dst, scalar, run, loops, **more)
 
     def _in_place(self, kind: Kind, dst: Place, loops: Iterable[Loop]) -> Step:
@@ -109,9 +109,7 @@ class Element(NamedTuple):
     ) -> Step:
         """A WRAP or an UNWRAP of `edge` elements on each side. Both places are of the run."""
         size, nest = self.size_bytes, self._in_bytes(loops)
-        return self._step(
-            kind, src, dst, edge * size, run * size, nest, number=self.number or Number.F16
-        )
+        return self._step(kind, src, dst, edge * size, run * size, nest, number=self.number)
 
     def copy(self, src: Place, dst: Place, loops: Sequence[Loop]) -> list[Step]:
         """Copy a nest, with zeros wherever an index is past its loop's `valid`."""

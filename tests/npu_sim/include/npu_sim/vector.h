@@ -183,6 +183,12 @@ void Duplicate(const LocalTensor<T>& dst, const T& value, const int32_t& count) 
 template <typename T>
 void CreateVecIndex(LocalTensor<T> dst, const T& first, uint32_t count) {
   static_assert(npu_sim::kOneOf<T, int16_t, int32_t, half, float>, "this chip lacks the dtype");
+  if constexpr (!npu_sim::k950) {  // Atlas A2 and A3 write the first block from the scalar unit
+    dst.SetValue(0, first);
+    const auto id = GetTPipePtr()->FetchEventID(HardEvent::S_V);
+    SetFlag<HardEvent::S_V>(id);
+    WaitFlag<HardEvent::S_V>(id);
+  }
   npu_sim::Execute({"CreateVecIndex", npu_sim::CountUp<T>, &first, {count}, npu_sim::Strided(dst)});
 }
 

@@ -26,6 +26,7 @@ def _private(module: str, name: str) -> Any:
 check = _private("torch", "_check")
 
 BELOW_AUTOGRAD = _private("torch", "_C._after_autograd_keyset")
+BELOW_AUTOGRAD_BITS: int = BELOW_AUTOGRAD.raw_repr()  # ints combine far faster than key sets
 PLAIN_CPU: int = _private("torch", "_C.DispatchKeySet")(
     _private("torch", "_C.DispatchKey.CPU")
 ).raw_repr()

@@ -67,7 +67,7 @@ def _function(
         if keys is None:
             return real(x, *args)
         with private.dispatch_below_autograd():
-            return op.redispatch(keys, x, *args)
+            return op.redispatch(keys & private.BELOW_AUTOGRAD, x, *args)
 
     def forward(ctx: Any, x: Tensor, keys: Any, args: tuple[Any, ...], modes: Any) -> Tensor:
         if modes is None:
@@ -95,13 +95,12 @@ def _function(
 
 def _autograd_kernel(real: Kernel, record: Kernel) -> Kernel:
     def autograd(keys: Any, x: Tensor, *args: Any) -> Tensor:
-        keys = keys & private.BELOW_AUTOGRAD
         if private.functorch_active():
             modes = torch.is_grad_enabled(), private.forward_grad_enabled()
             with private.allow_single_level_function():
                 return record(x, keys, args, modes)
         # Only a plain CPU tensor may go unrecorded: while tracing, a dual level can be open unseen.
-        if keys.raw_repr() != private.PLAIN_CPU:
+        if keys.raw_repr() & private.BELOW_AUTOGRAD_BITS != private.PLAIN_CPU:
             return record(x, keys, args, None)
         if (x.requires_grad and torch.is_grad_enabled()) or private.dual_level_open():
             return record(x, None, args, None)

@@ -93,6 +93,14 @@ def test_any_rank_equals_numpy(shape, pad, device):
     assert_same_bits(lo.circular_pad(x.to(device), pad), expected)
 
 
+def test_more_dims_than_are_worth_a_plan(device):
+    x, pad = torch.randn([2] * 7), [1, 0] * 7
+    out = lo.circular_pad(x.to(device), pad)
+    assert_same_bits(out, oracles.circular_pad(x, pad))
+    grad = torch.ops.layoutops.circular_pad_backward(out, pad)
+    assert_same_sums(grad, oracles.circular_pad_backward(out.cpu(), pad))
+
+
 def test_wrap_one_dim_and_fill_the_other(device):
     x, modes = torch.tensor([[1.0, 2]]).to(device), ("circular", "constant")
     assert lo.pad(x, (1, 1, 1, 1), modes).tolist() == [[0, 0, 0, 0], [2, 1, 2, 1], [0, 0, 0, 0]]

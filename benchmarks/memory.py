@@ -16,7 +16,7 @@ from timing import interleaved
 from torch import Tensor
 from workloads import Workload, load
 
-# One row for each way the planners use scratch. Each is past the caches at both sizes.
+# One row for each way the planners use scratch.
 _ROWS = "t2t_split1|fuseformer_ffn|sd_vae|conv_weight"
 
 
@@ -44,6 +44,12 @@ def _extra_bytes(workload: Workload, who: str, backward: bool) -> int:
     return max(_status_bytes("VmHWM") - before - result.nbytes, 0)
 
 
+def _time_growth(sizes: tuple[Workload, Workload], backward: bool) -> float:
+    calls = {str(size.shape): _call(size, "ours", backward) for size in sizes}
+    small, large = interleaved(calls, rounds=9).values()
+    return large / small
+
+
 def _scaled(workload: Workload, times: int) -> Workload:
     return workload._replace(shape=[workload.shape[0] * times, *workload.shape[1:]])
 
@@ -52,14 +58,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", default=_ROWS, help="the rows whose id matches this regex")
     rows = parser.parse_args().rows
-    # Workers give freed blocks straight back, or a second call would hide in the first one's.
+    # Workers give freed blocks straight back. Otherwise a second call would hide in the first
+    # one's memory, and only the larger size would pay for fresh pages.
     os.environ["MALLOC_MMAP_THRESHOLD_"] = str(32 << 10)
     pool = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
     print(
-        "| row | pass | extra MiB, ours | at 10x | extra MiB, stock | at 10x "
-        "| time at 10x, ours | clone |"
+        "| row | pass | extra MiB, ours | at 10x | extra MiB, stock | at 10x | time at 10x, ours |"
     )
-    print("|---|---" + "|--:" * 6 + "|")
+    print("|---|---" + "|--:" * 5 + "|")
     for workload in load():
         if workload.dtype != torch.float32 or not re.search(rows, workload.id):
             continue
@@ -67,13 +73,10 @@ def main() -> None:
         for backward in (False, True):
             jobs = [(size, who, backward) for who in ("ours", "stock") for size in sizes]
             extras = [pool.apply(_extra_bytes, job) for job in jobs]
-            pool.apply(int)  # the next worker has started, so the machine is quiet again
-            calls = {f"ours {i}": _call(size, "ours", backward) for i, size in enumerate(sizes)}
-            calls |= {f"clone {i}": call().clone for i, call in enumerate(calls.values())}
-            small, large, small_clone, large_clone = interleaved(calls, rounds=5).values()
+            growth = pool.apply(_time_growth, (sizes, backward))
             cells = [workload.id, "backward" if backward else "forward"]
             cells += [f"{extra / 2**20:.1f}" for extra in extras]
-            cells += [f"{large / small:.1f}x", f"{large_clone / small_clone:.1f}x"]
+            cells.append(f"{growth:.1f}x")
             print("|", " | ".join(cells), "|", flush=True)
     pool.terminate()
 

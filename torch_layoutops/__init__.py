@@ -1,4 +1,4 @@
-"""fold, unfold, circular padding and blocked layouts for PyTorch, near the speed of a copy.
+"""fold, unfold, circular padding and blocked layouts for PyTorch, on SIMD and Ascend C kernels.
 
 Importing this package registers `torch.ops.layoutops.*`.
 """

@@ -7,14 +7,14 @@ from .._geometry.checks import Shape
 from .._geometry.layouts import Reorder
 from .._geometry.padding import Padding
 from .._geometry.windows import Windows
-from .._tiling.nest import dense_strides
+from .._tiling.nest import channels_last_order, dense_strides
 
 
 def allocate(x: Tensor, shape: Shape, layout: torch.memory_format) -> Tensor:
     if layout is torch.contiguous_format:
         return x.new_empty(*shape) if shape else x.new_empty(())  # unpacked sizes parse faster
     # By strides, since torch_npu refuses to allocate in a memory format.
-    return x.new_empty_strided(shape, dense_strides(shape, (0, *range(2, len(shape)), 1)))
+    return x.new_empty_strided(shape, dense_strides(shape, channels_last_order(len(shape))))
 
 
 def col2im(x: Tensor, windows: Windows) -> Tensor:

@@ -57,6 +57,11 @@ class _AxisMap(NamedTuple):
 _NOWHERE = _AxisMap((1,), (0,))
 
 
+def channels_last_order(rank: int) -> Shape:
+    """The dims of a channels_last tensor as they lie in memory, outermost first."""
+    return (0, *range(2, rank), 1)
+
+
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
     """Strides of a dense tensor whose dims lie in memory in `order`, outermost first."""
     strides, step = [0] * len(shape), 1

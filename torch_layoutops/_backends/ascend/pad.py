@@ -7,6 +7,8 @@ import torch
 from ..._geometry.checks import Shape
 from ..._geometry.padding import Padding
 from ..._tiling.ascend.pad import plan_pad, plan_pad_backward
+from ..._tiling.nest import channels_last_order
+from ..blank import allocate
 from .runtime import chip_of, launch
 
 
@@ -14,13 +16,11 @@ def _dense_pair(
     x: torch.Tensor, shape: Shape, memory_format: torch.memory_format
 ) -> tuple[torch.Tensor, torch.Tensor, tuple[int, ...]]:
     """`x` and a new tensor, both dense in this format, and the order of their dims in memory."""
-    dims = tuple(range(len(shape)))
+    out = allocate(x, shape, memory_format)
     if memory_format == torch.contiguous_format:
-        return x.contiguous(), x.new_empty(shape), dims
-    # torch_npu takes no memory format but the contiguous one, so the strides are spelled out.
-    dims = (0, *dims[2:], 1)
-    strides = torch.empty(shape, device="meta", memory_format=memory_format).stride()
-    return x.permute(dims).contiguous(), x.new_empty_strided(shape, strides), dims
+        return x.contiguous(), out, tuple(range(len(shape)))
+    dims = channels_last_order(len(shape))
+    return x.permute(dims).contiguous(), out, dims
 
 
 def pad(

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.padding import PadAxis, Padding
-from ..nest import Loop, dense_strides, simplify
+from ..nest import Loop, channels_last_order, dense_strides, simplify
 from .program import Kind, Number, Program, Step
 from .steps import INPUT, OUTPUT, Element, Place, full
 from .tiles import (
@@ -166,7 +166,7 @@ def _plan(
 
 
 def _loops(dst_shape: Shape, strides: Shape, channels_last: bool) -> list[Loop]:
-    order = (0, *range(2, len(dst_shape)), 1) if channels_last else None
+    order = channels_last_order(len(dst_shape)) if channels_last else None
     return list(map(full, dst_shape, strides, dense_strides(dst_shape, order)))
 
 

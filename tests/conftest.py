@@ -17,6 +17,7 @@ settings.load_profile("quick")
 
 _BACKEND_ENVIRONMENTS = {
     "native": {},
+    "avx2": {"LAYOUTOPS_CPU_ISA": "avx2"},
     "baseline": {"LAYOUTOPS_CPU_ISA": "baseline"},
     "portable": {"LAYOUTOPS_BACKEND": "portable"},
 }
@@ -52,9 +53,9 @@ def pytest_generate_tests(metafunc):
     chosen = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
     if "backend" in metafunc.fixturenames and "backend" not in chosen:
         on_cpu = metafunc.config.getoption("--device") == "cpu"
-        names = list(_BACKEND_ENVIRONMENTS) if on_cpu else ["native"]
+        names = ["native", "baseline", "portable"] if on_cpu else ["native"]
         if on_cpu and metafunc.definition.get_closest_marker("kernels"):
-            names += _other_cores(metafunc.config)
+            names += ["avx2", *_other_cores(metafunc.config)]
         metafunc.parametrize("backend", names, indirect=True)
 
 

@@ -9,7 +9,7 @@ namespace layoutops {
 
 // Raised with every change to these structs or to what a step does, here and in program.py, so that
 // a stale build is refused instead of misreading its plans.
-constexpr int kPlanFormat = 1;
+constexpr int kPlanFormat = 2;
 
 using Index = std::int64_t;
 using Byte = unsigned char;
@@ -31,6 +31,21 @@ struct Loop {
   Index dst_stride;  // in a sum's terms, the mask's stride
 };
 
+constexpr int kLineBytes = 64;
+
+// One store of kLineBytes, made of the next `moves` of its step's moves: at least one.
+struct Line {
+  std::int32_t dst_offset;
+  std::int32_t moves;
+  Index fetch_offset;  // its share of the source, to prefetch; negative for none
+};
+
+// One load of kLineBytes.
+struct Move {
+  std::int32_t src_offset;
+  std::uint32_t lanes;  // see gather.h
+};
+
 enum class Kind : Index {
   kZero,
   kFill,
@@ -41,7 +56,10 @@ enum class Kind : Index {
   kSum,
   kAddZero,
   kWrap,
-  kUnwrap
+  kUnwrap,
+  kSplice,
+  kSpliceSum,
+  kPermute
 };
 enum class Number : Index { kF16, kBF16, kF32, kF64, kU8, kU16, kU32, kU64, kBool };
 enum class Buffer : Index { kInput, kOutput, kScratch };
@@ -77,6 +95,9 @@ struct Step {
   Index from_zero;
   Index nested;
   Index divisor;
+
+  Span<Line> lines;  // kSplice, kSpliceSum, kPermute
+  Span<Move> moves;
 };
 
 // Tiles that all run the same steps.
@@ -114,6 +135,9 @@ namespace baseline {
 void run_step(const Step& step, const Operands& at);
 }
 namespace avx2 {
+void run_step(const Step& step, const Operands& at);
+}
+namespace avx512 {
 void run_step(const Step& step, const Operands& at);
 }
 

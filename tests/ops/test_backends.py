@@ -61,9 +61,10 @@ def test_backend_for(environment):
 
 
 def test_the_best_instruction_set_is_chosen_unless_capped(environment):
-    has_avx2 = platform.machine() == "x86_64" and "avx2" in Path("/proc/cpuinfo").read_text()
-    best = "avx2" if has_avx2 else "baseline"
-    for cap, expected in [("", best), ("baseline", "baseline"), ("avx2", best)]:
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    avx2 = "avx2" if platform.machine() == "x86_64" and "avx2" in flags else "baseline"
+    best = "avx512" if {"avx512bw", "avx512vl", "avx512vbmi"} <= flags else avx2
+    for cap, expected in [("", best), ("baseline", "baseline"), ("avx2", avx2), ("avx512", best)]:
         environment(LAYOUTOPS_CPU_ISA=cap)
         lo.backend_for(X)
         assert _backends.cpu.isa() == expected

@@ -24,10 +24,23 @@ def printed(monkeypatch, device):
     return texts
 
 
-def assert_route(printed, *marks):
+def assert_route(printed, marks, by_tables=None):
+    """`by_tables` are the marks with AVX-512, where they differ."""
     if lo.backend_for(torch.empty(0)) == "cpu":
-        for mark in marks:
+        for mark in by_tables if by_tables is not None and cpu.isa() == "avx512" else marks:
             assert mark in "\n".join(printed)
+
+
+def check_windows(dtype, side, shape, window, layout="ncl", channels_last=False):
+    size, strides = shape[2:], torch.empty(shape, device="meta").stride()
+    if channels_last:
+        strides = torch.empty((shape[0], *size, shape[1]), device="meta").movedim(-1, 1).stride()
+    image, host = make(shape, dtype, Storage(strides, 0, side, 1), CPU)
+    columns = lo.unfold(image, *window, layout=layout)
+    assert_same_bits(columns, oracles.unfold(host, *window, layout=layout))
+    columns, host = guarded_input(columns.shape, dtype, side, terms=True)
+    folded = lo.fold(columns, size, *window, layout=layout)
+    assert_same_sums(folded, oracles.fold(host, size, *window, layout=layout))
 
 
 def guarded_input(shape, dtype, side, terms=False):
@@ -57,13 +70,59 @@ class TestRoutes:
         self, printed, dtype, side, channels, size, kernel, dilation, pad, stride, layout, marks
     ):
         window = kernel, dilation, [(pad, pad)] * 2, stride
-        image, host = guarded_input((1, channels, *size), dtype, side)
-        columns = lo.unfold(image, *window, layout=layout)
-        assert_same_bits(columns, oracles.unfold(host, *window, layout=layout))
-        columns, host = guarded_input(columns.shape, dtype, side, terms=True)
-        folded = lo.fold(columns, size, *window, layout=layout)
-        assert_same_sums(folded, oracles.fold(host, size, *window, layout=layout))
-        assert_route(printed, *marks)
+        check_windows(dtype, side, (1, channels, *size), window, layout)
+        assert_route(printed, marks, by_tables=[])
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize(
+        ("shape", "kernel", "dilation", "pad", "stride", "options", "marks"),
+        [
+            ((1, 15, 28, 28), 3, 1, 1, 2, {}, ["SPLICE SCRATCH", "PERMUTE SCRATCH", "SUM INPUT"]),
+            ((3, 5, 9, 11), 3, 2, 0, 1, {}, ["SPLICE INPUT", "SPLICE_SUM INPUT+0 -> OUTPUT"]),
+            ((2, 3, 13, 67), 5, 1, 4, 4, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
+            ((1, 7, 12, 15), 2, 1, 3, 3, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
+            ((1, 3, 5, 6, 7), 3, 1, 1, 2, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
+            ((2, 40, 9, 19), 3, 1, 1, 2, {"channels_last": True}, ["TRANSPOSE INPUT", "SPLICE S"]),
+            ((1, 5, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM SCRATCH"]),
+            ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE INPUT+0 -> OUTPUT", "from_zero"]),
+            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["SPLICE_SUM INPUT+0 -> OUTPUT"]),
+            ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["src_ahead=", "dst_ahead="]),
+        ],
+        ids=[
+            "stride 2",
+            "stride 1",
+            "stride 4",
+            "gaps",
+            "3-D",
+            "channels_last",
+            "tokens",
+            "patches",
+            "overlap-add",
+            "cold",
+        ],
+    )
+    def test_small_planes_by_tables(
+        self, printed, dtype, side, shape, kernel, dilation, pad, stride, options, marks
+    ):
+        window = [[n] * (len(shape) - 2) for n in (kernel, dilation, (pad, pad), stride)]
+        check_windows(dtype, side, shape, window, **options)
+        assert_route(printed, [], by_tables=marks)
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize("pad", [(1, 1, 1, 1), (3, 20, -1, 2), (-2, 3, 1, 1, 2, 0)], ids=str)
+    def test_small_planes_pad_by_a_table(self, printed, dtype, side, pad):
+        x, host = guarded_input((11, 3, 9, 10), dtype, side)
+        assert_same_bits(lo.circular_pad(x, pad), oracles.circular_pad(host, pad))
+        assert_route(printed, [], by_tables=["PERMUTE"])
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize("channels", [1, 3])
+    def test_few_channels_pack_by_a_table(self, printed, dtype, side, channels):
+        x, host = guarded_input((2, channels, 16, 24), dtype, side)
+        assert_same_bits(
+            lo.transdata(x, "NCHW", "NC1HWC0"), oracles.pack(host, "NC1HWC0", 32 // x.itemsize)
+        )
+        assert_route(printed, [], by_tables=["PERMUTE"])
 
     @pytest.mark.parametrize("width", [4, 8, 15, 32, 47, 64, 65, 200])
     @pytest.mark.parametrize("edge", [1, 2])
@@ -76,11 +135,11 @@ class TestRoutes:
         assert_same_sums(
             OPS.circular_pad_backward(grad, pad), oracles.circular_pad_backward(host, pad)
         )
-        assert_route(printed, " WRAP", "UNWRAP")
+        assert_route(printed, [" WRAP", "UNWRAP"], by_tables=["UNWRAP"])
 
     @pytest.mark.parametrize(
         ("shape", "marks"),
-        [((256, 32, 3, 3), ["ways=9"]), ((256, 176, 5, 5), ["dst_ahead="])],
+        [((256, 32, 3, 3), ["ways=9"]), ((256, 176, 5, 5), ["INPUT+0 -> SCRATCH", "dst_ahead="])],
         ids=["3x3", "cold 5x5"],
     )
     def test_weights_whose_rows_share_cache_sets(self, printed, dtype, shape, marks):
@@ -88,4 +147,4 @@ class TestRoutes:
         packed = lo.transdata(x, "NCHW", "FRACTAL_Z", c0=16)
         assert_same_bits(packed, oracles.pack(host, "FRACTAL_Z"))
         assert_same_bits(lo.transdata(packed, "FRACTAL_Z", "NCHW", shape=shape), host)
-        assert_route(printed, "COPY INPUT+0 -> SCRATCH", *marks)
+        assert_route(printed, marks)

@@ -22,7 +22,7 @@ from .._tiling.cpu import Element, Number, Program
 from . import portable
 from .blank import allocate
 
-_ISAS = ("baseline", "avx2")  # in rising order
+_ISAS = ("baseline", "avx2", "avx512")  # in rising order
 _FILL_BYTES = 32
 _ZEROS = bytes(_FILL_BYTES)
 # A pad has about 3 ** dims pieces. Past this many dims, planning would cost more than it saves.
@@ -90,6 +90,7 @@ def isa() -> str:
 
 @lru_cache(CACHE_ENTRIES)
 def _plan(
+    isa: str,
     planner: Callable[..., Program | None],
     adds: bool,
     geometry: Any,
@@ -100,7 +101,7 @@ def _plan(
     """The encoded plan, or None for a call that the portable path takes."""
     if adds and dtype not in _NUMBERS:
         return None
-    element = Element(dtype.itemsize, _NUMBERS.get(dtype, Number.U8))
+    element = Element(dtype.itemsize, _NUMBERS.get(dtype, Number.U8), tables=isa == "avx512")
     program = planner(geometry, strides, element, *options)
     return program and program.encode()
 
@@ -112,13 +113,13 @@ def _run(plan: bytes, x: Tensor, out: Tensor, fill: bytes = _ZEROS) -> Tensor:
 
 def col2im(x: Tensor, windows: Windows) -> Tensor:
     out = x.new_empty(*windows.image_shape)
-    plan = _plan(planners.plan_col2im, True, windows, x.stride(), x.dtype)
+    plan = _plan(_isa, planners.plan_col2im, True, windows, x.stride(), x.dtype)
     return _run(plan, x, out) if plan else portable.col2im(x, windows)
 
 
 def im2col(x: Tensor, windows: Windows) -> Tensor:
     out = x.new_empty(*windows.columns_shape)
-    plan = _plan(planners.plan_im2col, windows.mean, windows, x.stride(), x.dtype)
+    plan = _plan(_isa, planners.plan_im2col, windows.mean, windows, x.stride(), x.dtype)
     return _run(plan, x, out) if plan else portable.im2col(x, windows)
 
 
@@ -134,7 +135,7 @@ def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_f
         return portable.pad(x, padding, fill, layout)
     out = allocate(x, padding.output_shape, layout)
     channels_last = layout is not torch.contiguous_format
-    plan = _plan(planners.plan_pad, False, padding, x.stride(), x.dtype, channels_last)
+    plan = _plan(_isa, planners.plan_pad, False, padding, x.stride(), x.dtype, channels_last)
     assert plan
     if fill is None:
         return _run(plan, x, out)
@@ -149,13 +150,13 @@ def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) ->
     out = allocate(grad, padding.input_shape, layout)
     channels_last = layout is not torch.contiguous_format
     plan = _plan(
-        planners.plan_pad_backward, True, padding, grad.stride(), grad.dtype, channels_last
+        _isa, planners.plan_pad_backward, True, padding, grad.stride(), grad.dtype, channels_last
     )
     return _run(plan, grad, out) if plan else portable.pad_backward(grad, padding, layout)
 
 
 def reorder(x: Tensor, reorder: Reorder) -> Tensor:
     out = allocate(x, reorder.output_shape, torch.contiguous_format)
-    plan = _plan(planners.plan_reorder, False, reorder, x.stride(), x.dtype)
+    plan = _plan(_isa, planners.plan_reorder, False, reorder, x.stride(), x.dtype)
     assert plan
     return _run(plan, x, out)

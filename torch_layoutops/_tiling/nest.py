@@ -25,6 +25,9 @@ class Loop(NamedTuple):
     src_stride: int
     dst_stride: int
 
+    def flipped(self) -> "Loop":
+        return Loop(self.extent, self.valid, self.dst_stride, self.src_stride)
+
 
 class Box(NamedTuple):
     src_offset: int

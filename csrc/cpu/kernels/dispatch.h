@@ -10,17 +10,6 @@
 
 namespace layoutops::LAYOUTOPS_ISA {
 
-template <bool kZip>
-void run_zip(const Step& step, const Operands& at) {
-  with_width<1, 8>(step.item_bytes, [&](auto size) {
-    constexpr int kItemBytes = decltype(size)::value;
-    if (step.ways == 2) return zip<kItemBytes, 2, kZip>(step, at);
-    if (step.ways == 3) return zip<kItemBytes, 3, kZip>(step, at);
-    if (step.ways == 4) return zip<kItemBytes, 4, kZip>(step, at);
-    return zip<kItemBytes, 9, kZip>(step, at);
-  });
-}
-
 // The floats that models train in have kernels for their common cases.
 template <class N>
 void run_common_sum(const Step& step, const Operands& at) {
@@ -66,15 +55,19 @@ void run_step(const Step& step, const Operands& at) {
     case Kind::kWrap:
       return wrap_runs(step, at);
     case Kind::kZip:
-      return run_zip<true>(step, at);
+      return zip_any<true>(step, at);
     case Kind::kUnzip:
-      return run_zip<false>(step, at);
+      return zip_any<false>(step, at);
     case Kind::kSum:
     case Kind::kUnwrap:
       return run_sum(step, at);
     case Kind::kAddZero:
       return with_width<2, 8>(step.item_bytes,
                               [&](auto size) { add_zero_runs<decltype(size)::value>(step, at); });
+    case Kind::kSplice:
+    case Kind::kSpliceSum:
+    case Kind::kPermute:
+      __builtin_trap();  // planned only for isa_avx512.cpp
   }
 }
 

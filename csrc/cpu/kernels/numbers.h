@@ -42,6 +42,12 @@ struct OddFromSecond {
   static constexpr int pick(int i, int n) { return i % 2 * n + i; }
 };
 
+// The low or the high 16 bits of the first's floats and the second's, in turn.
+template <int kHigh>
+struct HalvesOf {
+  static constexpr int pick(int i, int n) { return i % 2 * n + i / 2 * 2 + kHigh; }
+};
+
 // Even lanes make part 0 and odd lanes part 1, which takes no shuffle.
 struct BFloat16 : Native<float> {
   using Stored = std::uint16_t;
@@ -57,6 +63,12 @@ struct BFloat16 : Native<float> {
   template <class V>
   static LAYOUTOPS_INLINE auto narrow(V even, V odd) {
     using B = Bits<sizeof(V)>;
+#if defined(LAYOUTOPS_AVX512)
+    using H = Vector<std::uint16_t, sizeof(V)>;
+    const H kept = rearrange<HalvesOf<1>>((H)even, (H)odd);
+    const H dropped = rearrange<HalvesOf<0>>((H)even, (H)odd);
+    return (B)((dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept);
+#else
     const B low = (B)even + 0x7fff + ((B)even >> 16 & 1),
             high = (B)odd + 0x7fff + ((B)odd >> 16 & 1);
 #if defined(LAYOUTOPS_AVX2)
@@ -64,6 +76,7 @@ struct BFloat16 : Native<float> {
     return (B)rearrange<OddFromSecond>((H)(low >> 16), (H)high);
 #else
     return low >> 16 | (high & 0xffff0000);
+#endif
 #endif
   }
 };
@@ -73,7 +86,18 @@ struct Float16 : Native<float> {
   static constexpr int kParts = 2;
   static constexpr Stored kOne = 0x3c00;
 
-#if defined(LAYOUTOPS_AVX2)
+#if defined(LAYOUTOPS_AVX512)
+  // The forms with a mask, since GCC 12 warns about its own header for the plain ones.
+  static LAYOUTOPS_INLINE Vector<float, 64> widen(Bits<64> bits, int part) {
+    return _mm512_maskz_cvtph_ps(-1, part ? _mm512_maskz_extracti64x4_epi64(-1, (__m512i)bits, 1)
+                                          : _mm512_maskz_extracti64x4_epi64(-1, (__m512i)bits, 0));
+  }
+  static LAYOUTOPS_INLINE Bits<64> narrow(Vector<float, 64> low, Vector<float, 64> high) {
+    return (Bits<64>)_mm512_maskz_inserti64x4(
+        -1, _mm512_castsi256_si512(_mm512_maskz_cvtps_ph(-1, low, _MM_FROUND_TO_NEAREST_INT)),
+        _mm512_maskz_cvtps_ph(-1, high, _MM_FROUND_TO_NEAREST_INT), 1);
+  }
+#elif defined(LAYOUTOPS_AVX2)
   static LAYOUTOPS_INLINE Vector<float, 32> widen(Bits<32> bits, int part) {
     return _mm256_cvtph_ps(part ? _mm256_extracti128_si256((__m256i)bits, 1)
                                 : _mm256_castsi256_si128((__m256i)bits));

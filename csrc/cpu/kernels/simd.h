@@ -1,7 +1,7 @@
 // Compiler vectors, and the few shuffles that the kernels are built from.
 //
 // A register is one or two 16-byte halves, and shuffles stay inside a half. That is what AVX2 does
-// fast, and it lets one body serve both widths.
+// fast, and it lets one body serve both widths. To AVX-512 a whole register is as one half.
 #pragma once
 
 #include "prelude.h"
@@ -9,7 +9,9 @@
 namespace layoutops::LAYOUTOPS_ISA {
 
 constexpr int kHalfBytes = 16;
-#ifdef LAYOUTOPS_AVX2
+#if defined(LAYOUTOPS_AVX512)
+constexpr int kVectorBytes = 64;
+#elif defined(LAYOUTOPS_AVX2)
 constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
@@ -88,10 +90,12 @@ LAYOUTOPS_INLINE V shuffle(V a, V b) {
 #endif
 }
 
+constexpr int kShuffleBytes = kVectorBytes == 64 ? kVectorBytes : kHalfBytes;
+
 // Lane i of each half is lane Pattern::pick(i, n) of that half of a and b, laid end to end.
 template <class Pattern, class V, int... kLane>
 LAYOUTOPS_INLINE V rearrange(V a, V b, std::integer_sequence<int, kLane...>) {
-  constexpr int n = kHalfBytes / sizeof(LaneOf<V>), all = sizeof...(kLane);
+  constexpr int n = kShuffleBytes / sizeof(LaneOf<V>), all = sizeof...(kLane);
   return shuffle<(Pattern::pick(kLane % n, n) / n * all + kLane / n * n +
                   Pattern::pick(kLane % n, n) % n)...>(a, b);
 }

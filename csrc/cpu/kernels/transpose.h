@@ -32,7 +32,7 @@ struct Transposer {
     const Index high = kStore == Store::kHalves ? src_count - kSide : kWide - kSide;
     const auto low_row = src_rows.from(src + i * kItemBytes, j);
     const auto high_row = src_rows.from(src + i * kItemBytes, j + high);
-    if (next_src && i % (Lookahead::kLineBytes / kItemBytes) == 0) {
+    if (next_src && i % (kLineBytes / kItemBytes) == 0) {
       LAYOUTOPS_UNROLL
       for (int r = 0; r < kSide; ++r) next_src.line(low_row(r)), next_src.line(high_row(r));
     }
@@ -42,7 +42,7 @@ struct Transposer {
     interleave(v);
     const V keep = kStore == Store::kMasked ? load<V>(mask + j * kItemBytes) : ~V{};
     const auto dst_row = dst_rows.from(dst + j * kItemBytes, i);
-    if (next_dst && (j * kItemBytes & (Lookahead::kLineBytes - kVectorBytes)) == 0) {
+    if (next_dst && (j * kItemBytes & (kLineBytes - kVectorBytes)) == 0) {
       LAYOUTOPS_UNROLL
       for (int r = 0; r < kSide; ++r) {
         if (r >= first && r < end) next_dst.line(dst_row(r));

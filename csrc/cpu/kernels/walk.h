@@ -19,7 +19,6 @@ LAYOUTOPS_INLINE T opaque(T value) {
 // Asks for the lines that the next tile will need where this one is working, a few at a time: the
 // processor drops a burst of prefetches. They go to L2, since the current tile fills L1.
 struct Lookahead {
-  static constexpr int kLineBytes = 64;
   Index distance;
 
   LAYOUTOPS_INLINE explicit operator bool() const { return distance; }

@@ -5,6 +5,7 @@
 
 namespace layoutops::LAYOUTOPS_ISA {
 
+constexpr int kLeastWayBytes = kShuffleBytes > kHalfBytes ? kVectorBytes : 8;
 constexpr int kMostWaysFromZero = 4;  // beyond that, the registers are all needed
 
 // A square number of ways is that many groups of that many.
@@ -111,7 +112,10 @@ LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, V n
     if constexpr (kWays <= kMostWaysFromZero) v[way] = zero_where_equal(v[way], negative_zero);
   }
   zip_registers<kWays, true>(v);
-  if constexpr (kWidth > kHalfBytes) {  // pair the halves up, for half as many stores
+  if constexpr (kWidth == kShuffleBytes) {
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kWays; ++r) store<kWidth>(dst + r * kWidth, v[r]);
+  } else if constexpr (kWidth > kHalfBytes) {  // pair the halves up, for half as many stores
     using Q = Vector<std::uint64_t, kWidth>;
     LAYOUTOPS_UNROLL
     for (int r = 0; r < kWays; ++r) {
@@ -130,22 +134,27 @@ LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, V n
 template <class V, int kWays, int kWidth>
 LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways) {
   V v[kWays] = {};
-  for_each_register<kWays, kWidth>(
-      [&](int r, int low, int high)
-          LAYOUTOPS_INLINE_LAMBDA { v[r] = load_halves<V>(src + low, src + high); },
-      [&](int r, int at) LAYOUTOPS_INLINE_LAMBDA { v[r] = load<V, kWidth>(src + at); });
+  if constexpr (kWidth == kShuffleBytes) {
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kWays; ++r) v[r] = load<V>(src + r * kWidth);
+  } else {
+    for_each_register<kWays, kWidth>(
+        [&](int r, int low, int high)
+            LAYOUTOPS_INLINE_LAMBDA { v[r] = load_halves<V>(src + low, src + high); },
+        [&](int r, int at) LAYOUTOPS_INLINE_LAMBDA { v[r] = load<V, kWidth>(src + at); });
+  }
   zip_registers<kWays, false>(v);
   LAYOUTOPS_UNROLL
   for (int way = 0; way < kWays; ++way) store<kWidth>(ways.at(dst, way), v[way]);
 }
 
-// run_bytes is the length of each way, at least 8.
+// run_bytes is the length of each way, at least kLeastWayBytes.
 template <int kItemBytes, int kWays, bool kZip>
 void zip(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes;
   const Ways<kWays> ways{step.way_stride, step.group_stride};
   const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
-  with_width<8, kVectorBytes>(bytes, [&](auto width) {
+  with_width<kLeastWayBytes, kVectorBytes>(bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     using V = Vector<Unsigned<kItemBytes>, kWidth>;
     const V negative_zero = step.from_zero ? sign_bits<V>() : V{};
@@ -171,6 +180,17 @@ void zip(const Step& step, const Operands& at) {
       }
       tile(src, dst, last);  // steps back to fit
     });
+  });
+}
+
+template <bool kZip>
+void zip_any(const Step& step, const Operands& at) {
+  with_width<1, 8>(step.item_bytes, [&](auto size) {
+    constexpr int kItemBytes = decltype(size)::value;
+    if (step.ways == 2) return zip<kItemBytes, 2, kZip>(step, at);
+    if (step.ways == 3) return zip<kItemBytes, 3, kZip>(step, at);
+    if (step.ways == 4) return zip<kItemBytes, 4, kZip>(step, at);
+    return zip<kItemBytes, 9, kZip>(step, at);
   });
 }
 

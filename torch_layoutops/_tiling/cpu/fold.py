@@ -9,6 +9,7 @@ What differs is the loop that fills the vector:
 - lanes: rows are shorter than a vector, so it runs across planes.
 
 Columns that are not dense along that loop are transposed into scratch, a tile at a time.
+With AVX-512, small planes that are not dense go by sheets.py instead.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,9 +22,11 @@ from ..._geometry.windows import Windows
 from ..nest import dense_strides
 from .copies import copy_tile
 from .fold_steps import fold_tile, gather
+from .planes import plane_extents
 from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Program
+from .sheets import fold_by_sheets
 from .sliding import Axis, Sliding, describe
-from .sliding_tiles import LEAST_ROW_BYTES, cuts_along, plane_extents, shrink
+from .sliding_tiles import LEAST_ROW_BYTES, cuts_along, shrink
 from .steps import INPUT, OUTPUT, Element
 from .tiles import (
     MAX_SCRATCH_BYTES,
@@ -140,6 +143,9 @@ def _tiles(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
     size = element.size_bytes
     if _is_dense(problem, size):
         yield from _dense(problem, element, mean)
+        return
+    if element.sums_by_tables and not mean and (sheets := fold_by_sheets(problem, element)):
+        yield from sheets
         return
     row = problem.axes[-1]
     few_wide_windows = row.dilation == 1 and row.windows * size < VECTOR_BYTES <= row.stride * size

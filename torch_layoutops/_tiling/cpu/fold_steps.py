@@ -3,7 +3,8 @@
 from math import prod
 
 from ..._geometry.checks import ceil_div
-from ..nest import dense_strides
+from ..nest import dense_strides, simplify
+from .periods import periodic_sum
 from .program import LINE_BYTES, VECTOR_BYTES, Step
 from .sliding import Axis, Sliding, by_residue, lanes_strides, live_taps, phases, terms_of
 from .steps import INPUT, OUTPUT, SCRATCH, Element, Mask, Place, between, full
@@ -17,6 +18,10 @@ def gather(element: Element, mean: bool, src: Place, dst: Place, piece: Piece) -
         return element.zero(dst, piece.loops)
     if piece.term_count == 1:
         return element.copy_from_zero(src, dst, piece.loops)
+    if element.sums_by_tables and not mean:
+        found = periodic_sum(simplify(piece.loops), piece.terms, element.size_bytes)
+        if found:
+            return [element.gather(src, dst, *found)]
     divisor = piece.term_count * mean
     return element.sum(src, dst, piece.loops, piece.terms, from_zero=True, divisor=divisor)
 

@@ -11,7 +11,8 @@ from itertools import pairwise
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.padding import PadAxis, Padding
 from ..nest import Loop, channels_last_order, dense_strides, simplify
-from .program import Kind, Number, Program, Step
+from .pad_tables import pad_by_table
+from .program import LINE_BYTES, Kind, Program, Step
 from .steps import INPUT, OUTPUT, Element, Place, full
 from .tiles import (
     TILE_BYTES,
@@ -153,7 +154,7 @@ def _plan(
         for loop, extent in zip(planes, extents, strict=False)
     ]
     for (i, axis), extent in zip(changed.items(), extents[len(planes) :], strict=True):
-        spanned = extent == loops[i].extent
+        spanned = 2 * extent > loops[i].extent  # worth a larger tile: its edges are then in cache
         pieces = [p for p in split(axis, *loops[i][2:], spanned) if p.points]
         dims.append([Cut(0, 0, (), _paired(pieces))] if spanned else list(_cuts(pieces, extent)))
 
@@ -184,7 +185,11 @@ def _has_row_kernel(
 def plan_pad(padding: Padding, strides: Shape, element: Element, channels_last: bool) -> Program:
     shape, output_shape, axes = padding
     loops = _loops(output_shape, strides, channels_last)
-    if _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8, 16)):
+    by_rows = _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8, 16))
+    long_rows = by_rows and axes[-1].size * element.size_bytes >= LINE_BYTES
+    if element.tables and not long_rows and (planes := pad_by_table(element, axes, loops)):
+        tiles = planes
+    elif by_rows:
         lower = partial(_wrapping_steps, axes[-1])
         tiles = _plan(element, axes[:-1], loops[:-1], _forward_pieces, lower, axes[-1].padded)
     else:
@@ -197,8 +202,7 @@ def plan_pad_backward(
 ) -> Program:
     output_shape, shape, axes = padding
     loops = _loops(output_shape, strides, channels_last)
-    trained = element.number in (Number.F16, Number.BF16, Number.F32)
-    if trained and _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8)):
+    if element.trained and _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8)):
         lower = partial(_unwrapping_steps, axes[-1])
         tiles = _plan(element, axes[:-1], loops[:-1], _backward_pieces, lower, axes[-1].size)
     else:

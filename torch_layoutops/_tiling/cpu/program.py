@@ -7,6 +7,7 @@ between the tile's input, its output and the thread's scratch. Everything here i
 
 from array import array
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), outermost first
 
 
-PLAN_FORMAT = 1  # kPlanFormat in program.h
+PLAN_FORMAT = 2  # kPlanFormat in program.h
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
 VECTOR_BYTES = 32  # the widest of any instruction set
@@ -32,6 +33,10 @@ class Kind(IntEnum):
     ADD_ZERO = 7  # runs of floats, with -0 turned to +0
     WRAP = 8  # runs, each with its last `item_bytes` copied before it and its first after it
     UNWRAP = 9  # its adjoint, for F16, BF16 and F32
+    # These need AVX-512. tables.py says what lines and moves are.
+    SPLICE = 10  # lines, of moves that keep their lanes
+    SPLICE_SUM = 11  # the same moves added up from +0, for F16, BF16 and F32
+    PERMUTE = 12  # lines, of moves that each have a pattern
 
 
 class Number(IntEnum):
@@ -50,6 +55,20 @@ class Buffer(IntEnum):
     INPUT = 0
     OUTPUT = 1
     SCRATCH = 2
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Records that are encoded already."""
+
+    count: int
+    data: bytes
+
+    def __len__(self) -> int:
+        return self.count
+
+
+_NO_RECORDS = Packed(0, b"")
 
 
 class Step(NamedTuple):
@@ -76,11 +95,13 @@ class Step(NamedTuple):
     group_stride: int = 0  # 4 ways are 2 groups of 2, and 9 are 3 of 3
     number: Number = Number.F16
     terms: Nest = ()  # the third entry is the mask's stride
-    mask: bytes = b""  # ANDed with each term, or each transposed row
+    mask: bytes = b""  # ANDed with each term, or each transposed row; a PERMUTE's patterns
     mask_offset: int = 0
     from_zero: bool = False  # start from +0, not from the first term
     nested: bool = False  # finish each inner loop of terms before adding it to the outer one
     divisor: int = 0  # 0 for none; under a mask, it is multiplied by the innermost terms' count
+    lines: Packed = _NO_RECORDS
+    moves: Packed = _NO_RECORDS
 
     def __str__(self) -> str:
         defaults = {"item_bytes": 0, "src_ahead": 0, "dst_ahead": 0, **self._field_defaults}
@@ -96,7 +117,7 @@ class Step(NamedTuple):
 
 
 def _brief(value: Any) -> str:
-    if isinstance(value, (tuple, bytes)) and len(value) > 4:
+    if isinstance(value, Packed) or (isinstance(value, (tuple, bytes)) and len(value) > 4):
         return f"<{len(value)}>"
     return value.name if isinstance(value, IntEnum) else str(value)
 
@@ -146,7 +167,9 @@ def _append(words: "array[int]", records: Iterable[Sequence[Any]]) -> None:
             words.extend((0, len(field)))
     for at, items in spans:
         words[at] = len(words) - at
-        if isinstance(items, bytes):
+        if isinstance(items, Packed):
+            words.frombytes(items.data)
+        elif isinstance(items, bytes):
             words.frombytes(items + bytes(-len(items) % words.itemsize))
         elif isinstance(items[0], int):
             words.extend(items)

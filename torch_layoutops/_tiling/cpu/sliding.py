@@ -253,11 +253,11 @@ def lanes_strides(shape: Shape, lane: int | None) -> Shape:
     return dense_strides(shape, order)
 
 
-def by_residue(row: Axis, residue_step: int) -> Iterator[Piece]:
-    """From a row stored as [pixel % stride][pixel // stride] to the row in the image."""
-    whole, left = divmod(row.size, row.stride)
-    step = row.stride * row.pixel_step
-    for start, count, residues in ((0, whole, row.stride), (whole, 1, left)):
+def by_residue(axis: Axis, residue_step: int, step: int = 1) -> Iterator[Piece]:
+    """From pixels stored as [pixel % stride][pixel // stride] to the image."""
+    whole, left = divmod(axis.size, axis.stride)
+    apart = axis.stride * axis.pixel_step
+    for start, count, residues in ((0, whole, axis.stride), (whole, 1, left)):
         if count and residues:
-            loops = full(count, 1, step), full(residues, residue_step, row.pixel_step)
-            yield Piece(start, start * step, loops)
+            loops = full(count, step, apart), full(residues, residue_step, axis.pixel_step)
+            yield Piece(start * step, start * apart, loops)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._geometry.checks import ceil_div
-from ..nest import Loop
 from .program import VECTOR_BYTES
 from .steps import full
 from .tiles import Cut
@@ -41,13 +40,4 @@ def shrink(
     for i, floor in enumerate(floors):
         while cost(extents) > budget and ceil_div(extents[i], 2) >= floor and extents[i] > 1:
             extents[i] = ceil_div(extents[i], 2)
-    return extents
-
-
-def plane_extents(planes: Sequence[Loop], inner: int, least: int, times: int) -> list[int]:
-    """A tile of `least` planes from loop `inner`, grown up to `times` times from the inside out."""
-    extents, count = [1] * len(planes), least << max(times, 1).bit_length() - 1
-    for i in [inner, *(i for i in reversed(range(len(planes))) if i != inner)]:
-        extents[i] = min(planes[i].extent, count)
-        count //= extents[i]
     return extents

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..nest import Loop, simplify
-from .program import Buffer, Kind, Nest, Number, Step
+from .periods import periodic_copy
+from .program import LINE_BYTES, VECTOR_BYTES, Buffer, Kind, Nest, Number, Step
+from .tables import Table
 from .transposes import transposing
 
 _FLOAT_BYTES = {Number.F16: 2, Number.BF16: 2, Number.F32: 4, Number.F64: 8}
@@ -56,6 +58,16 @@ class Element(NamedTuple):
 
     size_bytes: int
     number: Number  # what it is made of, which matters where the op adds
+    tables: bool = False  # whether the kernels run the steps of tables.py
+
+    @property
+    def trained(self) -> bool:
+        """Whether it is made of a float that models train in. Those have more kernels."""
+        return self.number in (Number.F16, Number.BF16, Number.F32)
+
+    @property
+    def sums_by_tables(self) -> bool:
+        return self.tables and self.trained and self.size_bytes == _FLOAT_BYTES[self.number]
 
     def _in_bytes(self, loops: Iterable[Loop]) -> list[Loop]:
         size = self.size_bytes
@@ -100,7 +112,7 @@ class Element(NamedTuple):
         if steps[0].item_bytes == _FLOAT_BYTES[self.number]:
             if steps[0].kind is Kind.COPY:
                 return [steps[0]._replace(kind=Kind.ADD_ZERO)]
-            if steps[0].kind is Kind.ZIP and steps[0].ways <= 4:
+            if steps[0].kind is Kind.PERMUTE or (steps[0].kind is Kind.ZIP and steps[0].ways <= 4):
                 return [steps[0]._replace(from_zero=True)]
         return [*steps, self._in_place(Kind.ADD_ZERO, dst, loops)]
 
@@ -110,6 +122,13 @@ class Element(NamedTuple):
         """A WRAP or an UNWRAP of `edge` elements on each side. Both places are of the run."""
         size, nest = self.size_bytes, self._in_bytes(loops)
         return self._step(kind, src, dst, edge * size, run * size, nest, number=self.number)
+
+    def gather(self, src: Place, dst: Place, repeats: Sequence[Loop], table: Table) -> Step:
+        """Run a table at each point of the repeats."""
+        item = _FLOAT_BYTES.get(self.number, self.size_bytes)
+        details = {"lines": table.lines, "moves": table.moves, "mask": table.patterns}
+        loops = self._in_bytes(repeats)
+        return self._step(table.kind, src, dst, item, 0, loops, number=self.number, **details)
 
     def copy(self, src: Place, dst: Place, loops: Sequence[Loop]) -> list[Step]:
         """Copy a nest, with zeros wherever an index is past its loop's `valid`."""
@@ -126,7 +145,13 @@ class Element(NamedTuple):
             item, outer = inner.extent * item, nest[:-1]  # a short run moves as one wider item
         else:
             outer = nest
-        if padded in ([], [outer[-1]]) and (found := transposing(outer, item)):
+        found = transposing(outer, item) if padded in ([], [outer[-1]]) else None
+        long_runs = inner[2:] == (item, item) and inner.valid * item >= VECTOR_BYTES
+        long_zip = found and found.kind is not Kind.TRANSPOSE and found.run_bytes >= LINE_BYTES
+        by_table = self.tables and not long_runs and not long_zip
+        if by_table and (periodic := periodic_copy(simplify(loops), self.size_bytes)):
+            return [self.gather(src, dst, *periodic)]
+        if found:
             kind, run, rest, details = found
             return [self._step(kind, src, dst, item, run, rest, **details)]
         if padded:  # the tile is in cache, so writing part of it twice costs little

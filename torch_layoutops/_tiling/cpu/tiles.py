@@ -7,18 +7,14 @@ from typing import Any, NamedTuple
 
 from ..._geometry.checks import Shape, ceil_div
 from ..nest import Loop, reach_elems, simplify
-from .program import LINE_BYTES, Buffer, Kind, Nest, Program, Stage, Step
+from .lookahead import looking_ahead
+from .program import Program, Stage, Step
 from .steps import Element, full
 
 # A tile's input and output stay in L1 together while its steps run.
 TILE_BYTES = 16 << 10
 _THREAD_BYTES = 128 << 10  # the traffic that is worth waking one more thread for
-# Prefetching what is in cache costs about a tenth, and saves up to half where it is not. So it
-# starts at some amount of traffic: soonest for sums, which have load slots to spare.
-_SUMS_AHEAD_BYTES = 1 << 20
-_SCATTERED_AHEAD_BYTES = 4 << 20
-_ALL_AHEAD_BYTES = 16 << 20
-_FAR_BYTES = 1024  # a run this long is a stream to the hardware, and a gap this long ends one
+_WHOLE_VECTORS_ELEMS = 32  # a dense loop is cut at multiples of this
 MAX_SCRATCH_BYTES = 1 << 20  # about; for each thread
 
 
@@ -97,7 +93,17 @@ def tile_extents(loops: Sequence[Loop], budget_elems: int) -> list[int]:
         _, i = min(frontier(by_dst), frontier(by_src), key=lambda found: found[0])
         # Take all of a loop rather than leave a sliver of it.
         extents[i] = loops[i].extent if loops[i].extent <= 3 * extents[i] else 2 * extents[i]
-    return extents
+    return list(map(_without_leftover, loops, extents))
+
+
+def _without_leftover(loop: Loop, extent: int) -> int:
+    """A nearby extent that divides the loop. Leftover tiles are a second sweep over the memory."""
+    if loop.extent % extent == 0 or loop.valid < loop.extent:
+        return extent
+    unit = min(extent, _WHOLE_VECTORS_ELEMS) if 1 in loop[2:] else 1
+    near = range(ceil_div(2 * extent, 3 * unit) * unit, 3 * extent // 2 + 1, unit)
+    fits = (n for n in near if loop.extent % n == 0)
+    return min(fits, key=lambda n: abs(n - extent), default=extent)
 
 
 def cut_loop(loop: Loop, extent: int) -> list[Cut]:
@@ -136,31 +142,6 @@ def tiled_piece(
     return tiled(dims, lambda inner: make_tile(Piece(0, 0, tuple(inner), piece.terms)))
 
 
-def _scattered(step: Step, side: int) -> bool:
-    """Whether src (1) or dst (2) has more separate runs than the hardware can follow."""
-    table, pitch = (step.src_rows, step.src_pitch) if side == 1 else (step.dst_rows, step.dst_pitch)
-    count = step.src_count if side == 1 else step.dst_count
-    apart = (step.kind is Kind.ZIP) == (side == 1)
-    dims = [(loop[0], loop[side]) for loop in step.loops]
-    dims += [(count, pitch), (step.ways, step.way_stride * apart)]
-    runs = prod(n for n, stride in dims if abs(stride) >= _FAR_BYTES)
-    return runs * max(len({row // _FAR_BYTES for row in table}), 1) >= 16
-
-
-def _looking_ahead(step: Step, grid: Nest, traffic_bytes: int) -> Step:
-    """Prefetch the next tile, except along a few long runs, which the hardware follows better."""
-    few_runs = step.kind is Kind.COPY or (step.kind in (Kind.ZIP, Kind.UNZIP) and step.ways <= 4)
-    if traffic_bytes < _SUMS_AHEAD_BYTES or (few_runs and step.run_bytes >= _FAR_BYTES):
-        return step
-    cold = step.kind is Kind.SUM or traffic_bytes >= _ALL_AHEAD_BYTES
-    # Runs shorter than a line would ask for each line more than once.
-    whole_lines = step.kind is not Kind.COPY or step.run_bytes >= LINE_BYTES
-    cool = whole_lines and traffic_bytes >= _SCATTERED_AHEAD_BYTES
-    reads = step.src is Buffer.INPUT and (cold or (cool and _scattered(step, 1)))
-    writes = step.dst is Buffer.OUTPUT and (cold or (cool and _scattered(step, 2)))
-    return step._replace(src_ahead=grid[-1][1] * reads, dst_ahead=grid[-1][2] * writes)
-
-
 def assemble(
     tiles: Iterable[Tiled], element: Element, shape: Shape, strides: Shape, output_shape: Shape
 ) -> Program:
@@ -172,7 +153,7 @@ def assemble(
     for cut, tile in tiles:
         grid = tuple((n, src * size, dst * size) for n, _, src, dst in simplify(cut.grid))
         count, tile_bytes = prod(loop[0] for loop in grid), max(tile.traffic_elems, 1) * size
-        steps = (_looking_ahead(step, grid, traffic_bytes * (count > 1)) for step in tile.steps)
+        steps = (looking_ahead(step, grid, traffic_bytes * (count > 1)) for step in tile.steps)
         stage = Stage(
             input_offset=cut.src_offset * size,
             output_offset=cut.dst_offset * size,

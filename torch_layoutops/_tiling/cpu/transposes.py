@@ -62,11 +62,8 @@ def _spill(rows: Sequence[int]) -> bool:
 
 def thrashes(step: Step) -> bool:
     """Whether the source rows that are in use at one time evict each other."""
-    if step.kind is Kind.TRANSPOSE:
-        return _spill(
-            step.src_rows[:16] or [j * step.src_pitch for j in range(min(step.src_count, 16))]
-        )
-    return step.kind is Kind.ZIP and step.ways > _L1_WAYS and step.way_stride % _L1_WAY_BYTES == 0
+    rows = step.src_rows[:16] or [j * step.src_pitch for j in range(min(step.src_count, 16))]
+    return step.kind is Kind.TRANSPOSE and _spill(rows)
 
 
 def _transpose(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) -> Transposing | None:

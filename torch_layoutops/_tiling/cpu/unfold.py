@@ -7,6 +7,8 @@ nest has no long dense loop, each tile first lays its pixels out in scratch, bet
   take whole taps from a row, and need no split); or
 - as lanes, with the planes innermost, for channels_last and for rows shorter than a vector. The
   columns are then a transpose of the scratch.
+
+With AVX-512, small planes go by sheets.py instead.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,11 +18,13 @@ from typing import Any
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.windows import Windows
-from ..nest import dense_strides
+from ..nest import Loop, dense_strides
 from .copies import copy_tile
+from .planes import plane_extents
 from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Program
+from .sheets import unfold_by_sheets
 from .sliding import Axis, Sliding, describe
-from .sliding_tiles import LEAST_ROW_BYTES, cuts_along, plane_extents, shrink
+from .sliding_tiles import LEAST_ROW_BYTES, cuts_along, shrink
 from .steps import Element
 from .tiles import (
     MAX_SCRATCH_BYTES,
@@ -33,7 +37,7 @@ from .tiles import (
     tiled,
     tiled_piece,
 )
-from .unfold_steps import flipped, unfold_tile
+from .unfold_steps import unfold_tile
 
 _BAND_BYTES = 32 << 10  # of one plane in scratch: what is read several times stays in L1
 _WIDE_BAND_BYTES = 256 << 10  # of a cache line of planes, in L2, so that columns are long streams
@@ -90,11 +94,11 @@ def _banded(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
 
     def make_tile(contents: list[Any]) -> Tile:
         parts, covers = zip(*contents[-len(axes) :], strict=True)
-        part = Sliding(tuple(map(flipped, contents[1 : -len(axes)])), parts)
+        part = Sliding(tuple(map(Loop.flipped, contents[1 : -len(axes)])), parts)
         return unfold_tile(element, part, lane, covers if mean else ())
 
     dims = [[Cut(problem.image_offset, problem.columns_offset, (), None)]]
-    dims += map(cut_loop, map(flipped, problem.planes), extents)
+    dims += map(cut_loop, map(Loop.flipped, problem.planes), extents)
     for axis, count in zip(axes, counts, strict=True):
         dims.append(cuts_along(axis.windows, count, partial(band, axis)))
     return tiled(dims, make_tile)
@@ -119,7 +123,12 @@ def plan_im2col(windows: Windows, strides: Shape, element: Element) -> Program |
     """None where the taps lie so far apart that no tile of pixels is worth laying out."""
     problem = describe(windows, dense_strides(windows.columns_shape), strides)
     tiles: list[Tiled] = []
-    if _is_one_nest(problem, element.size_bytes, windows.mean):
+    one_nest = _is_one_nest(problem, element.size_bytes, windows.mean)
+    overlapping = any(axis.kernel > axis.stride for axis in problem.axes)
+    by_tables = element.tables and not windows.mean and (overlapping or not one_nest)
+    if by_tables and (sheets := unfold_by_sheets(problem, element)):
+        tiles += sheets
+    elif one_nest:
         nest = Piece(0, 0, tuple(problem.unfolding()))
         tiles += tiled_piece(nest, element, partial(copy_tile, element))
     else:

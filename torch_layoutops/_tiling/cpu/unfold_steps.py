@@ -11,11 +11,6 @@ from .steps import INPUT, OUTPUT, SCRATCH, Element, Place, between, full
 from .tiles import Piece, Tile, joined
 
 
-def flipped(loop: Loop) -> Loop:
-    """A Sliding's loops lead from the columns to the image. An unfold goes the other way."""
-    return Loop(loop.extent, loop.valid, loop.dst_stride, loop.src_stride)
-
-
 def _padded_shape(part: Sliding) -> tuple[int, ...]:
     return (*(loop.extent for loop in part.planes), *(axis.reach for axis in part.axes))
 
@@ -43,7 +38,9 @@ def _as_rows(element: Element, image: Place, free: Place, part: Sliding) -> tupl
     load = between(upper.image_shape, upper.image_strides, strides)
     for piece in by_residue(row, residue_step):
         to = free.at(_corner(padded) + lead + piece.src_offset)
-        steps += element.copy(image.at(piece.dst_offset), to, [*load, *map(flipped, piece.loops)])
+        steps += element.copy(
+            image.at(piece.dst_offset), to, [*load, *map(Loop.flipped, piece.loops)]
+        )
 
     offsets, emit = [], padded.unfolding()
     for tap in range(row.kernel):

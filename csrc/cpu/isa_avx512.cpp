@@ -1,0 +1,50 @@
+// The steps that gain from AVX-512's lane masks and permutes. The others are AVX2's: on Zen 4, a
+// transpose in these registers is no faster.
+#ifdef __x86_64__
+
+// Everything shared with other files comes first, as in isa_avx2.cpp.
+#include <immintrin.h>
+
+#include "kernels/prelude.h"
+
+#ifdef __clang__
+#pragma clang attribute push(                                                  \
+    __attribute__((target("avx2,f16c,avx512f,avx512bw,avx512vl,avx512vbmi"))), \
+    apply_to = function)
+#else
+#pragma GCC target("avx2,f16c,avx512f,avx512bw,avx512vl,avx512vbmi")
+#endif
+
+#define LAYOUTOPS_ISA avx512
+#define LAYOUTOPS_AVX2
+#define LAYOUTOPS_AVX512
+#include "kernels/gather.h"
+#include "kernels/zip.h"
+
+void layoutops::avx512::run_step(const Step& step, const Operands& at) {
+  switch (step.kind) {
+    case Kind::kSplice:
+      return gather<Spliced>(step, at);
+    case Kind::kPermute:
+      return with_width<1, 8>(step.from_zero ? step.item_bytes : 1, [&](auto size) {
+        gather<Permuted<decltype(size)::value>>(step, at);
+      });
+    case Kind::kSpliceSum:
+      if (step.number == Number::kF16) return gather<Summed<Float16>>(step, at);
+      if (step.number == Number::kBF16) return gather<Summed<BFloat16>>(step, at);
+      return gather<Summed<Native<float>>>(step, at);
+    case Kind::kZip:
+    case Kind::kUnzip:
+      if (step.run_bytes < kLeastWayBytes) break;
+      return step.kind == Kind::kZip ? zip_any<true>(step, at) : zip_any<false>(step, at);
+    default:
+      break;
+  }
+  avx2::run_step(step, at);
+}
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
+#endif

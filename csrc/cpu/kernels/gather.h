@@ -1,0 +1,156 @@
+// Builds the output a cache line at a time, each from the few moves that a table lists for it.
+// Row ends and padding are in the moves' masks, so a row of any length costs no more than its
+// bytes.
+#pragma once
+
+#include "numbers.h"
+#include "walk.h"
+
+namespace layoutops::LAYOUTOPS_ISA {
+
+// Three kinds of line. Each takes its first move and then the others, under what `select` has made
+// of the move's `lanes`. Each holds the lane type of its instruction, or GCC copies it every time.
+
+// `lanes` has a bit for every two bytes. The others are not read, so they may lie anywhere.
+struct Spliced {
+  static constexpr bool kAdds = false;
+  Vector<short, kLineBytes> bits;
+
+  static LAYOUTOPS_INLINE __mmask32 select(const Byte*, std::uint32_t lanes) { return lanes; }
+  template <bool kFirst>
+  LAYOUTOPS_INLINE void take(const Byte* from, __mmask32 lanes) {
+    bits = (decltype(bits))_mm512_mask_loadu_epi16(kFirst ? __m512i{} : (__m512i)bits, lanes, from);
+  }
+  LAYOUTOPS_INLINE __m512i result() const { return (__m512i)bits; }
+};
+
+// The same moves as terms, with a bit for every item. A masked lane adds +0 or nothing, which is
+// the same to a sum that started from +0.
+template <class N>
+struct Summed {
+  static constexpr bool kAdds = true;
+  Vector<float, kLineBytes> parts[N::kParts];
+
+  static LAYOUTOPS_INLINE __mmask32 select(const Byte*, std::uint32_t lanes) { return lanes; }
+  template <bool kFirst>
+  LAYOUTOPS_INLINE void take(const Byte* from, __mmask32 lanes) {
+    if constexpr (N::kParts == 1) {
+      const __m512 sum = kFirst ? __m512{} : parts[0];
+      parts[0] = _mm512_mask_add_ps(sum, lanes, sum, _mm512_maskz_loadu_ps(lanes, from));
+    } else {
+      const auto bits = (Bits<kLineBytes>)_mm512_maskz_loadu_epi16(lanes, from);
+      LAYOUTOPS_UNROLL
+      for (int part = 0; part < N::kParts; ++part) {
+        parts[part] = N::widen(bits, part) + (kFirst ? __m512{} : parts[part]);
+      }
+    }
+  }
+  LAYOUTOPS_INLINE __m512i result() const {
+    return (__m512i)N::narrow(parts[0], parts[N::kParts - 1]);
+  }
+};
+
+// `lanes` is the offset of a pattern: for each byte its index in the load, and in the top bit
+// whether to take it. Floats of kFloatBytes, if that is not 1, lose their -0.
+template <int kFloatBytes>
+struct Permuted {
+  static constexpr bool kAdds = false;
+  struct Pattern {
+    __m512i indices;
+    __mmask64 lanes;
+  };
+  Vector<char, kLineBytes> bits;
+
+  static LAYOUTOPS_INLINE Pattern select(const Byte* patterns, std::uint32_t offset) {
+    const __m512i indices = _mm512_loadu_si512(patterns + offset);
+    return {indices, _mm512_movepi8_mask(indices)};
+  }
+  template <bool kFirst>
+  LAYOUTOPS_INLINE void take(const Byte* from, const Pattern& pattern) {
+    bits = (decltype(bits))_mm512_mask_permutexvar_epi8(kFirst ? __m512i{} : (__m512i)bits,
+                                                        pattern.lanes, pattern.indices,
+                                                        _mm512_loadu_si512(from));
+  }
+  LAYOUTOPS_INLINE __m512i result() const {
+    using V = Vector<Unsigned<kFloatBytes>, kLineBytes>;
+    return (__m512i)(kFloatBytes == 1 ? (V)bits : (V)bits == sign_bits<V>() ? V{} : (V)bits);
+  }
+};
+
+// Up to eight addresses a fixed step apart, in two pointers and x86's scaled indices.
+struct Addresses {
+  Index step;
+  Index three_steps;
+
+  template <int kCount, class T, class Body>
+  LAYOUTOPS_INLINE void each(T* first, Body body) const {
+    const Index one = opaque(step), three = opaque(three_steps);
+    T* base = opaque(first);
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kCount; ++r) {
+      if (r == 4) base = opaque(base + 4 * one);
+      body(r, r % 4 == 3 ? base + three : base + r % 4 * one);
+    }
+  }
+};
+
+// The register tile: the same line of kCount repeats, which share the cost of reading the table.
+template <class Value, int kCount>
+__attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, Byte* dst,
+                                            Loop outer, Loop repeats) {
+  const Byte* const patterns = step.mask.begin();
+  const Addresses reads{repeats.src_stride, 3 * repeats.src_stride};
+  const Addresses writes{repeats.dst_stride, 3 * repeats.dst_stride};
+  const Index src_ahead = step.src_ahead, dst_ahead = step.dst_ahead;
+  const auto fetch = [](int, const Byte* at) LAYOUTOPS_INLINE_LAMBDA { Lookahead{0}.line(at); };
+  const Loop groups{repeats.extent / kCount, kCount * reads.step, kCount * writes.step};
+  const Move* const moves = step.moves.begin();
+  const Line *const lines = step.lines.begin(), *const lines_end = step.lines.end();
+  const auto group = [&](const Byte* from, Byte* to) LAYOUTOPS_INLINE_LAMBDA {
+    const Move* move = moves;
+    const Line* next = lines;
+    do {
+      const Line& line = *next;
+      Value values[kCount];
+      const auto take = [&](auto first) LAYOUTOPS_INLINE_LAMBDA {
+        const auto lanes = Value::select(patterns, move->lanes);
+        const Byte* const at = from + move->src_offset;
+        if (Value::kAdds && src_ahead) reads.each<kCount>(at + src_ahead, fetch);
+        reads.each<kCount>(at, [&](int r, const Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+          values[r].template take<decltype(first)::value>(row, lanes);
+        });
+        ++move;
+      };
+      const Move* const end = move + line.moves;
+      take(std::true_type{});
+      while (move != end) take(std::false_type{});
+      if (!Value::kAdds && src_ahead && line.fetch_offset >= 0)
+        reads.each<kCount>(from + line.fetch_offset + src_ahead, fetch);
+      if (dst_ahead) writes.each<kCount>(to + line.dst_offset + dst_ahead, fetch);
+      writes.each<kCount>(to + line.dst_offset, [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+        _mm512_storeu_si512(row, values[r].result());
+      });
+    } while (++next != lines_end);
+  };
+  repeat(outer, src, dst, [&](const Byte* from, Byte* to) LAYOUTOPS_INLINE_LAMBDA {
+    repeat(groups, from, to, group);
+  });
+}
+
+template <class Value>
+void gather(const Step& step, const Operands& at) {
+  const Index depth = step.loops.size - 2;
+  const auto inner = [&](const Byte* src, Byte* dst) {
+    for (Loop left = step.loops[depth + 1]; left.extent;) {
+      with_width<1, 8>(left.extent, [&](auto count) {
+        gather_lines<Value, decltype(count)::value>(step, src, dst, step.loops[depth], left);
+        const Index done = left.extent / count * count;
+        left.extent -= done;
+        if (left.extent) src += done * left.src_stride, dst += done * left.dst_stride;
+      });
+    }
+  };
+  depth ? walk(step.loops.begin(), depth, at.src, at.dst, inner) : inner(at.src, at.dst);
+}
+
+}  // namespace layoutops::LAYOUTOPS_ISA

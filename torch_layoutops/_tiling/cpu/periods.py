@@ -1,0 +1,83 @@
+"""Finds the part of a nest that a table should spell out. The other loops repeat it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import gcd, prod
+
+from ..nest import Loop
+from . import tables
+from .program import LINE_BYTES
+from .tables import CACHED_TABLES, Table
+
+_MOST_LINES = 256
+_MOST_MEAN_MOVES = 4.5  # for a line; with more, a transpose has fewer shuffles
+_THIN = 4  # so few steps do not pay for a loop of their own
+
+
+def _cut(loop: Loop, count: int) -> tuple[list[Loop], Loop]:
+    """An outer loop, and an inner one of `count` steps; or none and all, where that fails."""
+    extent, valid, src, dst = loop
+    if valid < extent or extent % count or count == extent:
+        return [], loop
+    outer = extent // count
+    return [Loop(outer, outer, src * count, dst * count)], Loop(count, count, src, dst)
+
+
+def _split(loops: Sequence[Loop], lanes: int) -> tuple[list[Loop], list[Loop]] | None:
+    """The repeats and the period."""
+    repeats, run, most = list(loops), 1, _MOST_LINES * lanes
+    period: list[Loop] = []
+    # Follow the output until a repeat moves on by whole lines: there, and if it can in the input.
+    while repeats and repeats[-1].dst_stride == run:
+        src = repeats[-1].src_stride
+        outer, inner = _cut(repeats[-1], lanes // gcd(run, lanes, src if src < lanes else 0))
+        if inner.extent == 1 or run * inner.extent > most:
+            break
+        repeats[-1:] = outer
+        period.insert(0, inner)
+        run *= inner.extent
+    if run < lanes:
+        return None
+    # Padding belongs to it too, and so do thin loops that read the same lines or go on writing.
+    for loop in repeats[::-1]:
+        near = loop.src_stride < max(period[0].extent * period[0].src_stride, lanes)
+        thin = loop.extent <= _THIN and len(repeats) > 1 and (near or loop.dst_stride == run)
+        fits = loop.extent * prod(x.extent for x in period) <= most
+        if loop.valid < loop.extent and not fits:
+            return None
+        if loop.valid < loop.extent or (thin and fits):
+            repeats.remove(loop)
+            period.insert(0, loop)
+            run *= loop.extent if loop.dst_stride == run else 1
+    return repeats, period
+
+
+@lru_cache(CACHED_TABLES)
+def _permuting(period: tuple[Loop, ...], size: int) -> Table | None:
+    table = tables.permute(*tables.map_of(period), size)
+    return table if table and len(table.moves) <= _MOST_MEAN_MOVES * len(table.lines) else None
+
+
+def periodic_copy(loops: Sequence[Loop], size: int) -> tuple[list[Loop], Table] | None:
+    """The repeats and the table for simplified loops, if that is a good way to copy them."""
+    repeats, period = _split(loops, LINE_BYTES // size) or ([], [])
+    table = _permuting(tuple(period), size) if period else None
+    return (repeats, table) if table else None
+
+
+@lru_cache(CACHED_TABLES)
+def _summing(terms: tuple[Loop, ...], size: int) -> Table | None:
+    line = tables.ramp(LINE_BYTES // size, 1)
+    sources = tables.crossed([*(tables.ramp(x.extent, x.src_stride) for x in terms), line])
+    return tables.splice(sources, line, size, adds=True)
+
+
+def periodic_sum(
+    loops: Sequence[Loop], terms: Sequence[Loop], size: int
+) -> tuple[list[Loop], Table] | None:
+    """The same for a sum from +0 whose runs are whole lines. The period is one line."""
+    lanes, (*outer, run) = LINE_BYTES // size, loops
+    if run[2:] != (1, 1) or run.extent % lanes or prod(x.extent for x in terms) > _MOST_LINES:
+        return None
+    table = _summing(tuple(terms), size)
+    return ([*outer, *_cut(run, lanes)[0]], table) if table else None

@@ -1,14 +1,16 @@
 """Turns the argument forms that the public functions take into the ops' plain lists."""
 
+import marshal
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._geometry.checks import INT64_MAX
+from ._geometry.checks import CACHE_ENTRIES, INT64_MAX
 
 IntOrInts = int | Iterable[int]
 WindowPadding = int | str | Iterable[int | Iterable[int]]
@@ -28,6 +30,37 @@ _FORMAT_IDS = {
     33: "FRACTAL_Z_3D",
 }
 _NZ_IDS_C0 = {50: 16, 51: 32, 52: 2, 53: 4, 54: 8}
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, (int, str))
+
+
+def remembered(settle: Callable[..., Any]) -> Callable[..., Any]:
+    """Caches a pure function of plain arguments, whose result must be immutable.
+
+    The key is marshal's, which takes lists and tells 1 from 1.0 and from True. It refuses most
+    other types, and turns numpy's into bytes. Those calls go uncached.
+    """
+
+    @lru_cache(CACHE_ENTRIES)
+    def by_key(key: bytes) -> Any:
+        args = marshal.loads(key)
+        if not _is_plain(args):
+            raise ValueError
+        return settle(*args)
+
+    def lookup(*args: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            try:
+                return by_key(marshal.dumps(args, 2))  # later versions also encode sharing
+            except ValueError:
+                pass
+        return settle(*args)
+
+    return lookup
 
 
 def bad_type(op: str, name: str, expected: str, value: object) -> TypeError:
@@ -129,7 +162,11 @@ def _sides(op: str, entry: Any) -> list[Any]:
 
 
 def same_padding(
-    op: str, sizes: Sequence[int], kernel_size: list[int], dilation: list[int], stride: list[int]
+    op: str,
+    sizes: Sequence[int],
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    stride: Sequence[int],
 ) -> list[int]:
     """The least padding that gives ceil(size / stride) windows. An odd cell goes after."""
     sides = []

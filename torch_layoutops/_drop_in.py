@@ -17,6 +17,7 @@ from ._torch_private import TRACED_TENSOR_TYPES
 
 # Exact types: a subclass may give F.fold a meaning of its own. `distributed` adds DTensor.
 KNOWN_TYPES: list[type] = [Tensor, torch.nn.Parameter, *TRACED_TENSOR_TYPES]
+_NAMES = ("output_size", "kernel_size", "dilation", "padding", "stride")
 
 
 def _is_ours(input: Any) -> bool:
@@ -30,15 +31,17 @@ def _is_ours(input: Any) -> bool:
     return not torch.jit.is_tracing()
 
 
-def _pairs(op: str, **named: Any) -> list[list[int]] | None:
+@arguments.remembered
+def _pairs(op: str, *values: Any) -> tuple[tuple[int, ...], ...] | None:
+    """`values` are the last few of fold's arguments."""
     pairs = []
-    for name, value in named.items():
+    for name, value in zip(_NAMES[-len(values) :], values, strict=True):
         scalar = type(value) is int or not isinstance(value, Iterable)
         pair = (value, value) if scalar else tuple(value)
         if len(pair) != 2:
             return None
-        pairs.append(arguments.integers(op, name, pair))
-    return pairs
+        pairs.append(tuple(arguments.integers(op, name, pair)))
+    return tuple(pairs)
 
 
 def fold(
@@ -46,14 +49,7 @@ def fold(
 ) -> Tensor | None:
     if not _is_ours(input) or input.dim() not in (2, 3):
         return None
-    pairs = _pairs(
-        "fold",
-        output_size=output_size,
-        kernel_size=kernel_size,
-        dilation=dilation,
-        padding=padding,
-        stride=stride,
-    )
+    pairs = _pairs("fold", output_size, kernel_size, dilation, padding, stride)
     return None if pairs is None else fold_ops.col2im(input, *pairs)
 
 
@@ -62,9 +58,7 @@ def unfold(
 ) -> Tensor | None:
     if not _is_ours(input) or input.dim() not in (3, 4):
         return None
-    pairs = _pairs(
-        "unfold", kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride
-    )
+    pairs = _pairs("unfold", kernel_size, dilation, padding, stride)
     return None if pairs is None else fold_ops.im2col(input, *pairs)
 
 
@@ -80,7 +74,7 @@ def _is_our_pad(input: Tensor, pad: Any) -> bool:
 def circular_pad(input: Tensor, pad: Any) -> Tensor | None:
     if not _is_our_pad(input, pad):
         return None
-    return pad_ops.circular_pad(input, arguments.integers("pad", "pad", pad))
+    return pad_ops.circular_pad(input, tuple(arguments.integers("pad", "pad", pad)))
 
 
 def _is_packed(x: Tensor, innermost_first: Iterable[int]) -> bool:
@@ -108,10 +102,10 @@ def conv_input(input: Tensor, weight: Tensor, pad: list[int]) -> Tensor | None:
     """The padded input of a circular conv, in any layout that leaves its output as stock's."""
     if not _is_our_pad(input, pad):
         return None
-    pad = arguments.integers("pad", "pad", pad)
+    sides = tuple(arguments.integers("pad", "pad", pad))
     any_layout = _forces_channels_last(weight, input.dim())
-    if not any(pad) and (any_layout or _is_packed(input, range(input.dim() - 1, -1, -1))):
+    if not any(sides) and (any_layout or _is_packed(input, range(input.dim() - 1, -1, -1))):
         return input
     if any_layout:
-        return pad_ops.circular_pad(input, pad, None, None, torch.preserve_format)
-    return pad_ops.circular_pad(input, pad)
+        return pad_ops.circular_pad(input, sides, None, None, torch.preserve_format)
+    return pad_ops.circular_pad(input, sides)

@@ -1,6 +1,7 @@
 """The public functions: they settle the forms of their arguments, then call the ops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from ._arguments import IntOrInts, WindowPadding
 from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
 from ._ops import reorder as reorder_ops
+from ._ops.repeats import frozen
 
 # Bound now, because patch() replaces the name in torch.nn.functional with our own.
 _stock_pad = torch.nn.functional.pad
@@ -38,19 +40,23 @@ def fold(
         layout: `"nlc"` takes the columns as `(N, L, C*K)`.
     """
     arguments.require_input("fold", input)
+    size = tuple(output_size) if type(output_size) is torch.Size else output_size
+    settled = _fold_arguments(size, kernel_size, dilation, padding, stride, reduce, layout)
+    return fold_ops.col2im(input, *settled)
+
+
+@arguments.remembered
+def _fold_arguments(
+    size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any, reduce: Any, layout: Any
+) -> tuple[Any, ...]:
     arguments.require_type("fold", "reduce", reduce, str)
     arguments.require_type("fold", "layout", layout, str)
-    (size, kernel, dilations, strides), sides = arguments.window_lists(
-        "fold",
-        padding,
-        output_size=output_size,
-        kernel_size=kernel_size,
-        dilation=dilation,
-        stride=stride,
+    (size, kernel, dilation, stride), sides = arguments.window_lists(
+        "fold", padding, output_size=size, kernel_size=kernel, dilation=dilation, stride=stride
     )
     if sides is None:
-        sides = arguments.same_padding("fold", size, kernel, dilations, strides)
-    return fold_ops.col2im(input, size, kernel, dilations, sides, strides, reduce, layout)
+        sides = arguments.same_padding("fold", size, kernel, dilation, stride)
+    return frozen((size, kernel, dilation, sides, stride, reduce, layout))
 
 
 def unfold(
@@ -68,13 +74,19 @@ def unfold(
     """
     arguments.require_input("unfold", input)
     arguments.require_type("unfold", "layout", layout, str)
-    (kernel, dilations, strides), sides = arguments.window_lists(
-        "unfold", padding, kernel_size=kernel_size, dilation=dilation, stride=stride
-    )
+    kernel, dilations, sides, strides = _unfold_arguments(kernel_size, dilation, padding, stride)
     if sides is None:
         size = input.shape[-len(kernel) :]
-        sides = arguments.same_padding("unfold", size, kernel, dilations, strides)
+        sides = tuple(arguments.same_padding("unfold", size, kernel, dilations, strides))
     return fold_ops.im2col(input, kernel, dilations, sides, strides, "sum", layout)
+
+
+@arguments.remembered
+def _unfold_arguments(kernel: Any, dilation: Any, padding: Any, stride: Any) -> tuple[Any, ...]:
+    (kernel, dilation, stride), sides = arguments.window_lists(
+        "unfold", padding, kernel_size=kernel, dilation=dilation, stride=stride
+    )
+    return frozen((kernel, dilation, sides, stride))
 
 
 def circular_pad(
@@ -95,14 +107,15 @@ def _wrap(
     op: str,
     input: Tensor,
     pad: Sequence[int],
-    constant: list[bool] | None,
+    constant: tuple[bool, ...] | None,
     value: float | None,
     memory_format: torch.memory_format,
 ) -> Tensor:
     arguments.require_input(op, input)
     arguments.require_type(op, "memory_format", memory_format, torch.memory_format)
     layout = None if memory_format == torch.contiguous_format else memory_format
-    return pad_ops.circular_pad(input, arguments.integers(op, "pad", pad), constant, value, layout)
+    sides = tuple(arguments.integers(op, "pad", pad))
+    return pad_ops.circular_pad(input, sides, constant, value, layout)
 
 
 def pad(
@@ -131,7 +144,7 @@ def pad(
             raise RuntimeError(
                 f"pad: expected each mode to be 'circular' or 'constant', but got {name!r}"
             )
-    constant = [name == "constant" for name in mode]
+    constant = tuple([name == "constant" for name in mode])
     return _wrap("pad", input, pad, constant, arguments.fill_value(value), memory_format)
 
 
@@ -156,15 +169,25 @@ def transdata(
         c0: the block's width. It defaults to 32 bytes, or to the input's last dim when unpacking.
         group_layout: `"stacked"` packs each group alone; `"diagonal"` is CANN's, for Z formats.
     """
+    arguments.require_input("transdata", input)
+    sizes = tuple(shape) if type(shape) is torch.Size else shape
+    return reorder_ops.transdata(
+        input, *_transdata_arguments(src, dst, sizes, groups, c0, group_layout)
+    )
+
+
+@arguments.remembered
+def _transdata_arguments(
+    src: Any, dst: Any, shape: Any, groups: Any, c0: Any, group_layout: Any
+) -> tuple[Any, ...]:
     op = "transdata"
-    arguments.require_input(op, input)
     arguments.require_type(op, "group_layout", group_layout, str)
     c0 = None if c0 is None else arguments.integer(op, "c0", c0)
     src, c0 = arguments.format_name("src", src, c0)
     dst, c0 = arguments.format_name("dst", dst, c0)
     sizes = None if shape is None else arguments.integers(op, "shape", shape)
     groups = arguments.integer(op, "groups", groups)
-    return reorder_ops.transdata(input, src, dst, sizes, groups, c0, group_layout)
+    return frozen((src, dst, sizes, groups, c0, group_layout))
 
 
 def confusion_transpose(input: Tensor, scene: str, shape: Sequence[int] | None = None) -> Tensor:
@@ -176,7 +199,7 @@ def confusion_transpose(input: Tensor, scene: str, shape: Sequence[int] | None =
     op = "confusion_transpose"
     arguments.require_input(op, input)
     arguments.require_type(op, "scene", scene, str)
-    sizes = None if shape is None else arguments.integers(op, "shape", shape)
+    sizes = None if shape is None else tuple(arguments.integers(op, "shape", shape))
     return reorder_ops.confusion_transpose(input, scene, sizes)
 
 

@@ -68,6 +68,9 @@ functorch_active = _private("torch", "_C._are_functorch_transforms_active")
 forward_grad_enabled = _private("torch", "_C._is_fwd_grad_enabled")
 set_forward_grad_enabled = _private("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
 
+# empty_strided on the CPU without the dispatcher, as torch.compile's own code allocates.
+empty_strided_cpu = _private("torch", "_C._dynamo.guards._empty_strided_cpu")
+
 _forward_ad: Any = import_module("torch.autograd.forward_ad")
 _private("torch.autograd.forward_ad", "_current_level")
 

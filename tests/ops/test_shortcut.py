@@ -1,6 +1,10 @@
-"""The wrappers skip the dispatcher on plain CPU tensors, and must record gradients as it would."""
+"""Calls on plain CPU tensors skip the dispatcher, and repeated ones the checks. None may notice."""
 
+import numpy as np
+import pytest
 import torch
+import torch.nn.functional as F
+from support.tensors import assert_same_bits
 
 import torch_layoutops as lo
 
@@ -18,3 +22,63 @@ def test_changing_a_list_after_the_call_changes_no_gradient():
     pad.reverse()
     out.sum().backward()
     assert x.grad.tolist() == [1, 1, 2]
+
+
+def test_a_repeat_tells_strides_dtypes_and_offsets_apart():
+    base = torch.arange(80.0)
+    square = base[:36].view(1, 6, 6)
+    inputs = square, square.mT, base[7:43].view(1, 6, 6), square.int(), square.double()
+    for x in inputs * 3:
+        assert_same_bits(lo.circular_pad(x, (1, 2, 2, 1)), F.pad(x, (1, 2, 2, 1), "circular"))
+
+
+def test_a_repeat_is_a_fresh_tensor_like_the_first():
+    x = torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    first, *later = (lo.circular_pad(x, (1, 1), memory_format=torch.preserve_format) for _ in "123")
+    assert len({out.data_ptr() for out in (first, *later)}) == 3
+    assert all(out.stride() == first.stride() and out._base is None for out in later)
+    assert later[0].resize_(1000).numel() == 1000
+    with torch.inference_mode():
+        assert lo.circular_pad(x, (1, 1), memory_format=torch.preserve_format).is_inference()
+
+
+def test_a_repeat_keeps_the_sign_of_a_zero_fill():
+    for value in (0.0, -0.0) * 2:
+        out = lo.pad(torch.ones(2), (1, 0), ["constant"], value)
+        assert_same_bits(out, torch.tensor([value, 1, 1]))
+
+
+def test_a_repeat_checks_the_storage():
+    x = torch.ones(9)[1:]
+    for _ in range(2):
+        lo.circular_pad(x, (1, 1))
+    x.untyped_storage().resize_(32)
+    with pytest.raises(RuntimeError, match="freed or shrunk"):
+        lo.circular_pad(x, (1, 1))
+
+
+def test_a_repeat_follows_the_environment(environment, monkeypatch):
+    x = torch.arange(3)
+    environment()
+    for _ in range(2):
+        lo.circular_pad(x, (1, 1))
+    monkeypatch.delattr("torch_layoutops._cpu.run")
+    environment(LAYOUTOPS_BACKEND="portable")
+    assert lo.circular_pad(x, (1, 1)).tolist() == [2, 0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("equal", [1.0, True, (1.0, 1), np.float64(5e-324)], ids=repr)
+def test_a_remembered_argument_does_not_vouch_for_another_type(equal):
+    """The last has the bytes of an int64 1."""
+    x = torch.ones(1, 1, 2, 2)
+    for kernel in (1, (1, 1), np.int64(1)):
+        assert lo.unfold(x, kernel).shape == (1, 1, 4)
+    with pytest.raises(TypeError):
+        lo.unfold(x, equal)
+
+
+def test_a_list_is_read_again_on_every_call():
+    x, kernel = torch.ones(1, 1, 3, 3), [1, 1]
+    assert lo.unfold(x, kernel).shape == (1, 1, 9)
+    kernel[0] = 3
+    assert lo.unfold(x, kernel).shape == (1, 3, 3)

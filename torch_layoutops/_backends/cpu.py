@@ -106,23 +106,6 @@ def _plan(
     return program and program.encode()
 
 
-def _run(plan: bytes, x: Tensor, out: Tensor, fill: bytes = _ZEROS) -> Tensor:
-    _core.run(plan, x.data_ptr(), out.data_ptr(), fill, torch.get_num_threads())
-    return out
-
-
-def col2im(x: Tensor, windows: Windows) -> Tensor:
-    out = x.new_empty(*windows.image_shape)
-    plan = _plan(_isa, planners.plan_col2im, True, windows, x.stride(), x.dtype)
-    return _run(plan, x, out) if plan else portable.col2im(x, windows)
-
-
-def im2col(x: Tensor, windows: Windows) -> Tensor:
-    out = x.new_empty(*windows.columns_shape)
-    plan = _plan(_isa, planners.plan_im2col, windows.mean, windows, x.stride(), x.dtype)
-    return _run(plan, x, out) if plan else portable.im2col(x, windows)
-
-
 def _too_many_dims(padding: Padding) -> bool:
     axes = padding.axes
     return len(axes) > _MAX_PADDED_DIMS and (
@@ -130,33 +113,86 @@ def _too_many_dims(padding: Padding) -> bool:
     )
 
 
-def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
+class Plans:
+    """A back end whose results are the plans, or None for a call that the portable path takes."""
+
+    @staticmethod
+    def col2im(x: Tensor, windows: Windows) -> bytes | None:
+        return _plan(_isa, planners.plan_col2im, True, windows, x.stride(), x.dtype)
+
+    @staticmethod
+    def im2col(x: Tensor, windows: Windows) -> bytes | None:
+        return _plan(_isa, planners.plan_im2col, windows.mean, windows, x.stride(), x.dtype)
+
+    @staticmethod
+    def pad(
+        x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format
+    ) -> bytes | None:
+        return _pad_plan(planners.plan_pad, False, x, padding, layout)
+
+    @staticmethod
+    def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> bytes | None:
+        return _pad_plan(planners.plan_pad_backward, True, grad, padding, layout)
+
+    @staticmethod
+    def reorder(x: Tensor, reorder: Reorder) -> bytes | None:
+        return _plan(_isa, planners.plan_reorder, False, reorder, x.stride(), x.dtype)
+
+
+def _pad_plan(
+    planner: Callable[..., Program],
+    adds: bool,
+    x: Tensor,
+    padding: Padding,
+    layout: torch.memory_format,
+) -> bytes | None:
     if _too_many_dims(padding):
-        return portable.pad(x, padding, fill, layout)
-    out = allocate(x, padding.output_shape, layout)
+        return None
     channels_last = layout is not torch.contiguous_format
-    plan = _plan(_isa, planners.plan_pad, False, padding, x.stride(), x.dtype, channels_last)
-    assert plan
+    return _plan(_isa, planner, adds, padding, x.stride(), x.dtype, channels_last)
+
+
+def run(plan: bytes, x: Tensor, out: Tensor, fill: bytes = _ZEROS) -> Tensor:
+    _core.run(plan, x.data_ptr(), out.data_ptr(), fill, torch.get_num_threads())
+    return out
+
+
+# Each allocates first, so that a result too large for memory fails before it is planned.
+
+
+def col2im(x: Tensor, windows: Windows) -> Tensor:
+    out, plan = x.new_empty(windows.image_shape), Plans.col2im(x, windows)
+    return run(plan, x, out) if plan else portable.col2im(x, windows)
+
+
+def im2col(x: Tensor, windows: Windows) -> Tensor:
+    out, plan = x.new_empty(windows.columns_shape), Plans.im2col(x, windows)
+    return run(plan, x, out) if plan else portable.im2col(x, windows)
+
+
+def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
+    out, plan = allocate(x, padding.output_shape, layout), Plans.pad(x, padding, fill, layout)
+    if not plan:
+        return portable.pad(x, padding, fill, layout)
     if fill is None:
-        return _run(plan, x, out)
-    return _run(
+        return run(plan, x, out)
+    return run(
         plan, x, out, ctypes.string_at(fill.data_ptr(), x.itemsize) * (_FILL_BYTES // x.itemsize)
     )
 
 
 def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:
-    if _too_many_dims(padding):
-        return portable.pad_backward(grad, padding, layout)
-    out = allocate(grad, padding.input_shape, layout)
-    channels_last = layout is not torch.contiguous_format
-    plan = _plan(
-        _isa, planners.plan_pad_backward, True, padding, grad.stride(), grad.dtype, channels_last
+    out, plan = (
+        allocate(grad, padding.input_shape, layout),
+        Plans.pad_backward(grad, padding, layout),
     )
-    return _run(plan, grad, out) if plan else portable.pad_backward(grad, padding, layout)
+    return run(plan, grad, out) if plan else portable.pad_backward(grad, padding, layout)
 
 
 def reorder(x: Tensor, reorder: Reorder) -> Tensor:
-    out = allocate(x, reorder.output_shape, torch.contiguous_format)
-    plan = _plan(_isa, planners.plan_reorder, False, reorder, x.stride(), x.dtype)
+    out, plan = (
+        allocate(x, reorder.output_shape, torch.contiguous_format),
+        Plans.reorder(x, reorder),
+    )
     assert plan
-    return _run(plan, x, out)
+    return run(plan, x, out)

@@ -14,13 +14,16 @@ from torch.compiler import is_compiling
 
 from .. import _backends
 from .. import _torch_private as private
-from .._backends import Backend, blank, portable
+from .._backends import Backend, blank, cpu, portable
 from .._geometry.checks import CACHE_ENTRIES
+from .repeats import frozen, repeating
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 Kernel = Callable[..., Tensor]
+_Direct = Callable[[Tensor, tuple[Any, ...]], Tensor]  # see repeats.py
 Call = tuple[Kernel, tuple[Any, ...]]  # an op, and its arguments after the tensor
 
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _LIBRARY = torch.library.Library("layoutops", "DEF")
 # Each op's overload, and the same op in ATen calls.
 DECOMPOSITIONS: dict[Any, Kernel] = {}
@@ -37,6 +40,7 @@ class Mode(NamedTuple):
 
 
 _REAL = Mode(_backends.select, cached=True)
+_PLANNED = Mode(lambda op, x: cast(Backend, cpu.Plans), cached=False)
 _FAKE = Mode(lambda op, x: blank, cached=False)
 _DECOMPOSED = Mode(lambda op, x: portable, cached=False)
 
@@ -54,18 +58,27 @@ def _dense_only(name: str, kernel: Kernel) -> Kernel:
         # Autograd refuses in-place changes to a view, even of a back end's own temporary.
         return out if out._base is None else out.detach()
 
-    private.hide_from_dynamo(checked)
     return checked
 
 
+def _device_kernel(checked: Kernel, direct: _Direct) -> Kernel:
+    def kernel(x: Tensor, *args: Any) -> Tensor:
+        if x.is_cpu and x.layout is torch.strided:
+            return direct(x, frozen(args))
+        return checked(x, *args)
+
+    private.hide_from_dynamo(kernel)
+    return kernel
+
+
 def _function(
-    op: Any, real: Kernel, adjoint: Callable[..., Call], linear: Callable[..., tuple[Any, ...]]
+    op: Any, direct: _Direct, adjoint: Callable[..., Call], linear: Callable[..., tuple[Any, ...]]
 ) -> Kernel:
-    """Records the op: apply(x, keys, args, modes). With no keys, it runs the real kernel."""
+    """Records the op: apply(x, keys, args, modes). With no keys, x is a plain CPU tensor."""
 
     def below(keys: Any, x: Tensor, args: tuple[Any, ...]) -> Tensor:
         if keys is None:
-            return real(x, *args)
+            return direct(x, args)
         with private.dispatch_below_autograd():
             return op.redispatch(keys & private.BELOW_AUTOGRAD, x, *args)
 
@@ -93,8 +106,9 @@ def _function(
     return function.apply
 
 
-def _autograd_kernel(real: Kernel, record: Kernel) -> Kernel:
+def _autograd_kernel(direct: _Direct, record: Kernel) -> Kernel:
     def autograd(keys: Any, x: Tensor, *args: Any) -> Tensor:
+        args = frozen(args)
         if private.functorch_active():
             modes = torch.is_grad_enabled(), private.forward_grad_enabled()
             with private.allow_single_level_function():
@@ -104,7 +118,7 @@ def _autograd_kernel(real: Kernel, record: Kernel) -> Kernel:
             return record(x, keys, args, None)
         if (x.requires_grad and torch.is_grad_enabled()) or private.dual_level_open():
             return record(x, None, args, None)
-        return real(x, *args)
+        return direct(x, args)
 
     private.hide_from_dynamo(autograd)
     return autograd
@@ -123,8 +137,9 @@ def register_linear(
     The dispatcher leaves out trailing arguments that have their default, so every rule repeats the
     schema's defaults.
 
-    The function returned calls the op, with arguments of the schema's types. Where the dispatcher
-    would only convert them there and back, which takes longer than a small op, it skips that.
+    The function returned calls the op, with frozen arguments of the schema's types. Where the
+    dispatcher would only convert them there and back, which takes longer than a small op, it
+    skips that.
 
     Args:
         make_kernel: builds the function that checks the arguments and calls a back end.
@@ -134,23 +149,25 @@ def register_linear(
     """
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.layoutops, name).default
-    real = _dense_only(name, make_kernel(_REAL))
-    record = _function(op, real, adjoint, linear)
+    checked = _dense_only(name, make_kernel(_REAL))
+    direct = repeating(checked, make_kernel(_PLANNED))
+    private.hide_from_dynamo(direct)
+    record = _function(op, direct, adjoint, linear)
 
     def vmap(info: Any, in_dims: tuple[Any, ...], x: Tensor, *args: Any) -> tuple[Tensor, int]:
-        return batched(x.movedim(in_dims[0], 0), *args), 0
+        return batched(x.movedim(in_dims[0], 0), *frozen(args)), 0
 
-    _LIBRARY.impl(op, real, "CompositeExplicitAutograd")
-    _LIBRARY.impl(op, _autograd_kernel(real, record), "Autograd", with_keyset=True)
+    _LIBRARY.impl(op, _device_kernel(checked, direct), "CompositeExplicitAutograd")
+    _LIBRARY.impl(op, _autograd_kernel(direct, record), "Autograd", with_keyset=True)
     torch.library.register_fake(op, make_kernel(_FAKE), lib=_LIBRARY)
     torch.library.register_vmap(op, vmap, lib=_LIBRARY)
     DECOMPOSITIONS[op] = make_kernel(_DECOMPOSED)
 
     def call(x: Tensor, *args: Any) -> Tensor:
-        if is_compiling() or type(x) is not Tensor or not private.unobserved_cpu(x):
+        if is_compiling() or type(x) not in _PLAIN_TYPES or not private.unobserved_cpu(x):
             return op(x, *args)
         if not (x.requires_grad and torch.is_grad_enabled()) and not private.dual_level_open():
-            return real(x, *args)
+            return direct(x, args)
         return op(x, *args) if private.autograd_excluded() else record(x, None, args, None)
 
     return call

@@ -7,6 +7,7 @@ first, so the thin edges find their lines in cache.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from math import prod
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.padding import PadAxis, Padding
@@ -25,7 +26,11 @@ from .tiles import (
     joined,
     tile_extents,
     tiled,
+    without_leftover,
 )
+
+_ROW_TILE_BYTES = 256 << 10
+_LEAST_ROW_TILES = 256  # so that many threads still get even shares
 
 _Lowering = Callable[[Element, Place, Place, Piece], list[Step]]
 
@@ -125,7 +130,7 @@ def _cuts(pieces: list[Piece], extent: int) -> Iterator[Cut]:
     for piece in pieces:
         *copies, run = piece.loops
         for outer in cut_loop(copies[0] if copies else full(1, 0, 0), max(extent // run.extent, 1)):
-            for inner in cut_loop(run, extent):
+            for inner in cut_loop(run, without_leftover(run, extent)):
                 yield Cut(
                     piece.src_offset + outer.src_offset + inner.src_offset,
                     piece.dst_offset + outer.dst_offset + inner.dst_offset,
@@ -146,7 +151,11 @@ def _plan(
     first = len(loops) - len(axes)
     changed = {i: a for i, a in enumerate(axes, first) if not a.size == a.kept == a.padded}
     planes = simplify(loop for i, loop in enumerate(loops) if i not in changed)
-    budget = max(TILE_BYTES // element.size_bytes // point_elems, 1)
+    tile_elems = TILE_BYTES // element.size_bytes
+    if point_elems > 1:  # a row kernel reuses nothing, and is faster the longer it runs
+        share = point_elems * prod(loop.extent for loop in loops) // _LEAST_ROW_TILES
+        tile_elems = min(max(share, tile_elems), _ROW_TILE_BYTES // element.size_bytes)
+    budget = max(tile_elems // point_elems, 1)
     extents = tile_extents([*planes, *(loops[i] for i in changed)], budget)
 
     dims = [

@@ -171,8 +171,8 @@ def fold_by_sheets(problem: Sliding, element: Element) -> Iterator[Tiled] | None
         return Tile(steps, part.traffic_elems, scratch_elems=sheets.offset + sheets_elems)
 
     count = max(_FOLD_TILE_BYTES // plane_bytes, _LEAST_FOLDED_PLANES)
-    if transpose:  # it takes enough planes for four cache lines from each window
-        count = max(count, ceil_div(4 * LINE_BYTES, size * prod(a.kernel for a in problem.axes)))
+    if transpose:  # it takes enough planes for eight cache lines from each window
+        count = max(count, ceil_div(8 * LINE_BYTES, size * prod(a.kernel for a in problem.axes)))
     if count * (plane_bytes * transpose + plane_elems * size) > MAX_SCRATCH_BYTES:
         return None
     return tiled_planes(problem.planes, len(problem.planes) - 1, count, make_tile)

@@ -93,12 +93,12 @@ def tile_extents(loops: Sequence[Loop], budget_elems: int) -> list[int]:
         _, i = min(frontier(by_dst), frontier(by_src), key=lambda found: found[0])
         # Take all of a loop rather than leave a sliver of it.
         extents[i] = loops[i].extent if loops[i].extent <= 3 * extents[i] else 2 * extents[i]
-    return list(map(_without_leftover, loops, extents))
+    return extents
 
 
-def _without_leftover(loop: Loop, extent: int) -> int:
+def without_leftover(loop: Loop, extent: int) -> int:
     """A nearby extent that divides the loop. Leftover tiles are a second sweep over the memory."""
-    if loop.extent % extent == 0 or loop.valid < loop.extent:
+    if extent >= loop.extent or loop.extent % extent == 0 or loop.valid < loop.extent:
         return extent
     unit = min(extent, _WHOLE_VECTORS_ELEMS) if 1 in loop[2:] else 1
     near = range(ceil_div(2 * extent, 3 * unit) * unit, 3 * extent // 2 + 1, unit)
@@ -136,7 +136,9 @@ def tiled_piece(
     loops, terms = simplify(piece.loops), piece.term_count
     # A copy of runs uses each line once or twice, and does better on fewer rows at a time.
     budget = TILE_BYTES // (2 if loops[-1][2:] == (1, 1) and terms == 1 else min(terms, 4))
-    extents = tile_extents(loops, max(budget // element.size_bytes, 1))
+    extents = map(
+        without_leftover, loops, tile_extents(loops, max(budget // element.size_bytes, 1))
+    )
     origin = [Cut(piece.src_offset, piece.dst_offset, (), full(1, 0, 0))]
     dims = [origin, *map(cut_loop, loops, extents)]
     return tiled(dims, lambda inner: make_tile(Piece(0, 0, tuple(inner), piece.terms)))

@@ -96,9 +96,10 @@ def _transpose(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) ->
         lanes = (b"\xff" * (along_dst.valid * item)).ljust(along_dst.extent * item, b"\0")
         details["mask"] = lanes * (dst_items // along_dst.extent)
     # Following one side's rows comes back to each line of the other's, which should still be in L1.
+    # Short source rows are better read many at a time, so that their misses overlap.
     src_spills, dst_spills = (_spill(rows[:64]) for rows in (src_rows, dst_rows))
     long_rows = src_items * item >= 2 * LINE_BYTES or 2 * src_items > dst_items
-    details["along_src"] = src_spills or (long_rows and not dst_spills)
+    details["along_src"] = long_rows and (src_spills or not dst_spills)
     return Transposing(Kind.TRANSPOSE, max(src_rows), rest, details)
 
 

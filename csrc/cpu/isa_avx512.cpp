@@ -30,9 +30,9 @@ void layoutops::avx512::run_step(const Step& step, const Operands& at) {
         gather<Permuted<decltype(size)::value>>(step, at);
       });
     case Kind::kSpliceSum:
-      if (step.number == Number::kF16) return gather<Summed<Float16>>(step, at);
-      if (step.number == Number::kBF16) return gather<Summed<BFloat16>>(step, at);
-      return gather<Summed<Native<float>>>(step, at);
+      return gather_sums<SplicedSum>(step, at);
+    case Kind::kPermuteSum:
+      return gather_sums<PermutedSum>(step, at);
     case Kind::kZip:
     case Kind::kUnzip:
       if (step.run_bytes < kLeastWayBytes) break;

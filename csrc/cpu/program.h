@@ -59,7 +59,8 @@ enum class Kind : Index {
   kUnwrap,
   kSplice,
   kSpliceSum,
-  kPermute
+  kPermute,
+  kPermuteSum
 };
 enum class Number : Index { kF16, kBF16, kF32, kF64, kU8, kU16, kU32, kU64, kBool };
 enum class Buffer : Index { kInput, kOutput, kScratch };
@@ -96,7 +97,7 @@ struct Step {
   Index nested;
   Index divisor;
 
-  Span<Line> lines;  // kSplice, kSpliceSum, kPermute
+  Span<Line> lines;  // kSplice and the kinds after it
   Span<Move> moves;
 };
 

@@ -116,6 +116,20 @@ class TestRoutes:
         assert_route(printed, [], by_tables=["PERMUTE"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize(
+        "pad", [(1, 1, 1, 1), (3, 7, 0, 2), (0, 0, 9, 0), (2, 3, 1, 1, 2, 1)], ids=str
+    )
+    def test_small_planes_add_their_edges_by_a_table(self, printed, dtype, side, pad):
+        shape = lo.circular_pad(torch.empty(11, 3, 9, 10, device="meta"), pad).shape
+        grad, host = guarded_input(shape, dtype, side, terms=True)
+        assert_same_sums(
+            OPS.circular_pad_backward(grad, pad), oracles.circular_pad_backward(host, pad)
+        )
+        out = OPS.circular_pad_backward(torch.full(shape, -0.0, dtype=dtype), pad)
+        assert_same_bits(out, torch.full(out.shape, -0.0, dtype=dtype))
+        assert_route(printed, [], by_tables=["PERMUTE_SUM"])
+
+    @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("channels", [1, 3])
     def test_few_channels_pack_by_a_table(self, printed, dtype, side, channels):
         x, host = guarded_input((2, channels, 16, 24), dtype, side)
@@ -135,7 +149,7 @@ class TestRoutes:
         assert_same_sums(
             OPS.circular_pad_backward(grad, pad), oracles.circular_pad_backward(host, pad)
         )
-        assert_route(printed, [" WRAP", "UNWRAP"], by_tables=["UNWRAP"])
+        assert_route(printed, [" WRAP", "UNWRAP"], by_tables=[])
 
     @pytest.mark.parametrize(
         ("shape", "marks"),

@@ -67,6 +67,7 @@ void run_step(const Step& step, const Operands& at) {
     case Kind::kSplice:
     case Kind::kSpliceSum:
     case Kind::kPermute:
+    case Kind::kPermuteSum:
       __builtin_trap();  // planned only for isa_avx512.cpp
   }
 }

@@ -8,12 +8,12 @@
 
 namespace layoutops::LAYOUTOPS_ISA {
 
-// Three kinds of line. Each takes its first move and then the others, under what `select` has made
+// The kinds of line. Each takes its first move and then the others, under what `select` has made
 // of the move's `lanes`. Each holds the lane type of its instruction, or GCC copies it every time.
 
 // `lanes` has a bit for every two bytes. The others are not read, so they may lie anywhere.
 struct Spliced {
-  static constexpr bool kAdds = false;
+  static constexpr bool kFetchesMoves = false;
   Vector<short, kLineBytes> bits;
 
   static LAYOUTOPS_INLINE __mmask32 select(const Byte*, std::uint32_t lanes) { return lanes; }
@@ -27,8 +27,8 @@ struct Spliced {
 // The same moves as terms, with a bit for every item. A masked lane adds +0 or nothing, which is
 // the same to a sum that started from +0.
 template <class N>
-struct Summed {
-  static constexpr bool kAdds = true;
+struct SplicedSum {
+  static constexpr bool kFetchesMoves = true;  // nearly every move reads a new line
   Vector<float, kLineBytes> parts[N::kParts];
 
   static LAYOUTOPS_INLINE __mmask32 select(const Byte*, std::uint32_t lanes) { return lanes; }
@@ -54,7 +54,7 @@ struct Summed {
 // whether to take it. Floats of kFloatBytes, if that is not 1, lose their -0.
 template <int kFloatBytes>
 struct Permuted {
-  static constexpr bool kAdds = false;
+  static constexpr bool kFetchesMoves = false;
   struct Pattern {
     __m512i indices;
     __mmask64 lanes;
@@ -74,6 +74,28 @@ struct Permuted {
   LAYOUTOPS_INLINE __m512i result() const {
     using V = Vector<Unsigned<kFloatBytes>, kLineBytes>;
     return (__m512i)(kFloatBytes == 1 ? (V)bits : (V)bits == sign_bits<V>() ? V{} : (V)bits);
+  }
+};
+
+// The same moves as terms. A lane that is not taken adds -0, which changes no sum at all.
+template <class N>
+struct PermutedSum : SplicedSum<N> {
+  static constexpr bool kFetchesMoves = false;
+  using Pattern = Permuted<1>::Pattern;
+
+  static LAYOUTOPS_INLINE Pattern select(const Byte* patterns, std::uint32_t offset) {
+    return Permuted<1>::select(patterns, offset);
+  }
+  template <bool kFirst>
+  LAYOUTOPS_INLINE void take(const Byte* from, const Pattern& pattern) {
+    using Items = Vector<Unsigned<sizeof(typename N::Stored)>, kLineBytes>;
+    Permuted<1> term{(Vector<char, kLineBytes>)sign_bits<Items>()};
+    term.take<false>(from, pattern);
+    LAYOUTOPS_UNROLL
+    for (int part = 0; part < N::kParts; ++part) {
+      const auto wide = N::widen((Bits<kLineBytes>)term.bits, part);
+      this->parts[part] = kFirst ? wide : this->parts[part] + wide;
+    }
   }
 };
 
@@ -115,7 +137,7 @@ __attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, B
       const auto take = [&](auto first) LAYOUTOPS_INLINE_LAMBDA {
         const auto lanes = Value::select(patterns, move->lanes);
         const Byte* const at = from + move->src_offset;
-        if (Value::kAdds && src_ahead) reads.each<kCount>(at + src_ahead, fetch);
+        if (Value::kFetchesMoves && src_ahead) reads.each<kCount>(at + src_ahead, fetch);
         reads.each<kCount>(at, [&](int r, const Byte* row) LAYOUTOPS_INLINE_LAMBDA {
           values[r].template take<decltype(first)::value>(row, lanes);
         });
@@ -124,7 +146,7 @@ __attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, B
       const Move* const end = move + line.moves;
       take(std::true_type{});
       while (move != end) take(std::false_type{});
-      if (!Value::kAdds && src_ahead && line.fetch_offset >= 0)
+      if (!Value::kFetchesMoves && src_ahead && line.fetch_offset >= 0)
         reads.each<kCount>(from + line.fetch_offset + src_ahead, fetch);
       if (dst_ahead) writes.each<kCount>(to + line.dst_offset + dst_ahead, fetch);
       writes.each<kCount>(to + line.dst_offset, [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
@@ -151,6 +173,13 @@ void gather(const Step& step, const Operands& at) {
     }
   };
   depth ? walk(step.loops.begin(), depth, at.src, at.dst, inner) : inner(at.src, at.dst);
+}
+
+template <template <class> class Sum>
+void gather_sums(const Step& step, const Operands& at) {
+  if (step.number == Number::kF16) return gather<Sum<Float16>>(step, at);
+  if (step.number == Number::kBF16) return gather<Sum<BFloat16>>(step, at);
+  gather<Sum<Native<float>>>(step, at);
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

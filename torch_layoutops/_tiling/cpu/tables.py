@@ -114,8 +114,8 @@ def _packed(dtype: np.dtype[Any], *fields: NDArray[Any]) -> Packed:
 def _table(kind: Kind, size: int, lines: _Lines, windows: _Windows, lanes: NDArray[Any]) -> Table:
     count = len(lines.targets)
     fetches = np.full(count, -1)
-    if kind is not Kind.SPLICE_SUM:  # a copy spreads its source's lines evenly over its own
-        read = np.unique(windows.starts.clip(0) * size // LINE_BYTES)[:count]
+    if kind is not Kind.SPLICE_SUM:  # spread the source's lines evenly over these
+        read = np.unique(windows.starts.clip(0) * size // LINE_BYTES)
         fetches[ramp(len(read), count) // len(read)] = read * LINE_BYTES
     return Table(
         kind,
@@ -138,7 +138,7 @@ def splice(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Tab
     return _table(Kind.SPLICE_SUM if adds else Kind.SPLICE, size, lines, windows, masks)
 
 
-def permute(sources: Cells, targets: Cells, size: int) -> Table | None:
+def permute(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Table | None:
     """As `splice`. Its loads have no masks, so they stay between 0 and the furthest source."""
     lanes = LINE_BYTES // size
     last = _furthest(sources) + 1 - lanes
@@ -149,15 +149,13 @@ def permute(sources: Cells, targets: Cells, size: int) -> Table | None:
     aligned = _cover(lines.sources, lanes, lanes, last)  # a load across two lines costs more
     if aligned and len(aligned.starts) == len(windows.starts):
         windows = aligned
-    places = windows.places[..., None]
-    indices = places.astype(np.int16) * size + np.arange(
-        0x80, 0x80 + size
-    )  # the top bit takes the lane
-    every = np.where(places < 0, 0, indices).astype(np.uint8).tobytes()
-    patterns: dict[bytes, int] = {}
-    offsets = [
-        patterns.setdefault(every[at : at + LINE_BYTES], len(patterns) * LINE_BYTES)
-        for at in range(0, len(every), LINE_BYTES)
+    known: dict[bytes, int] = {}
+    every = windows.places.tobytes()
+    numbers = [
+        known.setdefault(every[i : i + lanes], len(known)) for i in range(0, len(every), lanes)
     ]
-    table = _table(Kind.PERMUTE, size, lines, windows, np.array(offsets))
-    return table._replace(patterns=b"".join(patterns))
+    places = np.frombuffer(b"".join(known), np.int8).astype(int)[:, None]
+    indices = places * size + np.arange(size) | 0x80  # the top bit takes the lane
+    kind = Kind.PERMUTE_SUM if adds else Kind.PERMUTE
+    table = _table(kind, size, lines, windows, np.array(numbers) * LINE_BYTES)
+    return table._replace(patterns=np.where(places < 0, 0, indices).astype(np.uint8).tobytes())

@@ -30,9 +30,10 @@ void layoutops::avx512::run_step(const Step& step, const Operands& at) {
         gather<Permuted<decltype(size)::value>>(step, at);
       });
     case Kind::kSpliceSum:
-      return gather_sums<SplicedSum>(step, at);
     case Kind::kPermuteSum:
-      return gather_sums<PermutedSum>(step, at);
+      if (step.number == Number::kF16) return gather_sums<Float16>(step, at);
+      if (step.number == Number::kBF16) return gather_sums<BFloat16>(step, at);
+      return gather_sums<Native<float>>(step, at);
     case Kind::kZip:
     case Kind::kUnzip:
       if (step.run_bytes < kLeastWayBytes) break;

@@ -78,9 +78,9 @@ struct Permuted {
 };
 
 // The same moves as terms. A lane that is not taken adds -0, which changes no sum at all.
-template <class N>
+template <class N, bool kFromZero>
 struct PermutedSum : SplicedSum<N> {
-  static constexpr bool kFetchesMoves = false;
+  static constexpr bool kFetchesMoves = kFromZero;  // a fold's, and not a pad's
   using Pattern = Permuted<1>::Pattern;
 
   static LAYOUTOPS_INLINE Pattern select(const Byte* patterns, std::uint32_t offset) {
@@ -94,7 +94,7 @@ struct PermutedSum : SplicedSum<N> {
     LAYOUTOPS_UNROLL
     for (int part = 0; part < N::kParts; ++part) {
       const auto wide = N::widen((Bits<kLineBytes>)term.bits, part);
-      this->parts[part] = kFirst ? wide : this->parts[part] + wide;
+      this->parts[part] = !kFirst ? this->parts[part] + wide : kFromZero ? wide + 0 : wide;
     }
   }
 };
@@ -175,11 +175,10 @@ void gather(const Step& step, const Operands& at) {
   depth ? walk(step.loops.begin(), depth, at.src, at.dst, inner) : inner(at.src, at.dst);
 }
 
-template <template <class> class Sum>
+template <class N>
 void gather_sums(const Step& step, const Operands& at) {
-  if (step.number == Number::kF16) return gather<Sum<Float16>>(step, at);
-  if (step.number == Number::kBF16) return gather<Sum<BFloat16>>(step, at);
-  gather<Sum<Native<float>>>(step, at);
+  if (step.kind == Kind::kSpliceSum) return gather<SplicedSum<N>>(step, at);
+  step.from_zero ? gather<PermutedSum<N, true>>(step, at) : gather<PermutedSum<N, false>>(step, at);
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

@@ -22,6 +22,8 @@ def _scattered(step: Step, side: int) -> bool:
     """Whether src (1) or dst (2) has more separate runs than the hardware can follow."""
     if step.lines:
         return True
+    if side == 2 and step.along_src and step.dst_count >= 16 and step.dst_pitch >= 2 * LINE_BYTES:
+        return True  # each pass of the transpose leaves a piece of a line in every row
     table, pitch = (step.src_rows, step.src_pitch) if side == 1 else (step.dst_rows, step.dst_pitch)
     count = step.src_count if side == 1 else step.dst_count
     apart = (step.kind is Kind.ZIP) == (side == 1)

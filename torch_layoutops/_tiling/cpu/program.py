@@ -37,7 +37,7 @@ class Kind(IntEnum):
     SPLICE = 10  # lines, of moves that keep their lanes
     SPLICE_SUM = 11  # the same moves added up from +0, for F16, BF16 and F32
     PERMUTE = 12  # lines, of moves that each have a pattern
-    PERMUTE_SUM = 13  # the same moves added up from the first, for the same three
+    PERMUTE_SUM = 13  # the same moves added up, for the same three
 
 
 class Number(IntEnum):

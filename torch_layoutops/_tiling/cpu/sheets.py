@@ -25,6 +25,7 @@ from .tiles import MAX_SCRATCH_BYTES, Tile, Tiled, joined
 
 _PLANE_BYTES = 160 << 10  # of columns or image; the time to build a table grows with it
 _MOST_ROW_STRIDE = 4  # each line of a sheet takes about this many moves
+_PERMUTE_SHARE = 0.8  # of a splice's moves: with no more than this, a permuted sum is faster
 _MOST_REACH = 1 << 30  # padding, strides and dilations may be huge, and must not overflow
 # A tile takes small planes together, and a few of any size to share the cost of reading the tables.
 _FOLD_TILE_BYTES, _LEAST_FOLDED_PLANES = 64 << 10, 2
@@ -93,7 +94,15 @@ def _sheets(axes: Sequence[Axis], size: int) -> _Sheets:
 def _columns_to_sheets(axes: tuple[_Sheeted, ...], size: int) -> Table | None:
     dims = range(3 * len(axes))
     terms = np.moveaxis(crossed(a.terms() for a in axes), dims[::3], range(len(axes)))
-    return tables.splice(terms, crossed(a.places() for a in axes), size, adds=True)
+    targets = crossed(a.places() for a in axes)
+    spliced = tables.splice(terms, targets, size, adds=True)
+    if not spliced or axes[-1].length == axes[-1].axis.windows:
+        return spliced
+    # The rows do not join up, so a splice takes a move for each row in a line.
+    permuted = tables.permute(terms, targets, size, adds=True)
+    if permuted and len(permuted.moves) < _PERMUTE_SHARE * len(spliced.moves):
+        return permuted._replace(from_zero=True)
+    return spliced
 
 
 @lru_cache(CACHED_TABLES)

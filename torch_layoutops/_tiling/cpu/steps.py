@@ -126,9 +126,11 @@ class Element(NamedTuple):
     def gather(self, src: Place, dst: Place, repeats: Sequence[Loop], table: Table) -> Step:
         """Run a table at each point of the repeats."""
         item = _FLOAT_BYTES.get(self.number, self.size_bytes)
-        details = {"lines": table.lines, "moves": table.moves, "mask": table.patterns}
-        loops = self._in_bytes(repeats)
-        return self._step(table.kind, src, dst, item, 0, loops, number=self.number, **details)
+        step = self._step(table.kind, src, dst, item, 0, self._in_bytes(repeats))
+        _, lines, moves, patterns, from_zero = table
+        return step._replace(
+            number=self.number, lines=lines, moves=moves, mask=patterns, from_zero=from_zero
+        )
 
     def copy(self, src: Place, dst: Place, loops: Sequence[Loop]) -> list[Step]:
         """Copy a nest, with zeros wherever an index is past its loop's `valid`."""

@@ -36,6 +36,7 @@ class Table(NamedTuple):
     lines: Packed
     moves: Packed
     patterns: bytes = b""
+    from_zero: bool = False
 
 
 class _Lines(NamedTuple):

@@ -1,5 +1,6 @@
 """Kinds of CPU plan that random geometries rarely reach. Each case shows that it took its route."""
 
+import numpy as np
 import pytest
 import torch
 from support import oracles
@@ -7,7 +8,7 @@ from support.tensors import Storage, assert_same_bits, assert_same_sums, make
 
 import torch_layoutops as lo
 from torch_layoutops._backends import cpu
-from torch_layoutops._tiling.cpu import Program
+from torch_layoutops._tiling.cpu import Program, tables
 
 CPU = torch.device("cpu")
 OPS = torch.ops.layoutops
@@ -78,14 +79,14 @@ class TestRoutes:
         ("shape", "kernel", "dilation", "pad", "stride", "options", "marks"),
         [
             ((1, 15, 28, 28), 3, 1, 1, 2, {}, ["SPLICE SCRATCH", "PERMUTE SCRATCH", "SUM INPUT"]),
-            ((3, 5, 9, 11), 3, 2, 0, 1, {}, ["SPLICE INPUT", "SPLICE_SUM INPUT+0 -> OUTPUT"]),
+            ((3, 5, 9, 11), 3, 2, 0, 1, {}, ["SPLICE INPUT", "PERMUTE_SUM INPUT+0 -> OUTPUT"]),
             ((2, 3, 13, 67), 5, 1, 4, 4, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
             ((1, 7, 12, 15), 2, 1, 3, 3, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
             ((1, 3, 5, 6, 7), 3, 1, 1, 2, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
             ((2, 40, 9, 19), 3, 1, 1, 2, {"channels_last": True}, ["TRANSPOSE INPUT", "SPLICE S"]),
             ((1, 5, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM SCRATCH"]),
             ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE INPUT+0 -> OUTPUT", "from_zero"]),
-            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["SPLICE_SUM INPUT+0 -> OUTPUT"]),
+            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["SPLICE_SUM INPUT-"]),
             ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["src_ahead=", "dst_ahead="]),
         ],
         ids=[
@@ -107,6 +108,24 @@ class TestRoutes:
         window = [[n] * (len(shape) - 2) for n in (kernel, dilation, (pad, pad), stride)]
         check_windows(dtype, side, shape, window, **options)
         assert_route(printed, [], by_tables=marks)
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    def test_overlap_add_with_hops_shorter_than_a_vector(self, printed, dtype, side):
+        hop = 16 // dtype.itemsize
+        check_windows(dtype, side, (2, 1, 130 * hop), [[3 * hop], [1], [(0, 0)], [hop]], "nlc")
+        assert_route(printed, [], by_tables=["PERMUTE_SUM INPUT-"])
+
+    def test_tables_round_every_16_bit_pattern(self, printed, dtype):
+        every = torch.arange(-(2**15), 2**15).to(torch.int16)
+        every = every.view(torch.bfloat16 if dtype.itemsize == 4 else dtype).to(dtype)
+        half_ulp = (every.double() * torch.finfo(dtype).eps / 2).to(dtype)
+        for partner in (half_ulp, half_ulp * 1.5, every, -every.roll(7)):
+            # Pixel i + 1 adds tap 0 of window i + 1 to tap 1 of window i.
+            x = torch.stack([every.view(-1, 64), partner.view(-1, 64).roll(-1, 1)], 1)
+            for size, pad in ((65, (0, 0)), (64, (0, 1))):
+                window = [2], [1], [pad], [1]
+                assert_same_sums(lo.fold(x, [size], *window), oracles.fold(x, [size], *window))
+        assert_route(printed, [], by_tables=["SPLICE_SUM"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("pad", [(1, 1, 1, 1), (3, 20, -1, 2), (-2, 3, 1, 1, 2, 0)], ids=str)
@@ -162,3 +181,13 @@ class TestRoutes:
         assert_same_bits(packed, oracles.pack(host, "FRACTAL_Z"))
         assert_same_bits(lo.transdata(packed, "FRACTAL_Z", "NCHW", shape=shape), host)
         assert_route(printed, marks)
+
+
+def test_a_permute_loads_only_between_its_origin_and_its_furthest_source():
+    """A pad's two edges make a loop that runs backwards."""
+    cells = np.arange(32)
+    table = tables.permute(cells[::-1] + 3, cells, 4)
+    offsets = np.frombuffer(table.moves.data, np.int32)[::2]
+    assert offsets.min() >= 0
+    assert offsets.max() + 64 == 35 * 4
+    assert tables.permute(cells - 20, cells, 4) is None

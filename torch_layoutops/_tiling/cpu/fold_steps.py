@@ -6,7 +6,16 @@ from ..._geometry.checks import ceil_div
 from ..nest import dense_strides, simplify
 from .periods import periodic_sum
 from .program import LINE_BYTES, VECTOR_BYTES, Step
-from .sliding import Axis, Sliding, by_residue, lanes_strides, live_taps, phases, terms_of
+from .sliding import (
+    Axis,
+    Sliding,
+    by_residue,
+    lanes_strides,
+    live_taps,
+    phases,
+    staged_columns,
+    terms_of,
+)
 from .steps import INPUT, OUTPUT, SCRATCH, Element, Mask, Place, between, full
 from .tiles import Piece, Tile, joined
 
@@ -21,7 +30,8 @@ def gather(element: Element, mean: bool, src: Place, dst: Place, piece: Piece) -
     if element.sums_by_tables and not mean:
         found = periodic_sum(simplify(piece.loops), piece.terms, element.size_bytes)
         if found:
-            return [element.gather(src, dst, *found)]
+            offset, repeats, table = found
+            return [element.gather(src.at(offset), dst, repeats, table)]
     divisor = piece.term_count * mean
     return element.sum(src, dst, piece.loops, piece.terms, from_zero=True, divisor=divisor)
 
@@ -106,6 +116,8 @@ def fold_tile(
     src, steps, taken = INPUT, [], prod(part.columns_shape) * transpose
     if taken:
         strides = lanes_strides(part.columns_shape, lane)
+        if lane is None:
+            strides, taken = staged_columns(part, element.size_bytes)
         loops = between(part.columns_shape, part.columns_strides, strides)
         src, steps, part = SCRATCH, element.copy(INPUT, SCRATCH, loops), part.with_columns(strides)
     free = SCRATCH.at(taken + -taken % LINE_BYTES)

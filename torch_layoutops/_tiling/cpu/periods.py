@@ -6,11 +6,12 @@ from math import gcd, prod
 
 from ..nest import Loop
 from . import tables
-from .program import LINE_BYTES
+from .program import LINE_BYTES, VECTOR_BYTES
 from .tables import CACHED_TABLES, Table
 
 _MOST_LINES = 256
 _MOST_MEAN_MOVES = 4.5  # for a line; with more, a transpose has fewer shuffles
+_MOST_TERMS = 64
 _THIN = 4  # so few steps do not pay for a loop of their own
 
 
@@ -66,18 +67,34 @@ def periodic_copy(loops: Sequence[Loop], size: int) -> tuple[list[Loop], Table] 
 
 
 @lru_cache(CACHED_TABLES)
-def _summing(terms: tuple[Loop, ...], size: int) -> Table | None:
-    line = tables.ramp(LINE_BYTES // size, 1)
-    sources = tables.crossed([*(tables.ramp(x.extent, x.src_stride) for x in terms), line])
-    return tables.splice(sources, line, size, adds=True)
+def _summing(
+    terms: tuple[Loop, ...], period: tuple[Loop, ...], offset: int, size: int
+) -> Table | None:
+    sources, targets = tables.map_of(period)
+    sources = tables.crossed(
+        [*(tables.ramp(x.extent, x.src_stride) for x in terms), sources - offset]
+    )
+    if period[-1].src_stride == 1 and period[-1].extent * size >= LINE_BYTES:
+        return tables.splice(sources, targets, size, adds=True)
+    table = tables.permute(sources, targets, size, adds=True)
+    most = _MOST_MEAN_MOVES * prod(x.extent for x in terms)
+    return (
+        table._replace(from_zero=True)
+        if table and len(table.moves) <= most * len(table.lines)
+        else None
+    )
 
 
 def periodic_sum(
     loops: Sequence[Loop], terms: Sequence[Loop], size: int
-) -> tuple[list[Loop], Table] | None:
-    """The same for a sum from +0 whose runs are whole lines. The period is one line."""
-    lanes, (*outer, run) = LINE_BYTES // size, loops
-    if run[2:] != (1, 1) or run.extent % lanes or prod(x.extent for x in terms) > _MOST_LINES:
+) -> tuple[int, list[Loop], Table] | None:
+    """The same for a sum from +0, after the offset of the lowest term, where the table starts."""
+    lanes, run = LINE_BYTES // size, loops[-1]
+    # Other runs do as well in narrower vectors.
+    suits = run.extent * size < VECTOR_BYTES or run.extent % lanes == 0
+    if not suits or prod(x.extent for x in terms) > _MOST_TERMS:
         return None
-    table = _summing(tuple(terms), size)
-    return ([*outer, *_cut(run, lanes)[0]], table) if table else None
+    repeats, period = _split(loops, lanes) or ([], [])
+    offset = sum(min(x.src_stride, 0) * (x.extent - 1) for x in terms)
+    table = _summing(tuple(terms), tuple(period), offset, size) if period else None
+    return (offset, repeats, table) if table else None

@@ -18,7 +18,7 @@ from ..nest import Loop, dense_strides
 from . import tables
 from .planes import tiled_planes
 from .program import HALF_VECTOR_BYTES, LINE_BYTES
-from .sliding import Axis, Sliding, by_residue
+from .sliding import Axis, Sliding, by_residue, staged_columns
 from .steps import INPUT, OUTPUT, SCRATCH, Element, between
 from .tables import CACHED_TABLES, NOTHING, Cells, Table, crossed, ramp
 from .tiles import MAX_SCRATCH_BYTES, Tile, Tiled, joined
@@ -156,7 +156,7 @@ def fold_by_sheets(problem: Sliding, element: Element) -> Iterator[Tiled] | None
     if not plane_bytes or problem.axes[-1].pixel_step != 1:
         return None
     transpose = problem.axes[-1].window_step != 1
-    dense = problem.with_columns(dense_strides(problem.columns_shape)) if transpose else problem
+    dense = problem.with_columns(staged_columns(problem, size)[0]) if transpose else problem
     axes, plane_elems = _sheets(dense.axes, size)
     summing = _columns_to_sheets(axes, size)
     zipping = _sheets_to_image(axes, size) if summing and plane_elems else None
@@ -166,9 +166,10 @@ def fold_by_sheets(problem: Sliding, element: Element) -> Iterator[Tiled] | None
     def make_tile(planes: tuple[Loop, ...]) -> Tile:
         part, src, steps, taken = Sliding(planes, problem.axes), INPUT, [], 0
         if transpose:
-            shape, strides = part.columns_shape, dense_strides(part.columns_shape)
-            steps = element.copy(INPUT, SCRATCH, between(shape, part.columns_strides, strides))
-            src, part, taken = SCRATCH, part.with_columns(strides), prod(shape)
+            strides, taken = staged_columns(part, size)
+            loops = between(part.columns_shape, part.columns_strides, strides)
+            src, steps = SCRATCH, element.copy(INPUT, SCRATCH, loops)
+            part = part.with_columns(strides)
         if not zipping:
             steps.append(element.gather(src, OUTPUT, part.planes, summing))
             return Tile(steps, part.traffic_elems, scratch_elems=taken)

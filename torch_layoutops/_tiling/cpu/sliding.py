@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.windows import Windows
 from ..nest import Loop, dense_strides, simplify
+from .program import LINE_BYTES
 from .steps import between, full
 from .tiles import Piece
 
@@ -251,6 +252,19 @@ def lanes_strides(shape: Shape, lane: int | None) -> Shape:
     """Of a dense array that has dim `lane` innermost."""
     order = None if lane is None else [*(i for i in range(len(shape)) if i != lane), lane]
     return dense_strides(shape, order)
+
+
+def staged_columns(part: Sliding, size: int) -> tuple[Shape, int]:
+    """Strides and elements of the columns in scratch, with each tap's windows dense.
+
+    Taps lie an odd number of lines apart, so that a transpose into them uses every set of L1.
+    """
+    rank, lanes = len(part.axes), max(LINE_BYTES // size, 1)
+    taps, windows = part.columns_shape[:-rank], part.columns_shape[-rank:]
+    pitch = prod(windows)
+    if pitch >= 4 * lanes:
+        pitch = (ceil_div(pitch, lanes) | 1) * lanes
+    return (*dense_strides((*taps, pitch))[:-1], *dense_strides(windows)), prod(taps) * pitch
 
 
 def by_residue(axis: Axis, residue_step: int, step: int = 1) -> Iterator[Piece]:

@@ -71,6 +71,7 @@ def map_of(loops: Sequence[Loop]) -> tuple[Cells, Cells]:
 
 
 def _furthest(sources: Cells) -> int:
+    """In either direction."""
     return int(np.abs(sources).max(initial=0, where=sources < _REAL))
 
 
@@ -143,7 +144,7 @@ def permute(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Ta
     """As `splice`. Its loads have no masks, so they stay between 0 and the furthest source."""
     lanes = LINE_BYTES // size
     last = _furthest(sources) + 1 - lanes
-    lines = _in_lines(sources, targets, size) if last >= 0 else None
+    lines = _in_lines(sources, targets, size) if min(last, sources.min()) >= 0 else None
     windows = lines and _cover(lines.sources, lanes, last=last)
     if not lines or not windows:
         return None

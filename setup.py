@@ -1,7 +1,9 @@
 """Builds the CPU core, and the Ascend library where CANN is found."""
 
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -10,6 +12,18 @@ _CPU = Path("csrc/cpu")
 
 
 class BuildLibraries(build_ext):
+    def build_extension(self, ext: Extension) -> None:
+        """Compiles the instruction sets side by side, which setuptools does only for extensions."""
+        compile_in_turn = self.compiler.compile
+
+        def compile_at_once(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor() as pool:
+                built = pool.map(lambda source: compile_in_turn([source], **options), sources)
+                return [path for paths in built for path in paths]
+
+        self.compiler.compile = compile_at_once
+        super().build_extension(ext)
+
     def run(self) -> None:
         super().run()
         in_source = self.inplace or self.editable_mode

@@ -1,5 +1,7 @@
 """Kinds of CPU plan that random geometries rarely reach. Each case shows that it took its route."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -191,3 +193,16 @@ def test_a_permute_loads_only_between_its_origin_and_its_furthest_source():
     assert offsets.min() >= 0
     assert offsets.max() + 64 == 35 * 4
     assert tables.permute(cells - 20, cells, 4) is None
+
+
+def test_a_wide_stride_on_a_small_plane_plans_in_little_memory():
+    """A slot for every tap at every pixel would take hundreds of MB."""
+    window = (2000, 2), 1, (0, 1), (2000, 1)
+    columns = lo.unfold(torch.ones(1, 1, 6000, 2), *window)
+    tracemalloc.start()
+    try:
+        out = lo.fold(columns, (6000, 2), *window)
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
+    assert_same_bits(out, torch.nn.functional.fold(columns, (6000, 2), *window))

@@ -1,6 +1,5 @@
 // Builds the output a cache line at a time, each from the few moves that a table lists for it.
-// Row ends and padding are in the moves' masks, so a row of any length costs no more than its
-// bytes.
+// Row ends and padding are in the moves' masks, so a row of any length takes the same loop.
 #pragma once
 
 #include "numbers.h"

@@ -71,18 +71,15 @@ def _summing(
     terms: tuple[Loop, ...], period: tuple[Loop, ...], offset: int, size: int
 ) -> Table | None:
     sources, targets = tables.map_of(period)
-    sources = tables.crossed(
-        [*(tables.ramp(x.extent, x.src_stride) for x in terms), sources - offset]
-    )
+    steps = (tables.ramp(term.extent, term.src_stride) for term in terms)
+    sources = tables.crossed([*steps, sources - offset])
     if period[-1].src_stride == 1 and period[-1].extent * size >= LINE_BYTES:
         return tables.splice(sources, targets, size, adds=True)
     table = tables.permute(sources, targets, size, adds=True)
-    most = _MOST_MEAN_MOVES * prod(x.extent for x in terms)
-    return (
-        table._replace(from_zero=True)
-        if table and len(table.moves) <= most * len(table.lines)
-        else None
-    )
+    most = _MOST_MEAN_MOVES * prod(term.extent for term in terms)
+    if not table or len(table.moves) > most * len(table.lines):
+        return None
+    return table._replace(from_zero=True)
 
 
 def periodic_sum(

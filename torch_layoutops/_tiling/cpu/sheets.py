@@ -59,7 +59,7 @@ class _Sheeted(NamedTuple):
     def terms(self) -> Cells:
         """The cells of the columns that add up, with one more dim in front for the terms."""
         a, pixels = self.axis, self.pixels()
-        terms = np.full((a.kernel, *pixels.shape), NOTHING)
+        terms = np.full((ceil_div(a.kernel, a.period), *pixels.shape), NOTHING)
         counts = [0] * len(pixels)
         for tap in reversed(range(a.kernel)) if a.descending else range(a.kernel):
             shift, residue = divmod(tap * a.dilation - a.before, a.stride)
@@ -108,9 +108,8 @@ def _columns_to_sheets(axes: tuple[_Sheeted, ...], size: int) -> Table | None:
 @lru_cache(CACHED_TABLES)
 def _sheets_to_image(axes: tuple[_Sheeted, ...], size: int) -> Table | None:
     sources = crossed(a.place(np.arange(a.axis.size)) for a in axes)
-    return tables.permute(
-        sources, crossed(ramp(a.axis.size, a.axis.pixel_step) for a in axes), size
-    )
+    targets = crossed(ramp(a.axis.size, a.axis.pixel_step) for a in axes)
+    return tables.permute(sources, targets, size)
 
 
 @lru_cache(CACHED_TABLES)
@@ -133,14 +132,15 @@ def _sheets_to_columns(axes: tuple[_Sheeted, ...], size: int) -> Table | None:
 
 
 def _plane_bytes(problem: Sliding, size: int) -> int | None:
-    """Of a plane's columns, or its terms if they are more. None if tables do not suit it."""
+    """Of a plane's columns, or its image if that is more. None if tables do not suit it."""
     axes = problem.axes
     if not axes or axes[-1].stride > _MOST_ROW_STRIDE or 0 in problem.columns_shape:
         return None
     if any(max(a.reach, abs(a.before), a.stride, a.dilation) > _MOST_REACH for a in axes):
         return None
     cells = prod(max(a.kernel * max(a.windows, ceil_div(a.size, a.stride)), a.size) for a in axes)
-    return cells * size if cells * size <= _PLANE_BYTES else None
+    slots = prod(ceil_div(a.kernel, a.period) * a.size for a in axes)  # for terms, filled or not
+    return cells * size if max(cells, slots // 4) * size <= _PLANE_BYTES else None
 
 
 def _through_scratch(planes: Sequence[Loop], plane_elems: int) -> tuple[list[Loop], list[Loop]]:

@@ -39,6 +39,11 @@ class Axis(NamedTuple):
     def padded(self) -> bool:
         return self.before > 0 or self.reach - self.before > self.size
 
+    @property
+    def period(self) -> int:
+        """Taps this far apart land on the same residue of pixel % stride."""
+        return self.stride // gcd(self.stride, self.dilation)
+
     def swapped(self) -> "Axis":
         """Taps and windows trade places. On one pixel, rising taps are falling windows."""
         size, kernel, dilation, before, stride, windows, pixel, tap, window, descending = self
@@ -77,8 +82,7 @@ class Phase(NamedTuple):
 
 def phases(axis: Axis) -> Iterator[Phase]:
     size, kernel, dilation, before, stride = axis[:5]
-    common, count = gcd(stride, dilation), min(stride, size)
-    period = stride // common  # taps this far apart share a residue
+    common, count, period = gcd(stride, dilation), min(stride, size), axis.period
     if dilation == 1:  # neighbouring residues take neighbouring taps
         ends = {-before % stride, (kernel - before) % stride}
     else:
@@ -140,7 +144,7 @@ def pieces(axis: Axis) -> list[Piece]:
 
 
 def _piece_estimate(axis: Axis) -> int:
-    period = axis.stride // gcd(axis.stride, axis.dilation)
+    period = axis.period
     return (1 if axis.dilation == 1 else min(axis.kernel, period)) * ceil_div(axis.kernel, period)
 
 

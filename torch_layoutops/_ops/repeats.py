@@ -5,6 +5,7 @@ layer again would cost as much as copying a few MiB.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -36,31 +37,33 @@ def repeating(
 
     `planner` is the same kernel on `cpu.Plans`.
     """
-    launches: dict[Any, _Launch] = {}
 
-    def first(key: Any, x: Tensor, args: tuple[Any, ...]) -> Tensor:
-        out, choice = kernel(x, *args), for_device("cpu")
+    @lru_cache(CACHE_ENTRIES)
+    def slot_for(*signature: object) -> list[_Launch | None]:
+        """Filled by the caller, since a launch is made from the tensor, which no cache may hold."""
+        return [None]
+
+    def prepare(x: Tensor, args: tuple[Any, ...], out: Tensor) -> _Launch | None:
+        choice = for_device("cpu")
         # A float is a fill value, which a launch does not hold.
-        if choice[1] is cpu and x.numel() and not any(isinstance(arg, float) for arg in args):
-            plan = planner(x, *args)
-            if isinstance(plan, bytes):
-                if len(launches) >= CACHE_ENTRIES:
-                    launches.clear()  # unlike dropping one entry, this is safe among threads
-                reach_bytes = reach_elems(x.shape, x.stride()) * x.itemsize
-                launches[key] = _Launch(
-                    choice, plan, reach_bytes, x.itemsize, tuple(out.shape), out.stride()
-                )
-        return out
+        if choice[1] is not cpu or not x.numel() or any(isinstance(arg, float) for arg in args):
+            return None
+        plan = planner(x, *args)
+        if not isinstance(plan, bytes):
+            return None
+        reach_bytes = reach_elems(x.shape, x.stride()) * x.itemsize
+        return _Launch(choice, plan, reach_bytes, x.itemsize, tuple(out.shape), out.stride())
 
     def run(x: Tensor, args: tuple[Any, ...]) -> Tensor:
         dtype = x.dtype
-        launch = launches.get(key := (args, dtype, x.shape, x.stride()))
-        if launch is None:
-            return first(key, x, args)
-        choice, plan, reach_bytes, itemsize, shape, strides = launch
-        held_bytes = x.untyped_storage().nbytes() - x.storage_offset() * itemsize
-        if choice is not for_device("cpu") or held_bytes < reach_bytes:
-            return first(key, x, args)
-        return cpu.run(plan, x, empty_strided_cpu(shape, strides, dtype))
+        slot = slot_for(args, dtype, x.shape, x.stride())
+        if launch := slot[0]:
+            choice, plan, reach_bytes, itemsize, shape, strides = launch
+            held_bytes = x.untyped_storage().nbytes() - x.storage_offset() * itemsize
+            if choice is for_device("cpu") and held_bytes >= reach_bytes:
+                return cpu.run(plan, x, empty_strided_cpu(shape, strides, dtype))
+        out = kernel(x, *args)
+        slot[0] = prepare(x, args, out)
+        return out
 
     return run

@@ -110,14 +110,18 @@ def _cover(keys: Cells, width: int, align: int = 1, last: int = NOTHING) -> _Win
 
 
 def _packed(dtype: np.dtype[Any], *fields: NDArray[Any]) -> Packed:
-    return Packed(len(fields[0]), np.rec.fromarrays(fields, dtype).tobytes())
+    records = np.empty(len(fields[0]), dtype)
+    for name, field in zip(dtype.names or (), fields, strict=True):
+        records[name] = field
+    return Packed(len(records), records.tobytes())
 
 
 def _table(kind: Kind, size: int, lines: _Lines, windows: _Windows, lanes: NDArray[Any]) -> Table:
     count = len(lines.targets)
     fetches = np.full(count, -1)
     if kind is not Kind.SPLICE_SUM:  # spread the source's lines evenly over these
-        read = np.unique(windows.starts.clip(0) * size // LINE_BYTES)
+        read = np.sort(windows.starts.clip(0) * size // LINE_BYTES)
+        read = read[np.diff(read, prepend=-1) > 0]  # np.unique would first import numpy.ma
         fetches[ramp(len(read), count) // len(read)] = read * LINE_BYTES
     return Table(
         kind,

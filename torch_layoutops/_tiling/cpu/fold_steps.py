@@ -109,18 +109,23 @@ def _by_lanes(
     return [step for steps in (*sums, last) for step in steps], scratch_elems
 
 
+def staged(element: Element, part: Sliding, lane: int | None) -> tuple[list[Step], Sliding, Place]:
+    """Transposes the columns into scratch: the steps, the part there, and the first free line."""
+    if lane is None:
+        strides, taken = staged_columns(part, element.size_bytes)
+    else:
+        strides, taken = lanes_strides(part.columns_shape, lane), prod(part.columns_shape)
+    steps = element.copy(INPUT, SCRATCH, between(part.columns_shape, part.columns_strides, strides))
+    return steps, part.with_columns(strides), SCRATCH.at(taken + -taken % LINE_BYTES)
+
+
 def fold_tile(
     element: Element, mean: bool, part: Sliding, lane: int | None, transpose: bool
 ) -> Tile:
     """By lanes along plane loop `lane`, or by rows if that is None."""
-    src, steps, taken = INPUT, [], prod(part.columns_shape) * transpose
-    if taken:
-        strides = lanes_strides(part.columns_shape, lane)
-        if lane is None:
-            strides, taken = staged_columns(part, element.size_bytes)
-        loops = between(part.columns_shape, part.columns_strides, strides)
-        src, steps, part = SCRATCH, element.copy(INPUT, SCRATCH, loops), part.with_columns(strides)
-    free = SCRATCH.at(taken + -taken % LINE_BYTES)
+    transpose = transpose and 0 not in part.columns_shape
+    src = SCRATCH if transpose else INPUT
+    steps, part, free = staged(element, part, lane) if transpose else ([], part, SCRATCH)
     if lane is None:
         sums, scratch_elems = _by_rows(element, mean, src, free, part)
     else:

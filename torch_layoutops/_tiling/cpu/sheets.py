@@ -16,6 +16,7 @@ import numpy as np
 from ..._geometry.checks import ceil_div
 from ..nest import Loop, dense_strides
 from . import tables
+from .fold_steps import staged
 from .planes import tiled_planes
 from .program import HALF_VECTOR_BYTES, LINE_BYTES
 from .sliding import Axis, Sliding, by_residue, staged_columns
@@ -164,16 +165,11 @@ def fold_by_sheets(problem: Sliding, element: Element) -> Iterator[Tiled] | None
         return None
 
     def make_tile(planes: tuple[Loop, ...]) -> Tile:
-        part, src, steps, taken = Sliding(planes, problem.axes), INPUT, [], 0
-        if transpose:
-            strides, taken = staged_columns(part, size)
-            loops = between(part.columns_shape, part.columns_strides, strides)
-            src, steps = SCRATCH, element.copy(INPUT, SCRATCH, loops)
-            part = part.with_columns(strides)
+        part, src = Sliding(planes, problem.axes), SCRATCH if transpose else INPUT
+        steps, part, sheets = staged(element, part, None) if transpose else ([], part, SCRATCH)
         if not zipping:
             steps.append(element.gather(src, OUTPUT, part.planes, summing))
-            return Tile(steps, part.traffic_elems, scratch_elems=taken)
-        sheets = SCRATCH.at(taken + -taken % LINE_BYTES)
+            return Tile(steps, part.traffic_elems, scratch_elems=sheets.offset)
         to_sheets, to_image = _through_scratch(part.planes, plane_elems)
         steps.append(element.gather(src, sheets, to_sheets, summing))
         steps.append(element.gather(sheets, OUTPUT, to_image, zipping))

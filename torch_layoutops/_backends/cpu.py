@@ -182,17 +182,13 @@ def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_f
 
 
 def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:
-    out, plan = (
-        allocate(grad, padding.input_shape, layout),
-        Plans.pad_backward(grad, padding, layout),
-    )
+    out = allocate(grad, padding.input_shape, layout)
+    plan = Plans.pad_backward(grad, padding, layout)
     return run(plan, grad, out) if plan else portable.pad_backward(grad, padding, layout)
 
 
 def reorder(x: Tensor, reorder: Reorder) -> Tensor:
-    out, plan = (
-        allocate(x, reorder.output_shape, torch.contiguous_format),
-        Plans.reorder(x, reorder),
-    )
+    out = allocate(x, reorder.output_shape, torch.contiguous_format)
+    plan = Plans.reorder(x, reorder)
     assert plan
     return run(plan, x, out)

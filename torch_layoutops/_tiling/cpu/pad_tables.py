@@ -14,7 +14,7 @@ from ..nest import Loop, simplify
 from .planes import tiled_planes
 from .program import LINE_BYTES, Step
 from .steps import INPUT, OUTPUT, Element
-from .tables import CACHED_TABLES, NOTHING, Table, crossed, map_of, permute, ramp
+from .tables import CACHED_TABLES, NOTHING, Table, crossed, permute, ramp, targets_of
 from .tiles import TILE_BYTES, Tile, Tiled
 
 _LEAST_PLANE_BYTES = 2 * LINE_BYTES  # below this, too much of the last line is stored twice
@@ -28,7 +28,7 @@ _Finish = Callable[[tuple[Loop, ...]], list[Step]]
 def _forward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> Table | None:
     cells = (a.start + (ramp(a.padded, 1) - a.lead % a.kept) % a.kept for a in axes)
     sources = crossed(cell * loop.src_stride for cell, loop in zip(cells, loops, strict=True))
-    return permute(sources, map_of(loops)[1], size)
+    return permute(sources, targets_of(loops), size)
 
 
 @lru_cache(CACHED_TABLES)
@@ -43,7 +43,7 @@ def _backward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> 
         other.append(np.where(twins < a.padded, twins * loop.src_stride, NOTHING))
     # Each cell's own copy, and a term for each axis. Only corners have more than two of them.
     wrapped = (crossed([*own[:i], twins, *own[i + 1 :]]) for i, twins in enumerate(other))
-    return permute(np.stack([crossed(own), *wrapped]), map_of(loops)[1], size, adds=True)
+    return permute(np.stack([crossed(own), *wrapped]), targets_of(loops), size, adds=True)
 
 
 def _tiles(

@@ -55,7 +55,7 @@ def _split(loops: Sequence[Loop], lanes: int) -> tuple[list[Loop], list[Loop]] |
 
 @lru_cache(CACHED_TABLES)
 def _permuting(period: tuple[Loop, ...], size: int) -> Table | None:
-    table = tables.permute(*tables.map_of(period), size)
+    table = tables.permute(tables.sources_of(period), tables.targets_of(period), size)
     return table if table and len(table.moves) <= _MOST_MEAN_MOVES * len(table.lines) else None
 
 
@@ -70,9 +70,7 @@ def periodic_copy(loops: Sequence[Loop], size: int) -> tuple[list[Loop], Table] 
 def _summing(
     terms: tuple[Loop, ...], period: tuple[Loop, ...], offset: int, size: int
 ) -> Table | None:
-    sources, targets = tables.map_of(period)
-    steps = (tables.ramp(term.extent, term.src_stride) for term in terms)
-    sources = tables.crossed([*steps, sources - offset])
+    sources, targets = tables.sources_of(terms + period) - offset, tables.targets_of(period)
     if period[-1].src_stride == 1 and period[-1].extent * size >= LINE_BYTES:
         return tables.splice(sources, targets, size, adds=True)
     table = tables.permute(sources, targets, size, adds=True)

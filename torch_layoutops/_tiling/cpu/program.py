@@ -18,7 +18,7 @@ Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), out
 PLAN_FORMAT = 2  # kPlanFormat in program.h
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
-VECTOR_BYTES = 32  # the widest of any instruction set
+VECTOR_BYTES = 32  # the widest that every kind of step has; AVX-512's is a line
 LINE_BYTES = 64
 
 

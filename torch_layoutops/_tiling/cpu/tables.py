@@ -62,12 +62,15 @@ def ramp(count: int, step: int) -> Cells:
     return np.arange(count) * step
 
 
-def map_of(loops: Sequence[Loop]) -> tuple[Cells, Cells]:
-    sources = (
+def sources_of(loops: Sequence[Loop]) -> Cells:
+    return crossed(
         np.where(np.arange(x.extent) < x.valid, ramp(x.extent, x.src_stride), NOTHING)
         for x in loops
     )
-    return crossed(sources), crossed(ramp(x.extent, x.dst_stride) for x in loops)
+
+
+def targets_of(loops: Sequence[Loop]) -> Cells:
+    return crossed(ramp(x.extent, x.dst_stride) for x in loops)
 
 
 def _furthest(sources: Cells) -> int:

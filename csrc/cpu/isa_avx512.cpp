@@ -1,5 +1,5 @@
-// The steps that gain from AVX-512's lane masks and permutes. The others are AVX2's: on Zen 4, a
-// transpose in these registers is no faster.
+// The steps that gain from AVX-512's lane masks, its permutes, or storing a whole line at once. The
+// others are AVX2's.
 #ifdef __x86_64__
 
 // Everything shared with other files comes first, as in isa_avx2.cpp.
@@ -19,6 +19,7 @@
 #define LAYOUTOPS_AVX2
 #define LAYOUTOPS_AVX512
 #include "kernels/gather.h"
+#include "kernels/transpose.h"
 #include "kernels/zip.h"
 
 void layoutops::avx512::run_step(const Step& step, const Operands& at) {
@@ -34,6 +35,10 @@ void layoutops::avx512::run_step(const Step& step, const Operands& at) {
       if (step.number == Number::kF16) return gather_sums<Float16>(step, at);
       if (step.number == Number::kBF16) return gather_sums<BFloat16>(step, at);
       return gather_sums<Native<float>>(step, at);
+    case Kind::kTranspose:
+      if (!step.wide) break;
+      return with_width<1, 8>(step.item_bytes,
+                              [&](auto size) { transpose_any<decltype(size)::value>(step, at); });
     case Kind::kZip:
     case Kind::kUnzip:
       if (step.run_bytes < kLeastWayBytes) break;

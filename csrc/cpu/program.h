@@ -9,7 +9,7 @@ namespace layoutops {
 
 // Raised with every change to these structs or to what a step does, here and in program.py, so that
 // a stale build is refused instead of misreading its plans.
-constexpr int kPlanFormat = 2;
+constexpr int kPlanFormat = 3;
 
 using Index = std::int64_t;
 using Byte = unsigned char;
@@ -84,10 +84,12 @@ struct Step {
   Index src_pitch;
   Index dst_pitch;
   Index along_src;
+  Index wide;
 
   Index ways;  // kZip, kUnzip
   Index way_stride;
   Index group_stride;
+  Index pair_stride;
 
   Number number;  // kSum
   Span<Loop> terms;

@@ -46,6 +46,15 @@ def check_windows(dtype, side, shape, window, layout="ncl", channels_last=False)
     assert_same_sums(folded, oracles.fold(host, size, *window, layout=layout))
 
 
+def check_packing(dtype, side, shape, packed_format):
+    plain = "NCHW" if len(shape) == 4 else "ND"
+    x, host = guarded_input(shape, dtype, side)
+    packed = lo.transdata(x, plain, packed_format)
+    assert_same_bits(packed, oracles.pack(host, packed_format, 32 // x.itemsize))
+    guarded, _ = guarded_input(packed.shape, dtype, side)
+    assert_same_bits(lo.transdata(guarded.copy_(packed), packed_format, plain, shape=shape), host)
+
+
 def guarded_input(shape, dtype, side, terms=False):
     strides = torch.empty(shape, device="meta").stride()
     return make(shape, dtype, Storage(strides, 0, side, 1), CPU, terms)
@@ -183,6 +192,46 @@ class TestRoutes:
         assert_same_bits(packed, oracles.pack(host, "FRACTAL_Z"))
         assert_same_bits(lo.transdata(packed, "FRACTAL_Z", "NCHW", shape=shape), host)
         assert_route(printed, marks)
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize("taps", [(2, 1), (3, 1), (2, 2), (4, 2), (3, 3), (4, 4)], ids=str)
+    def test_weights_pack_two_rows_to_a_line(self, printed, dtype, side, taps):
+        check_packing(dtype, side, (48, 40, *taps), "FRACTAL_Z")
+        assert_route(printed, [], by_tables=["pair_stride=", f"ways={taps[0] * taps[1]}"])
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize("size", [(4, 8), (9, 11), (96, 96)], ids=str)
+    def test_a_block_of_channels_is_one_zip(self, printed, dtype, side, size):
+        check_packing(dtype, side, (2, 48, *size), "NC1HWC0")
+        assert_route(printed, ["TRANSPOSE"], by_tables=[f"ways={32 // dtype.itemsize}"])
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize("shape", [(8, 64), (27, 200), (523, 2100)], ids=str)
+    def test_runs_of_half_a_line_are_stacked(self, printed, dtype, side, shape):
+        check_packing(dtype, side, shape, "FRACTAL_NZ")
+        assert_route(printed, ["run=32"])
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize("shape", [(2, 64, 5, 7), (1, 160, 3, 1), (1, 129, 4, 8)], ids=str)
+    def test_transposes_store_whole_lines(self, printed, dtype, side, shape):
+        x, host = guarded_input(shape, dtype, side)
+        moved = lo.transdata(x, "NCHW", "NHWC")
+        assert_same_bits(moved, host.movedim(1, -1))
+        assert_same_bits(lo.transdata(moved, "NHWC", "NCHW"), host)
+        assert_route(printed, [], by_tables=["wide=True"] if shape[2] > 3 else [])
+
+    @pytest.mark.parametrize("layout", ["ncl", "nlc"])
+    @pytest.mark.parametrize("windows", [4, 16, 33])
+    @pytest.mark.parametrize("kernel", [2, 3, 4, 5, 8, 9, 16])
+    def test_folded_patches_lose_their_negative_zeros(
+        self, printed, dtype, kernel, windows, layout
+    ):
+        size = 2 * kernel, windows * kernel
+        columns = lo.unfold(
+            torch.full((1, 2, *size), -0.0, dtype=dtype), kernel, stride=kernel, layout=layout
+        )
+        out = lo.fold(columns, size, kernel, stride=kernel, layout=layout)
+        assert_same_bits(out, torch.zeros(1, 2, *size, dtype=dtype))
 
 
 def test_a_permute_loads_only_between_its_origin_and_its_furthest_source():

@@ -98,33 +98,15 @@ struct PermutedSum : SplicedSum<N> {
   }
 };
 
-// Up to eight addresses a fixed step apart, in two pointers and x86's scaled indices.
-struct Addresses {
-  Index step;
-  Index three_steps;
-
-  template <int kCount, class T, class Body>
-  LAYOUTOPS_INLINE void each(T* first, Body body) const {
-    const Index one = opaque(step), three = opaque(three_steps);
-    T* base = opaque(first);
-    LAYOUTOPS_UNROLL
-    for (int r = 0; r < kCount; ++r) {
-      if (r == 4) base = opaque(base + 4 * one);
-      body(r, r % 4 == 3 ? base + three : base + r % 4 * one);
-    }
-  }
-};
-
 // The register tile: the same line of kCount repeats, which share the cost of reading the table.
 template <class Value, int kCount>
 __attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, Byte* dst,
                                             Loop outer, Loop repeats) {
   const Byte* const patterns = step.mask.begin();
-  const Addresses reads{repeats.src_stride, 3 * repeats.src_stride};
-  const Addresses writes{repeats.dst_stride, 3 * repeats.dst_stride};
+  const SpacedRows reads(repeats.src_stride), writes(repeats.dst_stride);
   const Index src_ahead = step.src_ahead, dst_ahead = step.dst_ahead;
   const auto fetch = [](int, const Byte* at) LAYOUTOPS_INLINE_LAMBDA { Lookahead{0}.line(at); };
-  const Loop groups{repeats.extent / kCount, kCount * reads.step, kCount * writes.step};
+  const Loop groups{repeats.extent / kCount, kCount * reads.pitch, kCount * writes.pitch};
   const Move* const moves = step.moves.begin();
   const Line *const lines = step.lines.begin(), *const lines_end = step.lines.end();
   const auto group = [&](const Byte* from, Byte* to) LAYOUTOPS_INLINE_LAMBDA {
@@ -136,8 +118,8 @@ __attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, B
       const auto take = [&](auto first) LAYOUTOPS_INLINE_LAMBDA {
         const auto lanes = Value::select(patterns, move->lanes);
         const Byte* const at = from + move->src_offset;
-        if (Value::kFetchesMoves && src_ahead) reads.each<kCount>(at + src_ahead, fetch);
-        reads.each<kCount>(at, [&](int r, const Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+        if (Value::kFetchesMoves && src_ahead) reads.each<kCount>(at + src_ahead, 0, fetch);
+        reads.each<kCount>(at, 0, [&](int r, const Byte* row) LAYOUTOPS_INLINE_LAMBDA {
           values[r].template take<decltype(first)::value>(row, lanes);
         });
         ++move;
@@ -146,9 +128,9 @@ __attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, B
       take(std::true_type{});
       while (move != end) take(std::false_type{});
       if (!Value::kFetchesMoves && src_ahead && line.fetch_offset >= 0)
-        reads.each<kCount>(from + line.fetch_offset + src_ahead, fetch);
-      if (dst_ahead) writes.each<kCount>(to + line.dst_offset + dst_ahead, fetch);
-      writes.each<kCount>(to + line.dst_offset, [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+        reads.each<kCount>(from + line.fetch_offset + src_ahead, 0, fetch);
+      if (dst_ahead) writes.each<kCount>(to + line.dst_offset + dst_ahead, 0, fetch);
+      writes.each<kCount>(to + line.dst_offset, 0, [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
         _mm512_storeu_si512(row, values[r].result());
       });
     } while (++next != lines_end);
@@ -171,7 +153,7 @@ void gather(const Step& step, const Operands& at) {
       });
     }
   };
-  depth ? walk(step.loops.begin(), depth, at.src, at.dst, inner) : inner(at.src, at.dst);
+  walk(step.loops.begin(), depth, at.src, at.dst, inner);
 }
 
 template <class N>

@@ -16,4 +16,4 @@
 
 #define LAYOUTOPS_INLINE inline __attribute__((always_inline))
 #define LAYOUTOPS_INLINE_LAMBDA __attribute__((always_inline))
-#define LAYOUTOPS_UNROLL _Pragma("GCC unroll 32")
+#define LAYOUTOPS_UNROLL _Pragma("GCC unroll 64")

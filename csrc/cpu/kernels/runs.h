@@ -56,8 +56,45 @@ constexpr int kMostUnrolledCopy = 8;
 constexpr auto kMoveBytes = [](auto width, const Byte* src, Byte* dst)
                                 LAYOUTOPS_INLINE_LAMBDA { move_bytes(width, src, dst); };
 
+// Short runs that lie end to end in dst, as in a transpose of runs. The register tile is eight of
+// them, and sweeps along the next loop out. False if the step is not of this kind.
+template <class Move>
+bool stack_runs(const Step& step, const Operands& at, Move move) {
+  constexpr int kRows = 8;
+  const Index depth = step.loops.size - 2;
+  const Loop sweep = step.loops[depth], rows = step.loops[depth + 1];
+  if ((step.run_bytes != kHalfBytes && step.run_bytes != 2 * kHalfBytes) ||
+      rows.dst_stride != step.run_bytes || rows.extent < kRows || step.src_rows.size) {
+    return false;
+  }
+  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
+  const SpacedRows reads(rows.src_stride);
+  with_width<kHalfBytes, 2 * kHalfBytes>(step.run_bytes, [&](auto run) {
+    constexpr int kRun = decltype(run)::value, kWidth = std::min(kRun, kVectorBytes);
+    const auto tile = [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+      if (next_src)
+        reads.each<kRows>(
+            src, 0, [&](int, const Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_src.line(row); });
+      next_dst.lines<kRows * kRun>(dst);
+      reads.each<kRows>(src, 0, [&](int r, const Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+        LAYOUTOPS_UNROLL
+        for (int i = 0; i < kRun; i += kWidth)
+          move(Constant<kWidth>{}, row + i, dst + r * kRun + i);
+      });
+    };
+    walk(step.loops.begin(), depth, at.src, at.dst, [=](const Byte* src, Byte* dst) {
+      for (Index next = 0; next < rows.extent; next += kRows) {
+        const Index first = std::min(next, rows.extent - kRows);
+        repeat(sweep, src + first * rows.src_stride, dst + first * kRun, tile);
+      }
+    });
+  });
+  return true;
+}
+
 // The step's row tables, if it has them, are one more loop just outside the innermost.
 inline void copy_runs(const Step& step, const Operands& at) {
+  if (stack_runs(step, at, kMoveBytes)) return;
   static constexpr Index kNoOffset = 0;
   const Index outer = step.loops.size - 1, count = step.src_rows.size ? step.src_rows.size : 1;
   const Index* const src_rows = step.src_rows.size ? step.src_rows.begin() : &kNoOffset;
@@ -103,6 +140,7 @@ void add_zero_runs(const Step& step, const Operands& at) {
     using V = Vector<Unsigned<kItemBytes>, kWidth>;
     store<kWidth>(dst, zero_where_equal(load<V, kWidth>(src), sign_bits<V>()));
   };
+  if (stack_runs(step, at, move)) return;
   with_run<kItemBytes, 1>(step.run_bytes, move, [&](auto run) { for_each_run(step, at, run); });
 }
 

@@ -58,6 +58,22 @@ LAYOUTOPS_INLINE void store(Byte* to, V value) {
   }
 }
 
+// Loads one half of a register. Half 0 comes first, and the halves after it are not yet defined.
+template <class V>
+LAYOUTOPS_INLINE void load_half(V& value, [[maybe_unused]] int half, const Byte* from) {
+#if defined(LAYOUTOPS_AVX512)
+  const __m128i bits = _mm_loadu_si128((const __m128i*)from);
+  value = (V)(half ? _mm512_mask_broadcast_i32x4((__m512i)value, 15 << 4 * half, bits)
+                   : _mm512_castsi128_si512(bits));
+#elif defined(LAYOUTOPS_AVX2)
+  const __m128i bits = _mm_loadu_si128((const __m128i*)from);
+  value =
+      (V)(half ? _mm256_inserti128_si256((__m256i)value, bits, 1) : _mm256_castsi128_si256(bits));
+#else
+  value = load<V>(from);
+#endif
+}
+
 // With one half to a register, `high` is ignored.
 template <class V>
 LAYOUTOPS_INLINE V load_halves(const Byte* low, [[maybe_unused]] const Byte* high) {
@@ -81,6 +97,21 @@ LAYOUTOPS_INLINE void store_halves(Byte* low, [[maybe_unused]] Byte* high, V val
     store<kHalfBytes>(low, value);
 }
 
+#ifdef LAYOUTOPS_AVX512
+// The forms with a mask, since GCC 12 warns about its own header for the plain ones.
+template <class V>
+LAYOUTOPS_INLINE V load_half_lines(const Byte* low, const Byte* high) {
+  return (V)_mm512_maskz_inserti64x4(-1, _mm512_castsi256_si512(load<__m256i>(low)),
+                                     load<__m256i>(high), 1);
+}
+
+template <class V>
+LAYOUTOPS_INLINE void store_half_lines(Byte* low, Byte* high, V value) {
+  __builtin_memcpy(low, &value, kLineBytes / 2);
+  store<kLineBytes / 2>(high, _mm512_maskz_extracti64x4_epi64(-1, (__m512i)value, 1));
+}
+#endif
+
 template <int... kLanes, class V>
 LAYOUTOPS_INLINE V shuffle(V a, V b) {
 #ifdef __clang__
@@ -92,16 +123,17 @@ LAYOUTOPS_INLINE V shuffle(V a, V b) {
 
 constexpr int kShuffleBytes = kVectorBytes == 64 ? kVectorBytes : kHalfBytes;
 
-// Lane i of each half is lane Pattern::pick(i, n) of that half of a and b, laid end to end.
-template <class Pattern, class V, int... kLane>
+// Lane i of each span is lane Pattern::pick(i, n) of that span of a and b, laid end to end.
+template <class Pattern, int kSpanBytes, class V, int... kLane>
 LAYOUTOPS_INLINE V rearrange(V a, V b, std::integer_sequence<int, kLane...>) {
-  constexpr int n = kShuffleBytes / sizeof(LaneOf<V>), all = sizeof...(kLane);
+  constexpr int n = kSpanBytes / sizeof(LaneOf<V>), all = sizeof...(kLane);
   return shuffle<(Pattern::pick(kLane % n, n) / n * all + kLane / n * n +
                   Pattern::pick(kLane % n, n) % n)...>(a, b);
 }
-template <class Pattern, class V>
+template <class Pattern, int kSpanBytes = kShuffleBytes, class V>
 LAYOUTOPS_INLINE V rearrange(V a, V b) {
-  return rearrange<Pattern>(a, b, std::make_integer_sequence<int, sizeof(V) / sizeof(LaneOf<V>)>{});
+  return rearrange<Pattern, kSpanBytes>(
+      a, b, std::make_integer_sequence<int, sizeof(V) / sizeof(LaneOf<V>)>{});
 }
 
 template <int kHigh>
@@ -110,16 +142,16 @@ struct Interleaved {
 };
 
 // Interleaves kWays registers, a power of two: lane 0 of each comes first, then lane 1 of each.
-// With as many registers as a half has lanes, that is a transpose.
-template <int kWays, class V>
+// With as many registers as a span has lanes, that is a transpose.
+template <int kSpanBytes = kShuffleBytes, int kWays, class V>
 LAYOUTOPS_INLINE void interleave(V (&v)[kWays]) {
   LAYOUTOPS_UNROLL
   for (int round = 0; round < __builtin_ctz(kWays); ++round) {
     V next[kWays];
     LAYOUTOPS_UNROLL
     for (int i = 0; i < kWays / 2; ++i) {
-      next[2 * i] = rearrange<Interleaved<0>>(v[i], v[i + kWays / 2]);
-      next[2 * i + 1] = rearrange<Interleaved<1>>(v[i], v[i + kWays / 2]);
+      next[2 * i] = rearrange<Interleaved<0>, kSpanBytes>(v[i], v[i + kWays / 2]);
+      next[2 * i + 1] = rearrange<Interleaved<1>, kSpanBytes>(v[i], v[i + kWays / 2]);
     }
     LAYOUTOPS_UNROLL
     for (int i = 0; i < kWays; ++i) v[i] = next[i];
@@ -134,7 +166,13 @@ LAYOUTOPS_INLINE V sign_bits() {
 // With sign_bits(), this adds +0 to floats of any size: only -0 changes. With 0 it does nothing.
 template <class V>
 LAYOUTOPS_INLINE V zero_where_equal(V bits, V pattern) {
-  return bits & ~(V)(bits == pattern);
+  return bits == pattern ? V{} : bits;
+}
+
+template <int kCount, class V>
+LAYOUTOPS_INLINE void add_zero(V (&floats)[kCount]) {
+  LAYOUTOPS_UNROLL
+  for (int i = 0; i < kCount; ++i) floats[i] = zero_where_equal(floats[i], sign_bits<V>());
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

@@ -102,10 +102,11 @@ struct ThinPairs {
   LAYOUTOPS_INLINE Sums gather(const Byte* src) const {
     Sums sums;
     if constexpr (kLevel == kLevels) {
-      const auto row = SpacedRows(rows.src_stride).from(src, 0);
       Chunks lanes = load<Chunks, kChunkBytes>(src);
-      LAYOUTOPS_UNROLL
-      for (int r = 1; r < kRows; ++r) lanes[r] = load<Chunk>(row(r));
+      SpacedRows(rows.src_stride)
+          .each<kRows>(src, 0, [&](int r, const Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+            if (r) lanes[r] = load<Chunk>(row);
+          });
       LAYOUTOPS_UNROLL
       for (int i = 0; i < N::kParts; ++i) sums.parts[i] = N::widen((Bits<kHalfBytes>)lanes, i);
     } else {
@@ -121,9 +122,10 @@ struct ThinPairs {
       const Index first = next + kRows < rows.extent ? next : rows.extent - kRows;
       const Sums sums = gather<0>(src + first * rows.src_stride);
       const Chunks out = (Chunks)N::narrow(sums.parts[0], sums.parts[N::kParts - 1]);
-      const auto row = SpacedRows(rows.dst_stride).from(dst, first);
-      LAYOUTOPS_UNROLL
-      for (int r = 0; r < kRows; ++r) store<kChunkBytes>(row(r), Chunk{out[r]});
+      SpacedRows(rows.dst_stride)
+          .each<kRows>(dst, first, [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+            store<kChunkBytes>(row, Chunk{out[r]});
+          });
     }
   }
 };

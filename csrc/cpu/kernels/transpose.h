@@ -15,7 +15,8 @@ template <int kItemBytes, class SrcRows, class DstRows, Store kStore>
 struct Transposer {
   static constexpr int kSide = kHalfBytes / kItemBytes;  // of the square that one half transposes
   static constexpr int kWide = kVectorBytes / kItemBytes;
-  using V = Vector<Unsigned<kItemBytes>, kVectorBytes>;
+  using Item = Unsigned<kItemBytes>;
+  using V = Vector<Item, kVectorBytes>;
 
   SrcRows src_rows;
   DstRows dst_rows;
@@ -24,49 +25,57 @@ struct Transposer {
   const Byte* mask;
   Lookahead next_src;
   Lookahead next_dst;
+  bool from_zero;
 
   // The register tile: kSide elements from `i` on, of the kWide source rows from `j` on. Only the
   // destination rows [i + first, i + end) are stored.
   LAYOUTOPS_INLINE void tile(const Byte* src, Byte* dst, Index i, Index j, Index first = 0,
                              Index end = kSide) const {
-    const Index high = kStore == Store::kHalves ? src_count - kSide : kWide - kSide;
-    const auto low_row = src_rows.from(src + i * kItemBytes, j);
-    const auto high_row = src_rows.from(src + i * kItemBytes, j + high);
-    if (next_src && i % (kLineBytes / kItemBytes) == 0) {
-      LAYOUTOPS_UNROLL
-      for (int r = 0; r < kSide; ++r) next_src.line(low_row(r)), next_src.line(high_row(r));
+    const auto each_src = [&](auto body) LAYOUTOPS_INLINE_LAMBDA {
+      if constexpr (kStore == Store::kHalves) {
+        src_rows.template each<kSide>(src + i * kItemBytes, 0, body);
+        src_rows.template each<kSide>(src + i * kItemBytes, src_count - kSide,
+                                      [&](int r, const Byte* row)
+                                          LAYOUTOPS_INLINE_LAMBDA { body(kSide + r, row); });
+      } else {
+        src_rows.template each<kWide>(src + i * kItemBytes, j, body);
+      }
+    };
+    const auto each_dst = [&](auto body) LAYOUTOPS_INLINE_LAMBDA {
+      dst_rows.template each<kSide>(dst + j * kItemBytes, i,
+                                    [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+                                      if (r >= first && r < end) body(r, row);
+                                    });
+    };
+    if (next_src && (i * kItemBytes & (kLineBytes - 1)) == 0) {
+      each_src([&](int, const Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_src.line(row); });
     }
     V v[kSide];
-    LAYOUTOPS_UNROLL
-    for (int r = 0; r < kSide; ++r) v[r] = load_halves<V>(low_row(r), high_row(r));
-    interleave(v);
+    each_src([&](int r, const Byte* row)
+                 LAYOUTOPS_INLINE_LAMBDA { load_half(v[r % kSide], r / kSide, row); });
+    if (kItemBytes > 1 && from_zero) add_zero(v);
+    interleave<kHalfBytes>(v);
     const V keep = kStore == Store::kMasked ? load<V>(mask + j * kItemBytes) : ~V{};
-    const auto dst_row = dst_rows.from(dst + j * kItemBytes, i);
     if (next_dst && (j * kItemBytes & (kLineBytes - kVectorBytes)) == 0) {
-      LAYOUTOPS_UNROLL
-      for (int r = 0; r < kSide; ++r) {
-        if (r >= first && r < end) next_dst.line(dst_row(r));
-      }
+      each_dst([&](int, Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_dst.line(row); });
     }
-    LAYOUTOPS_UNROLL
-    for (int r = 0; r < kSide; ++r) {
-      if (r < first || r >= end) continue;
-      Byte* const to = dst_row(r);
+    each_dst([&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
       if constexpr (kStore == Store::kHalves) {
-        store_halves(to, to + high * kItemBytes, v[r]);
+        store_halves(row, row + (src_count - kSide) * kItemBytes, v[r]);
       } else {
-        store<kVectorBytes>(to, v[r] & keep);
+        store<kVectorBytes>(row, v[r] & keep);
       }
-    }
+    });
   }
 
   void elements(const Byte* src, Byte* dst, Index j) const {
     const Transposer self = *this;
-    const Byte* const row = self.src_rows.from(src, j)(0);
-    const Unsigned<kItemBytes> keep = kStore != Store::kMasked || mask[j * kItemBytes] ? -1 : 0;
+    const Byte* const row = src + self.src_rows.offset(j);
+    const Item keep = kStore != Store::kMasked || mask[j * kItemBytes] ? -1 : 0;
     _Pragma("GCC unroll 4") for (Index i = 0; i < self.dst_count; ++i) {
-      const Unsigned<kItemBytes> item = load<Unsigned<kItemBytes>>(row + i * kItemBytes) & keep;
-      store<kItemBytes>(self.dst_rows.from(dst + j * kItemBytes, i)(0), item);
+      Item item = load<Item>(row + i * kItemBytes) & keep;
+      if (self.from_zero && item == Item{1} << (8 * kItemBytes - 1)) item = 0;
+      store<kItemBytes>(dst + (j * kItemBytes + self.dst_rows.offset(i)), item);
     }
   }
 
@@ -115,7 +124,8 @@ void transpose(const Step& step, const Operands& at) {
                  step.dst_count,
                  step.mask.begin(),
                  {step.src_ahead},
-                 {step.dst_ahead}};
+                 {step.dst_ahead},
+                 bool(step.from_zero)};
   walk(step.loops.begin(), step.loops.size, at.src, at.dst, [&](const Byte* src, Byte* dst) {
     if (matrix.dst_count >= T::kSide || readable(at, src, 0, step.run_bytes + kHalfBytes)) {
       return matrix.run(src, dst, step.along_src);
@@ -129,8 +139,10 @@ template <int kItemBytes>
 void transpose_any(const Step& step, const Operands& at) {
   using Listed = ListedRows;
   using Spaced = SpacedRows;
-  if (step.mask.size) return transpose<kItemBytes, Listed, Listed, Store::kMasked>(step, at);
-  if constexpr (kVectorBytes > kHalfBytes) {
+  if constexpr (kVectorBytes < kLineBytes) {
+    if (step.mask.size) return transpose<kItemBytes, Listed, Listed, Store::kMasked>(step, at);
+  }
+  if constexpr (kVectorBytes == 2 * kHalfBytes) {
     if (step.src_count * kItemBytes < kVectorBytes) {
       return transpose<kItemBytes, Listed, Listed, Store::kHalves>(step, at);
     }

@@ -29,6 +29,13 @@ struct Lookahead {
                        2);
   }
 
+  template <int kBytes>
+  LAYOUTOPS_INLINE void lines(const Byte* at) const {
+    if (!distance) return;
+    LAYOUTOPS_UNROLL
+    for (int i = 0; i < kBytes; i += kLineBytes) line(at + i);
+  }
+
   LAYOUTOPS_INLINE void run(const Byte* at, Index bytes) const {
     if (!distance) return;
     Index i = 0;
@@ -46,7 +53,7 @@ LAYOUTOPS_INLINE void repeat(Loop loop, const Byte* src, Byte* dst, const Body& 
   } while (--left);
 }
 
-// Calls body(src, dst) at every point of `count` loops, one or more.
+// Calls body(src, dst) at every point of `count` loops.
 template <class Body>
 __attribute__((noinline)) void walk(const Loop* loops, Index count, const Byte* src, Byte* dst,
                                     const Body& shared) {
@@ -56,7 +63,7 @@ __attribute__((noinline)) void walk(const Loop* loops, Index count, const Byte* 
     });
   }
   const Body body = shared;  // a copy whose fields no store can alias, so they stay in registers
-  repeat(*loops, src, dst, body);
+  repeat(count ? *loops : Loop{1, 0, 0}, src, dst, body);
 }
 
 // The same over all of a step's loops, for a small body: the inner two make no call.
@@ -88,16 +95,24 @@ LAYOUTOPS_INLINE void with_width(Index size, Body body) {
 // Rows a fixed distance apart.
 struct SpacedRows {
   Index pitch;
+  Index three_pitches;
 
-  explicit SpacedRows(Index pitch_bytes) : pitch(pitch_bytes) {}
-  SpacedRows(const Span<Index>&, Index pitch_bytes) : pitch(pitch_bytes) {}
+  explicit SpacedRows(Index pitch_bytes) : pitch(pitch_bytes), three_pitches(3 * pitch_bytes) {}
+  SpacedRows(const Span<Index>&, Index pitch_bytes) : SpacedRows(pitch_bytes) {}
 
-  // Rows `first`, `first + 1`, ... of the matrix at `base`, as a function of a constant. Written so
-  // that four rows share one pointer.
-  template <class T>
-  LAYOUTOPS_INLINE auto from(T* base, Index first) const {
-    return [start = opaque(base + first * pitch), step = pitch](int r)
-               LAYOUTOPS_INLINE_LAMBDA { return opaque(start + r / 4 * 4 * step) + r % 4 * step; };
+  LAYOUTOPS_INLINE Index offset(Index row) const { return row * pitch; }
+
+  // Calls body(r, row first + r) for kCount rows of the matrix at `base`. Four rows share one
+  // pointer, through x86's scaled indices.
+  template <int kCount, class T, class Body>
+  LAYOUTOPS_INLINE void each(T* base, Index first, Body body) const {
+    const Index one = opaque(pitch), three = opaque(three_pitches);
+    base = opaque(base + first * pitch);
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kCount; ++r) {
+      if (r && r % 4 == 0) base = opaque(base + 4 * one);
+      body(r, r % 4 == 3 ? base + three : base + r % 4 * one);
+    }
   }
 };
 
@@ -107,10 +122,14 @@ struct ListedRows {
 
   ListedRows(const Span<Index>& table, Index) : offsets(table.begin()) {}
 
-  template <class T>
-  LAYOUTOPS_INLINE auto from(T* base, Index first) const {
-    return [start = opaque(base), table = opaque(offsets + first)](int r)
-               LAYOUTOPS_INLINE_LAMBDA { return start + table[r]; };
+  LAYOUTOPS_INLINE Index offset(Index row) const { return offsets[row]; }
+
+  template <int kCount, class T, class Body>
+  LAYOUTOPS_INLINE void each(T* base, Index first, Body body) const {
+    const Index* const table = opaque(offsets + first);
+    base = opaque(base);
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kCount; ++r) body(r, base + table[r]);
   }
 };
 

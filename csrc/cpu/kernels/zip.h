@@ -1,4 +1,5 @@
 // Interleaves 2, 3, 4 or 9 runs into one, and back: transposes that would fill a square tile badly.
+// With AVX-512, 8 or 16 runs would too.
 #pragma once
 
 #include "walk.h"
@@ -6,13 +7,13 @@
 namespace layoutops::LAYOUTOPS_ISA {
 
 constexpr int kLeastWayBytes = kShuffleBytes > kHalfBytes ? kVectorBytes : 8;
-constexpr int kMostWaysFromZero = 4;  // beyond that, the registers are all needed
 
-// A square number of ways is that many groups of that many.
+// The ways lie in groups of this many.
 template <int kWays>
 constexpr int kGroupWays = kWays == 4   ? 2
                            : kWays == 9 ? 3
-                                        : kWays;
+                           : kWays < 4  ? kWays
+                                        : 4;
 
 template <int kWays>
 struct Ways {
@@ -23,12 +24,34 @@ struct Ways {
   LAYOUTOPS_INLINE T* at(T* base, int way) const {
     return opaque(base + way / kGroupWays<kWays> * group_stride) + way % kGroupWays<kWays> * stride;
   }
+
+  LAYOUTOPS_INLINE void fetch(Lookahead next, const Byte* base) const {
+    if (!next) return;
+    LAYOUTOPS_UNROLL
+    for (int way = 0; way < kWays; ++way) next.line(at(base, way));
+  }
 };
 
 template <int kOdd>
 struct EveryOther {
   static constexpr int pick(int i, int) { return 2 * i + kOdd; }
 };
+
+// The reverse of interleave().
+template <int kWays, class V>
+LAYOUTOPS_INLINE void deinterleave(V (&v)[kWays]) {
+  LAYOUTOPS_UNROLL
+  for (int round = 0; round < __builtin_ctz(kWays); ++round) {
+    V next[kWays];
+    LAYOUTOPS_UNROLL
+    for (int i = 0; i < kWays / 2; ++i) {
+      next[i] = rearrange<EveryOther<0>>(v[2 * i], v[2 * i + 1]);
+      next[i + kWays / 2] = rearrange<EveryOther<1>>(v[2 * i], v[2 * i + 1]);
+    }
+    LAYOUTOPS_UNROLL
+    for (int i = 0; i < kWays; ++i) v[i] = next[i];
+  }
+}
 
 // Three is coprime with the number of lanes, so the elements of one way sit in different lanes of
 // the three interleaved registers. Two blends collect them and one permutation orders them.
@@ -63,11 +86,10 @@ LAYOUTOPS_INLINE V collect_way(V a, V b, V c) {
 
 template <int kWays, bool kZip, class V>
 LAYOUTOPS_INLINE void zip_registers(V (&v)[kWays]) {
-  if constexpr (kWays == 2 && kZip) {
+  if constexpr (kWays % 3 && kZip) {
     interleave(v);
-  } else if constexpr (kWays == 2) {
-    const V a = v[0], b = v[1];
-    v[0] = rearrange<EveryOther<0>>(a, b), v[1] = rearrange<EveryOther<1>>(a, b);
+  } else if constexpr (kWays % 3) {
+    deinterleave(v);
   } else if constexpr (kWays == 3 && kZip) {
     const V a = rearrange<ToLaneOrder<0>>(v[0], v[0]), b = rearrange<ToLaneOrder<1>>(v[1], v[1]),
             c = rearrange<ToLaneOrder<2>>(v[2], v[2]);
@@ -104,13 +126,11 @@ LAYOUTOPS_INLINE void for_each_register(Whole whole, Part part) {
 }
 
 template <class V, int kWays, int kWidth>
-LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, V negative_zero) {
+LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, bool from_zero) {
   V v[kWays];
   LAYOUTOPS_UNROLL
-  for (int way = 0; way < kWays; ++way) {
-    v[way] = load<V, kWidth>(ways.at(src, way));
-    if constexpr (kWays <= kMostWaysFromZero) v[way] = zero_where_equal(v[way], negative_zero);
-  }
+  for (int way = 0; way < kWays; ++way) v[way] = load<V, kWidth>(ways.at(src, way));
+  if (from_zero) add_zero(v);
   zip_registers<kWays, true>(v);
   if constexpr (kWidth == kShuffleBytes) {
     LAYOUTOPS_UNROLL
@@ -132,7 +152,7 @@ LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, V n
 }
 
 template <class V, int kWays, int kWidth>
-LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways) {
+LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways, bool from_zero) {
   V v[kWays] = {};
   if constexpr (kWidth == kShuffleBytes) {
     LAYOUTOPS_UNROLL
@@ -143,33 +163,72 @@ LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways) {
             LAYOUTOPS_INLINE_LAMBDA { v[r] = load_halves<V>(src + low, src + high); },
         [&](int r, int at) LAYOUTOPS_INLINE_LAMBDA { v[r] = load<V, kWidth>(src + at); });
   }
+  if (from_zero) add_zero(v);
   zip_registers<kWays, false>(v);
   LAYOUTOPS_UNROLL
   for (int way = 0; way < kWays; ++way) store<kWidth>(ways.at(dst, way), v[way]);
 }
 
+#ifdef LAYOUTOPS_AVX512
+// Ways of half a line, from two interleaved runs `pair_stride` apart that share each line. Packed
+// weights have such ways, and so far apart that a line would leave L1 between its two halves.
+template <int kItemBytes, int kWays, bool kZip>
+void zip_pairs(const Step& step, const Operands& at) {
+  using V = Vector<Unsigned<kItemBytes>, kLineBytes>;
+  constexpr int kHalfLine = kLineBytes / 2;
+  const Ways<kWays> ways{step.way_stride, step.group_stride};
+  const Lookahead next_ways{kZip ? step.src_ahead : step.dst_ahead},
+      next_runs{kZip ? step.dst_ahead : step.src_ahead};
+  const Index apart = step.pair_stride;
+  const bool from_zero = kItemBytes > 1 && step.from_zero;
+  const auto half = [=](auto* runs, int i) LAYOUTOPS_INLINE_LAMBDA {
+    return runs + i / kWays * apart + i % kWays * kHalfLine;
+  };
+  for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+    ways.fetch(next_ways, kZip ? src : dst);
+    for (const int i : {0, kWays}) next_runs.lines<kWays * kHalfLine>(half(kZip ? dst : src, i));
+    V v[kWays];
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kWays; ++r) {
+      v[r] = kZip                 ? load<V>(ways.at(src, r))
+             : 2 * r + 1 == kWays ? load_half_lines<V>(half(src, 2 * r), half(src, 2 * r + 1))
+                                  : load<V>(half(src, 2 * r));
+    }
+    if (from_zero) add_zero(v);
+    zip_registers<kWays, kZip>(v);
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kWays; ++r) {
+      if (kZip && 2 * r + 1 == kWays) {
+        store_half_lines(half(dst, 2 * r), half(dst, 2 * r + 1), v[r]);
+      } else {
+        store<kLineBytes>(kZip ? half(dst, 2 * r) : ways.at(dst, r), v[r]);
+      }
+    }
+  });
+}
+#endif
+
 // run_bytes is the length of each way, at least kLeastWayBytes.
 template <int kItemBytes, int kWays, bool kZip>
 void zip(const Step& step, const Operands& at) {
+#ifdef LAYOUTOPS_AVX512
+  if (step.pair_stride) return zip_pairs<kItemBytes, kWays, kZip>(step, at);
+#endif
   const Index bytes = step.run_bytes;
   const Ways<kWays> ways{step.way_stride, step.group_stride};
   const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   with_width<kLeastWayBytes, kVectorBytes>(bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     using V = Vector<Unsigned<kItemBytes>, kWidth>;
-    const V negative_zero = step.from_zero ? sign_bits<V>() : V{};
+    const bool from_zero = kItemBytes > 1 && step.from_zero;
     const Index last = bytes - kWidth;
     const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
-      if (next_src || next_dst) {
-        (kZip ? next_dst : next_src).run((kZip ? dst : src) + i * kWays, kWays * kWidth);
-        LAYOUTOPS_UNROLL
-        for (int way = 0; way < kWays; ++way)
-          (kZip ? next_src : next_dst).run(ways.at((kZip ? src : dst) + i, way), 1);
-      }
+      (kZip ? next_dst : next_src).lines<kWays * kWidth>((kZip ? dst : src) + i * kWays);
+      ways.fetch(kZip ? next_src : next_dst, (kZip ? src : dst) + i);
       if constexpr (kZip) {
-        zip_tile<V, kWays, kWidth>(src + i, ways, dst + i * kWays, negative_zero);
+        zip_tile<V, kWays, kWidth>(src + i, ways, dst + i * kWays, from_zero);
       } else {
-        unzip_tile<V, kWays, kWidth>(src + i * kWays, dst + i, ways);
+        unzip_tile<V, kWays, kWidth>(src + i * kWays, dst + i, ways, from_zero);
       }
     };
     for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
@@ -190,6 +249,10 @@ void zip_any(const Step& step, const Operands& at) {
     if (step.ways == 2) return zip<kItemBytes, 2, kZip>(step, at);
     if (step.ways == 3) return zip<kItemBytes, 3, kZip>(step, at);
     if (step.ways == 4) return zip<kItemBytes, 4, kZip>(step, at);
+    if constexpr (kVectorBytes == kLineBytes) {
+      if (step.ways == 8) return zip<kItemBytes, 8, kZip>(step, at);
+      if (step.ways == 16) return zip<kItemBytes, 16, kZip>(step, at);
+    }
     return zip<kItemBytes, 9, kZip>(step, at);
   });
 }

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), outermost first
 
 
-PLAN_FORMAT = 2  # kPlanFormat in program.h
+PLAN_FORMAT = 3  # kPlanFormat in program.h
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
 VECTOR_BYTES = 32  # the widest that every kind of step has; AVX-512's is a line
@@ -91,9 +91,11 @@ class Step(NamedTuple):
     src_pitch: int = 0  # between rows, where there is no table
     dst_pitch: int = 0
     along_src: bool = False  # whether the inner loop follows the src rows or the dst rows
+    wide: bool = False  # whether to store whole lines, which needs AVX-512
     ways: int = 0
     way_stride: int = 0
-    group_stride: int = 0  # 4 ways are 2 groups of 2, and 9 are 3 of 3
+    group_stride: int = 0  # 4 ways are 2 groups of 2, 9 are 3 of 3, and 8 or 16 are in fours
+    pair_stride: int = 0  # if not 0, each way is half a line from each of two runs this far apart
     number: Number = Number.F16
     terms: Nest = ()  # the third entry is the mask's stride
     mask: bytes = b""  # ANDed with each term, or each transposed row; a PERMUTE's patterns

@@ -10,6 +10,7 @@ from .tables import Table
 from .transposes import transposing
 
 _FLOAT_BYTES = {Number.F16: 2, Number.BF16: 2, Number.F32: 4, Number.F64: 8}
+_HEAVY_BYTES = 512  # a zip of this many hides the start of its loop, and keeps the output's order
 
 
 class Place(NamedTuple):
@@ -37,10 +38,10 @@ def full(extent: int, src_stride: int, dst_stride: int) -> Loop:
     return Loop(extent, extent, src_stride, dst_stride)
 
 
-def _nest(loops: Sequence[Loop]) -> Nest:
+def _nest(loops: Sequence[Loop], heavy: bool) -> Nest:
     """At least two loops. The innermost is a long one, since starting it has a cost."""
     nest = [(loop.extent, loop.src_stride, loop.dst_stride) for loop in loops]
-    if len(nest) > 1 and nest[-1][0] < 8:
+    if len(nest) > 1 and nest[-1][0] < 8 and not heavy:
         longest = max(reversed(range(len(nest))), key=lambda i: min(nest[i][0], 16))
         nest.append(nest.pop(longest))
     return ((1, 0, 0),) * (2 - len(nest)) + tuple(nest)
@@ -85,7 +86,8 @@ class Element(NamedTuple):
     ) -> Step:
         size = self.size_bytes
         places = src.buffer, src.offset * size, dst.buffer, dst.offset * size
-        return Step(kind, *places, item, run, 0, 0, _nest(loops), **more)
+        nest = _nest(loops, heavy=more.get("ways", 0) * run >= _HEAVY_BYTES)
+        return Step(kind, *places, item, run, 0, 0, nest, **more)
 
     def _runs(self, kind: Kind, src: Place, dst: Place, loops: list[Loop], **more: Any) -> Step:
         item = run = self.size_bytes
@@ -112,7 +114,7 @@ class Element(NamedTuple):
         if steps[0].item_bytes == _FLOAT_BYTES[self.number]:
             if steps[0].kind is Kind.COPY:
                 return [steps[0]._replace(kind=Kind.ADD_ZERO)]
-            if steps[0].kind is Kind.PERMUTE or (steps[0].kind is Kind.ZIP and steps[0].ways <= 4):
+            if steps[0].kind in (Kind.PERMUTE, Kind.ZIP, Kind.UNZIP, Kind.TRANSPOSE):
                 return [steps[0]._replace(from_zero=True)]
         return [*steps, self._in_place(Kind.ADD_ZERO, dst, loops)]
 
@@ -147,7 +149,7 @@ class Element(NamedTuple):
             item, outer = inner.extent * item, nest[:-1]  # a short run moves as one wider item
         else:
             outer = nest
-        found = transposing(outer, item) if padded in ([], [outer[-1]]) else None
+        found = transposing(outer, item, self.tables) if padded in ([], [outer[-1]]) else None
         long_runs = inner[2:] == (item, item) and inner.valid * item >= VECTOR_BYTES
         long_zip = found and found.kind is not Kind.TRANSPOSE and found.run_bytes >= LINE_BYTES
         by_table = self.tables and not long_runs and not long_zip

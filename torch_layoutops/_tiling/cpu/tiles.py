@@ -10,9 +10,12 @@ from ..nest import Loop, reach_elems, simplify
 from .lookahead import looking_ahead
 from .program import Program, Stage, Step
 from .steps import Element, full
+from .streams import streaming_extents
 
 # A tile's input and output stay in L1 together while its steps run.
 TILE_BYTES = 16 << 10
+# One that streams reuses nothing, so it may be larger, while many threads still get even shares.
+_STREAMING_BYTES, _LEAST_STREAMING_TILES = 128 << 10, 128
 _THREAD_BYTES = 128 << 10  # the traffic that is worth waking one more thread for
 _WHOLE_VECTORS_ELEMS = 32  # a dense loop is cut at multiples of this
 MAX_SCRATCH_BYTES = 1 << 20  # about; for each thread
@@ -57,6 +60,7 @@ class Tile(NamedTuple):
     traffic_elems: int
     setup: Sequence[Step] = ()
     scratch_elems: int = 0
+    streams: bool = False  # whether the hardware can follow its reads
 
 
 Tiled = tuple[Cut, Tile]  # the cut is that of all dims together
@@ -133,15 +137,19 @@ def tiled_piece(
     piece: Piece, element: Element, make_tile: Callable[[Piece], Tile]
 ) -> Iterator[Tiled]:
     """Tile one nest by itself."""
-    loops, terms = simplify(piece.loops), piece.term_count
+    loops, terms, size = simplify(piece.loops), piece.term_count, element.size_bytes
+    share = min(max(piece.points * size // _LEAST_STREAMING_TILES, TILE_BYTES), _STREAMING_BYTES)
+    streaming = streaming_extents(loops, size, share // size) if terms == 1 else None
     # A copy of runs uses each line once or twice, and does better on fewer rows at a time.
     budget = TILE_BYTES // (2 if loops[-1][2:] == (1, 1) and terms == 1 else min(terms, 4))
-    extents = map(
-        without_leftover, loops, tile_extents(loops, max(budget // element.size_bytes, 1))
-    )
+    extents = map(without_leftover, loops, streaming or tile_extents(loops, max(budget // size, 1)))
+
+    def tile(inner: list[Loop]) -> Tile:
+        return make_tile(Piece(0, 0, tuple(inner), piece.terms))._replace(streams=bool(streaming))
+
     origin = [Cut(piece.src_offset, piece.dst_offset, (), full(1, 0, 0))]
     dims = [origin, *map(cut_loop, loops, extents)]
-    return tiled(dims, lambda inner: make_tile(Piece(0, 0, tuple(inner), piece.terms)))
+    return tiled(dims, tile)
 
 
 def assemble(
@@ -155,7 +163,10 @@ def assemble(
     for cut, tile in tiles:
         grid = tuple((n, src * size, dst * size) for n, _, src, dst in simplify(cut.grid))
         count, tile_bytes = prod(loop[0] for loop in grid), max(tile.traffic_elems, 1) * size
-        steps = (looking_ahead(step, grid, traffic_bytes * (count > 1)) for step in tile.steps)
+        steps = (
+            looking_ahead(step, grid, traffic_bytes * (count > 1), tile.streams)
+            for step in tile.steps
+        )
         stage = Stage(
             input_offset=cut.src_offset * size,
             output_offset=cut.dst_offset * size,

@@ -1,13 +1,16 @@
 """Chooses the kernel for a copy whose dense loops differ in src and dst. All is in bytes."""
 
 from collections.abc import Sequence
-from math import isqrt, prod
+from math import prod
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from ..._geometry.checks import ceil_div
 from ..nest import Loop
 from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Kind, Step
+from .streams import STREAM_BYTES
 
+_GROUP_WAYS = {4: 2, 8: 4, 9: 3, 16: 4}  # kGroupWays in zip.h
 _L1_WAYS = 8
 _L1_WAY_BYTES = 4096  # addresses this far apart compete for the ways of one set
 
@@ -19,21 +22,38 @@ class Transposing(NamedTuple):
     details: dict[str, Any]  # more fields of the Step
 
 
-def _zip(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) -> Transposing | None:
+def _fills_lines(run: int) -> bool:
+    """Whether the last line of a run, which steps back to fit, repeats only a small part of it."""
+    return run == LINE_BYTES or run >= 2 * LINE_BYTES
+
+
+def _zip(
+    along_src: Loop, along_dst: Loop, rest: list[Loop], item: int, wide: bool
+) -> Transposing | None:
+    if along_dst.valid < along_dst.extent:
+        return None
     src, dst = attrgetter("src_stride"), attrgetter("dst_stride")
     for kind, thin, long, joined, apart in (
         (Kind.ZIP, along_dst, along_src, dst, src),
         (Kind.UNZIP, along_src, along_dst, src, dst),
     ):
-        ways, others, group_stride = thin.extent, rest, isqrt(thin.extent) * apart(thin)
-        for loop in rest:
-            if ways in (2, 3) and (loop.extent, joined(loop)) == (ways, ways * item):
-                others = [other for other in rest if other is not loop]
-                ways, group_stride = ways * ways, apart(loop)
-        fits = ways in (2, 3, 4, 9) and joined(long) == ways * item and long.extent * item >= 8
-        if fits and along_dst.valid == along_dst.extent:
-            details = {"ways": ways, "way_stride": apart(thin), "group_stride": group_stride}
-            return Transposing(kind, long.extent * item, others, details)
+        ways, others, run = thin.extent, list(rest), long.extent * item
+        details = {
+            "way_stride": apart(thin),
+            "group_stride": _GROUP_WAYS.get(ways, 1) * apart(thin),
+        }
+        groups = [x for x in others if (x.extent, joined(x)) == (ways, ways * item)]
+        if groups and (ways in (2, 3) or (ways == 4 and wide and _fills_lines(run))):
+            others.remove(groups[0])
+            ways, details["group_stride"] = ways * ways, apart(groups[0])
+        pairs = [x for x in others if apart(x) == run and x.extent % 2 == 0 and joined(x)]
+        if pairs and wide and 2 * run == LINE_BYTES:
+            half = pairs[0].extent // 2
+            others[others.index(pairs[0])] = Loop(half, half, 2 * src(pairs[0]), 2 * dst(pairs[0]))
+            run, details["pair_stride"] = LINE_BYTES, joined(pairs[0])
+        many = wide and ways in (8, 16) and _fills_lines(run)
+        if (ways in (2, 3, 4, 9) or many) and joined(long) == ways * item and run >= 8:
+            return Transposing(kind, run, others, {"ways": ways, **details})
     return None
 
 
@@ -66,7 +86,19 @@ def thrashes(step: Step) -> bool:
     return step.kind is Kind.TRANSPOSE and _spill(rows)
 
 
-def _transpose(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) -> Transposing | None:
+def _suits_lines(src_rows: Sequence[int], dst_rows: Sequence[int], item: int) -> bool:
+    """Whether a transpose does better storing a whole line at a time than half of one."""
+    lanes = LINE_BYTES // item
+    halves = ceil_div(2 * len(src_rows) - 2, lanes)  # a last lone row goes by itself
+    if len(src_rows) < lanes or (halves % 2 and halves < 8):
+        return False
+    streams = len({row // STREAM_BYTES for row in src_rows[:lanes]})
+    return item >= 4 or (streams <= 16 and not any(row % LINE_BYTES for row in dst_rows))
+
+
+def _transpose(
+    along_src: Loop, along_dst: Loop, rest: list[Loop], item: int, wide: bool
+) -> Transposing | None:
     src_group, dst_group, rest = [along_src], [along_dst], list(rest)
     while True:  # lengthen both kinds of row with the loops that continue them, the shorter first
         src_items, dst_items = _items(src_group), _items(dst_group)
@@ -100,20 +132,21 @@ def _transpose(along_src: Loop, along_dst: Loop, rest: list[Loop], item: int) ->
     src_spills, dst_spills = (_spill(rows[:64]) for rows in (src_rows, dst_rows))
     long_rows = src_items * item >= 2 * LINE_BYTES or 2 * src_items > dst_items
     details["along_src"] = long_rows and (src_spills or not dst_spills)
+    details["wide"] = wide and not padded and _suits_lines(src_rows, dst_rows, item)
     return Transposing(Kind.TRANSPOSE, max(src_rows), rest, details)
 
 
-def transposing(loops: list[Loop], item: int) -> Transposing | None:
-    """A zip or a transpose of simplified loops, or None if neither fits."""
+def transposing(loops: list[Loop], item: int, wide: bool) -> Transposing | None:
+    """A zip or a transpose of simplified loops, or None if neither fits. `wide` is AVX-512."""
     *outer, along_dst = loops
     along_src = next((loop for loop in outer if loop.src_stride == item), None)
     if not along_src or item > 8 or along_dst.dst_stride != item or along_dst.src_stride == item:
         return None
     outer.remove(along_src)
-    thin = _zip(along_src, along_dst, outer, item)
+    thin = _zip(along_src, along_dst, outer, item, wide)
     if thin and thin.run_bytes >= HALF_VECTOR_BYTES:
         return thin
-    square = _transpose(along_src, along_dst, outer, item)
+    square = _transpose(along_src, along_dst, outer, item, wide)
     return (
         square
         if square and not (thin and square.details["dst_count"] * item < HALF_VECTOR_BYTES)

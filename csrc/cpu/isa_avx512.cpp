@@ -19,6 +19,7 @@
 #define LAYOUTOPS_AVX2
 #define LAYOUTOPS_AVX512
 #include "kernels/gather.h"
+#include "kernels/sum_few.h"
 #include "kernels/transpose.h"
 #include "kernels/zip.h"
 
@@ -32,9 +33,9 @@ void layoutops::avx512::run_step(const Step& step, const Operands& at) {
       });
     case Kind::kSpliceSum:
     case Kind::kPermuteSum:
-      if (step.number == Number::kF16) return gather_sums<Float16>(step, at);
-      if (step.number == Number::kBF16) return gather_sums<BFloat16>(step, at);
-      return gather_sums<Native<float>>(step, at);
+      with_trained(step.number,
+                   [&](auto number) { return gather_sums<decltype(number)>(step, at), true; });
+      return;
     case Kind::kTranspose:
       if (!step.wide) break;
       return with_width<1, 8>(step.item_bytes,
@@ -43,6 +44,11 @@ void layoutops::avx512::run_step(const Step& step, const Operands& at) {
     case Kind::kUnzip:
       if (step.run_bytes < kLeastWayBytes) break;
       return step.kind == Kind::kZip ? zip_any<true>(step, at) : zip_any<false>(step, at);
+    case Kind::kSum:
+      if (with_trained(step.number,
+                       [&](auto number) { return sum_few<decltype(number)>(step, at); }))
+        return;
+      break;
     default:
       break;
   }

@@ -97,7 +97,7 @@ class TestRoutes:
             ((2, 40, 9, 19), 3, 1, 1, 2, {"channels_last": True}, ["TRANSPOSE INPUT", "SPLICE S"]),
             ((1, 5, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM SCRATCH"]),
             ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE INPUT+0 -> OUTPUT", "from_zero"]),
-            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["SPLICE_SUM INPUT-"]),
+            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["SUM INPUT", "terms=((4,"]),
             ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["src_ahead=", "dst_ahead="]),
         ],
         ids=[
@@ -126,6 +126,14 @@ class TestRoutes:
         check_windows(dtype, side, (2, 1, 130 * hop), [[3 * hop], [1], [(0, 0)], [hop]], "nlc")
         assert_route(printed, [], by_tables=["PERMUTE_SUM INPUT-"])
 
+    @pytest.mark.parametrize(
+        ("kernel", "pad", "stride"), [(7, 2, 4), (12, 2, 8), (3, 0, 3)], ids=["7/4", "12/8", "3/3"]
+    )
+    def test_tokens_with_thin_phases_are_transposed(self, printed, dtype, kernel, pad, stride):
+        window = [[n] * 2 for n in (kernel, 1, (pad, pad), stride)]
+        check_windows(dtype, "after", (1, 6, 48, 48), window, "nlc")
+        assert_route(printed[1:], ["INPUT+0 -> SCRATCH"])
+
     def test_tables_round_every_16_bit_pattern(self, printed, dtype):
         every = torch.arange(-(2**15), 2**15).to(torch.int16)
         every = every.view(torch.bfloat16 if dtype.itemsize == 4 else dtype).to(dtype)
@@ -147,7 +155,7 @@ class TestRoutes:
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize(
-        "pad", [(1, 1, 1, 1), (3, 7, 0, 2), (0, 0, 9, 0), (2, 3, 1, 1, 2, 1)], ids=str
+        "pad", [(1, 2, 1, 1), (3, 7, 0, 2), (0, 0, 9, 0), (2, 3, 1, 1, 2, 1)], ids=str
     )
     def test_small_planes_add_their_edges_by_a_table(self, printed, dtype, side, pad):
         shape = lo.circular_pad(torch.empty(11, 3, 9, 10, device="meta"), pad).shape
@@ -158,6 +166,31 @@ class TestRoutes:
         out = OPS.circular_pad_backward(torch.full(shape, -0.0, dtype=dtype), pad)
         assert_same_bits(out, torch.full(out.shape, -0.0, dtype=dtype))
         assert_route(printed, [], by_tables=["PERMUTE_SUM"])
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize("shape", [(2, 48, 7, 7), (64, 3, 3), (3, 8, 5, 3)], ids=str)
+    def test_planes_that_end_inside_a_line_share_a_table(self, printed, dtype, side, shape):
+        pad = (1, 2, 1, 1)
+        x, host = guarded_input(shape, dtype, side)
+        out = lo.circular_pad(x, pad)
+        assert_same_bits(out, oracles.circular_pad(host, pad))
+        grad, host = guarded_input(out.shape, dtype, side, terms=True)
+        assert_same_sums(
+            OPS.circular_pad_backward(grad, pad), oracles.circular_pad_backward(host, pad)
+        )
+        assert_route(printed, [], by_tables=["PERMUTE INPUT", "PERMUTE_SUM"])
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize("channels", [16, 65, 131])
+    @pytest.mark.parametrize("pad", [(1, 1, 1, 1), (9, 0, -1, 2)], ids=str)
+    def test_small_channels_last_planes_pad_in_one_transpose(
+        self, printed, dtype, side, channels, pad
+    ):
+        x, host = guarded_input((2, 7, 7, channels), dtype, side)
+        x, host = x.movedim(-1, 1), host.movedim(-1, 1)
+        out = lo.circular_pad(x, pad)
+        assert_same_bits(out, oracles.circular_pad(host, pad))
+        assert_route(printed, [f"src_rows=<{out[0, 0].numel()}>"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("channels", [1, 3])

@@ -13,6 +13,7 @@ namespace layoutops::LAYOUTOPS_ISA {
 // `lanes` has a bit for every two bytes. The others are not read, so they may lie anywhere.
 struct Spliced {
   static constexpr bool kFetchesMoves = false;
+  static constexpr bool kMergesMoves = false;
   Vector<short, kLineBytes> bits;
 
   static LAYOUTOPS_INLINE __mmask32 select(const Byte*, std::uint32_t lanes) { return lanes; }
@@ -28,6 +29,7 @@ struct Spliced {
 template <class N>
 struct SplicedSum {
   static constexpr bool kFetchesMoves = true;  // nearly every move reads a new line
+  static constexpr bool kMergesMoves = false;
   Vector<float, kLineBytes> parts[N::kParts];
 
   static LAYOUTOPS_INLINE __mmask32 select(const Byte*, std::uint32_t lanes) { return lanes; }
@@ -54,6 +56,7 @@ struct SplicedSum {
 template <int kFloatBytes>
 struct Permuted {
   static constexpr bool kFetchesMoves = false;
+  static constexpr bool kMergesMoves = false;
   struct Pattern {
     __m512i indices;
     __mmask64 lanes;
@@ -76,20 +79,27 @@ struct Permuted {
   }
 };
 
-// The same moves as terms. A lane that is not taken adds -0, which changes no sum at all.
+// The same moves as terms. A lane that is not taken adds -0, which changes no sum at all. Where the
+// low bit of `lanes` is set, the next move fills more lanes of the same term.
 template <class N, bool kFromZero>
 struct PermutedSum : SplicedSum<N> {
   static constexpr bool kFetchesMoves = kFromZero;  // a fold's, and not a pad's
+  static constexpr bool kMergesMoves = true;
   using Pattern = Permuted<1>::Pattern;
 
-  static LAYOUTOPS_INLINE Pattern select(const Byte* patterns, std::uint32_t offset) {
-    return Permuted<1>::select(patterns, offset);
+  Permuted<1> term;
+
+  static LAYOUTOPS_INLINE Pattern select(const Byte* patterns, std::uint32_t lanes) {
+    return Permuted<1>::select(patterns, lanes & ~1u);
   }
   template <bool kFirst>
   LAYOUTOPS_INLINE void take(const Byte* from, const Pattern& pattern) {
     using Items = Vector<Unsigned<sizeof(typename N::Stored)>, kLineBytes>;
-    Permuted<1> term{(Vector<char, kLineBytes>)sign_bits<Items>()};
+    if (kFirst) term.bits = (Vector<char, kLineBytes>)sign_bits<Items>();
     term.take<false>(from, pattern);
+  }
+  template <bool kFirst>
+  LAYOUTOPS_INLINE void add_term() {
     LAYOUTOPS_UNROLL
     for (int part = 0; part < N::kParts; ++part) {
       const auto wide = N::widen((Bits<kLineBytes>)term.bits, part);
@@ -124,9 +134,19 @@ __attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, B
         });
         ++move;
       };
+      const auto take_term = [&](auto first) LAYOUTOPS_INLINE_LAMBDA {
+        if constexpr (Value::kMergesMoves) {
+          take(std::true_type{});
+          while (move[-1].lanes & 1) take(std::false_type{});
+          LAYOUTOPS_UNROLL
+          for (int r = 0; r < kCount; ++r) values[r].template add_term<decltype(first)::value>();
+        } else {
+          take(first);
+        }
+      };
       const Move* const end = move + line.moves;
-      take(std::true_type{});
-      while (move != end) take(std::false_type{});
+      take_term(std::true_type{});
+      while (move != end) take_term(std::false_type{});
       if (!Value::kFetchesMoves && src_ahead && line.fetch_offset >= 0)
         reads.each<kCount>(from + line.fetch_offset + src_ahead, 0, fetch);
       if (dst_ahead) writes.each<kCount>(to + line.dst_offset + dst_ahead, 0, fetch);

@@ -150,4 +150,12 @@ struct Float16 : Native<float> {
 #endif
 };
 
+// The result of body(N{}) for the floats that models train in, and false for the other numbers.
+template <class Body>
+LAYOUTOPS_INLINE bool with_trained(Number number, Body body) {
+  return number == Number::kF16    ? body(Float16{})
+         : number == Number::kBF16 ? body(BFloat16{})
+                                   : number == Number::kF32 && body(Native<float>{});
+}
+
 }  // namespace layoutops::LAYOUTOPS_ISA

@@ -93,8 +93,9 @@ bool stack_runs(const Step& step, const Operands& at, Move move) {
 }
 
 // The step's row tables, if it has them, are one more loop just outside the innermost.
-inline void copy_runs(const Step& step, const Operands& at) {
-  if (stack_runs(step, at, kMoveBytes)) return;
+template <int kLeastBytes, int kMostUnrolled, class Move>
+void move_runs(const Step& step, const Operands& at, Move move) {
+  if (stack_runs(step, at, move)) return;
   static constexpr Index kNoOffset = 0;
   const Index outer = step.loops.size - 1, count = step.src_rows.size ? step.src_rows.size : 1;
   const Index* const src_rows = step.src_rows.size ? step.src_rows.begin() : &kNoOffset;
@@ -102,7 +103,7 @@ inline void copy_runs(const Step& step, const Operands& at) {
   const Loop rows = step.loops[outer];
   const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   const Index bytes = step.run_bytes;
-  with_run<1, kMostUnrolledCopy>(bytes, kMoveBytes, [&](auto run) {
+  with_run<kLeastBytes, kMostUnrolled>(bytes, move, [&](auto run) {
     const auto each = [&](auto body) {
       walk(step.loops.begin(), outer, at.src, at.dst,
            [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
@@ -116,6 +117,10 @@ inline void copy_runs(const Step& step, const Operands& at) {
       run(src, dst);
     });
   });
+}
+
+inline void copy_runs(const Step& step, const Operands& at) {
+  move_runs<1, kMostUnrolledCopy>(step, at, kMoveBytes);
 }
 
 // Every piece starts on an element, because element sizes are powers of two.
@@ -140,8 +145,7 @@ void add_zero_runs(const Step& step, const Operands& at) {
     using V = Vector<Unsigned<kItemBytes>, kWidth>;
     store<kWidth>(dst, zero_where_equal(load<V, kWidth>(src), sign_bits<V>()));
   };
-  if (stack_runs(step, at, move)) return;
-  with_run<kItemBytes, 1>(step.run_bytes, move, [&](auto run) { for_each_run(step, at, run); });
+  move_runs<kItemBytes, 1>(step, at, move);
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

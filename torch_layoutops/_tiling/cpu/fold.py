@@ -25,7 +25,7 @@ from .fold_steps import fold_tile, gather
 from .planes import plane_extents
 from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Program
 from .sheets import fold_by_sheets
-from .sliding import Axis, Sliding, describe
+from .sliding import Axis, Sliding, describe, phases
 from .sliding_tiles import LEAST_ROW_BYTES, cuts_along, shrink
 from .steps import INPUT, OUTPUT, Element
 from .tiles import (
@@ -130,12 +130,16 @@ def _banded(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
 
 
 def _is_dense(problem: Sliding, size: int) -> bool:
-    if 0 in problem.columns_shape or all(
-        a.kernel == a.stride and a.dilation == 1 for a in problem.axes
-    ):
+    if 0 in problem.columns_shape or not problem.axes:
         return True
     row, plane = problem.axes[-1], problem.planes[-1]
-    along_taps = row.dilation == row.tap_step == 1 and row.stride * size >= HALF_VECTOR_BYTES
+    if all(a.kernel == a.stride and a.dilation == 1 for a in problem.axes):
+        run = row.kernel * size  # a transpose can take a run of 2, 4 or 8 bytes as one item
+        return row.tap_step != 1 or run >= HALF_VECTOR_BYTES or run & (run - 1) == 0
+    # Each phase is a run of its own, and a sweep of its own over the columns.
+    along_taps = row.dilation == row.tap_step == 1 and (
+        row.stride * size >= HALF_VECTOR_BYTES * len(list(phases(row))) ** 2
+    )
     return along_taps or (plane[2:] == (1, 1) and plane.extent * size >= VECTOR_BYTES)
 
 

@@ -15,7 +15,7 @@ _RUNS_BYTES = 16 << 20
 # A next tile larger than this would push the current one out of L2. A splice writes a few long
 # streams, so it can look down those instead.
 _LARGE_TILE_BYTES = 128 << 10
-_NEAR_BYTES = 2048
+_NEAR_BYTES = 8192
 
 
 def _scattered(step: Step, side: int) -> bool:

@@ -12,8 +12,8 @@ from math import prod
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.padding import PadAxis, Padding
 from ..nest import Loop, channels_last_order, dense_strides, simplify
-from .pad_tables import pad_backward_by_table, pad_by_table
-from .program import LINE_BYTES, Kind, Program, Step
+from .pad_tables import pad_backward_by_table, pad_by_table, pad_by_transpose
+from .program import LINE_BYTES, VECTOR_BYTES, Kind, Program, Step
 from .steps import INPUT, OUTPUT, Element, Place, full
 from .tiles import (
     TILE_BYTES,
@@ -207,7 +207,8 @@ def plan_pad(padding: Padding, strides: Shape, element: Element, channels_last: 
     loops = _loops(output_shape, strides, channels_last)
     by_rows = _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8, 16))
     long_rows = by_rows and axes[-1].size * element.size_bytes >= LINE_BYTES
-    if not long_rows and (planes := pad_by_table(element, axes, loops)):
+    small = None if long_rows else pad_by_table(element, axes, loops)
+    if planes := small or pad_by_transpose(element, axes, loops):
         tiles = planes
     elif by_rows:
         lower = partial(_wrapping_steps, axes[-1])
@@ -223,7 +224,7 @@ def plan_pad_backward(
     output_shape, shape, axes = padding
     loops = _loops(output_shape, strides, channels_last)
     by_rows = element.trained and _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8))
-    long_rows = by_rows and axes[-1].size * element.size_bytes >= LINE_BYTES
+    long_rows = by_rows and axes[-1].size * element.size_bytes >= VECTOR_BYTES
     corners = partial(_corner_steps, element, axes, loops)
     if not long_rows and (planes := pad_backward_by_table(element, axes, loops, corners)):
         tiles = planes

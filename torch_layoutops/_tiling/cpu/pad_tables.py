@@ -1,34 +1,41 @@
-"""circular_pad of small planes, and its gradient, by one table. For AVX-512.
+"""circular_pad of small planes, and its gradient, from a table of every cell's source.
 
 `loops` run over the output's dims, of which `axes` are the last.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from math import prod
+from itertools import pairwise
+from math import gcd, prod
 
 import numpy as np
 
 from ..._geometry.padding import PadAxis
 from ..nest import Loop, simplify
 from .planes import tiled_planes
-from .program import LINE_BYTES, Step
-from .steps import INPUT, OUTPUT, Element
-from .tables import CACHED_TABLES, NOTHING, Table, crossed, permute, ramp, targets_of
+from .program import LINE_BYTES, VECTOR_BYTES, Step
+from .steps import INPUT, OUTPUT, Element, full
+from .tables import CACHED_TABLES, NOTHING, Cells, Table, crossed, permute, ramp, targets_of
 from .tiles import TILE_BYTES, Tile, Tiled
 
-_LEAST_PLANE_BYTES = 2 * LINE_BYTES  # below this, too much of the last line is stored twice
-_MOST_PLANE_BYTES = 32 << 10
-_LEAST_PLANES = 4  # in a tile, to share the cost of reading the table
+_LEAST_TABLE_BYTES = 2 * LINE_BYTES  # below this, too much of the last line is stored twice
+_MOST_TABLE_BYTES = 32 << 10
+_MOST_GROUP_BYTES = 8 << 10
+_LEAST_GROUPS = 4  # in a tile, to share the cost of reading the table
+# Beyond these, a pad's edges are a small part of a transpose, and its tiles outgrow L2's share.
+_MOST_LISTED_CELLS, _MOST_LISTED_ROW = 1280, 64
 
 _Finish = Callable[[tuple[Loop, ...]], list[Step]]
 
 
+def _sources(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells:
+    cells = (a.start + (ramp(a.padded, 1) - a.lead % a.kept) % a.kept for a in axes)
+    return crossed(cell * loop.src_stride for cell, loop in zip(cells, loops, strict=True))
+
+
 @lru_cache(CACHED_TABLES)
 def _forward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> Table | None:
-    cells = (a.start + (ramp(a.padded, 1) - a.lead % a.kept) % a.kept for a in axes)
-    sources = crossed(cell * loop.src_stride for cell, loop in zip(cells, loops, strict=True))
-    return permute(sources, targets_of(loops), size)
+    return permute(_sources(axes, loops), targets_of(loops), size)
 
 
 @lru_cache(CACHED_TABLES)
@@ -41,9 +48,9 @@ def _backward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> 
         twins = np.where(cells >= a.size, cells - a.size, cells + a.size)
         own.append(cells * loop.src_stride)
         other.append(np.where(twins < a.padded, twins * loop.src_stride, NOTHING))
-    # Each cell's own copy, and a term for each axis. Only corners have more than two of them.
-    wrapped = (crossed([*own[:i], twins, *own[i + 1 :]]) for i, twins in enumerate(other))
-    return permute(np.stack([crossed(own), *wrapped]), targets_of(loops), size, adds=True)
+    # Each cell's own copy, and one more. Only corners have more, and any will do for them.
+    wrapped = [crossed([*own[:i], twins, *own[i + 1 :]]) for i, twins in enumerate(other)]
+    return permute(np.stack([crossed(own), np.min(wrapped, 0)]), targets_of(loops), size, adds=True)
 
 
 def _tiles(
@@ -53,30 +60,59 @@ def _tiles(
     loops: Sequence[Loop],
     finish: _Finish,
 ) -> Iterator[Tiled] | None:
-    first = len(loops) - len(axes)
-    inside = tuple(loops[first:])
-    plane_elems = prod(loop.extent for loop in inside)
-    plane_bytes = plane_elems * element.size_bytes
-    if not (
-        _LEAST_PLANE_BYTES <= plane_bytes <= _MOST_PLANE_BYTES
-        and inside[-1][2:] == (1, 1)
-        and all(axis.wrap for axis in axes)
-        and (table := tabulate(tuple(axes), inside, element.size_bytes))
-    ):
+    first, size = len(loops) - len(axes), element.size_bytes
+    (*outer, last), inside = simplify(loops[:first]), loops[first:]
+    cells = prod(loop.extent for loop in inside)
+    if not axes or inside[-1][2:] != (1, 1) or not all(axis.wrap for axis in axes):
+        return None
+    # One table takes enough planes to end on a line, so that every store is aligned.
+    count = gcd(LINE_BYTES // gcd(cells * size, LINE_BYTES), last.extent)
+    if count * cells * size > _MOST_GROUP_BYTES or last.dst_stride != cells:
+        count = 1
+    group, group_bytes = full(count, *last[2:]), count * cells * size
+    if not _LEAST_TABLE_BYTES <= group_bytes <= _MOST_TABLE_BYTES:
+        return None
+    unpadded = PadAxis(count, count, 0, count, 0, True)
+    if not (table := tabulate((unpadded, *axes), (group, *inside), size)):
         return None
 
-    def make_tile(planes: tuple[Loop, ...]) -> Tile:
-        steps = [element.gather(INPUT, OUTPUT, planes, table), *finish(planes)]
-        return Tile(steps, 2 * plane_elems * prod(loop.extent for loop in planes))
+    def make_tile(groups: tuple[Loop, ...]) -> Tile:
+        steps = [element.gather(INPUT, OUTPUT, groups, table), *finish((*groups, group))]
+        return Tile(steps, 2 * count * cells * prod(loop.extent for loop in groups))
 
-    planes, count = simplify(loops[:first]), max(TILE_BYTES // plane_bytes, _LEAST_PLANES)
-    return tiled_planes(planes, len(planes) - 1, count, make_tile)
+    groups = *outer, full(last.extent // count, count * last.src_stride, count * last.dst_stride)
+    return tiled_planes(
+        groups, len(outer), max(TILE_BYTES // group_bytes, _LEAST_GROUPS), make_tile
+    )
 
 
 def pad_by_table(
     element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop]
 ) -> Iterator[Tiled] | None:
     return _tiles(_forward, element, axes, loops, lambda planes: []) if element.tables else None
+
+
+def pad_by_transpose(
+    element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop]
+) -> Iterator[Tiled] | None:
+    """From channels_last: each cell of a plane is one source row of a transpose."""
+    first, size = len(loops) - len(axes), element.size_bytes
+    planes, inside = simplify(loops[:first]), loops[first:]
+    cells, across = prod(loop.extent for loop in inside), planes[-1]
+    small = cells * size >= VECTOR_BYTES and cells <= _MOST_LISTED_CELLS and size <= 8
+    if not small or inside[-1].extent > _MOST_LISTED_ROW or not all(axis.wrap for axis in axes):
+        return None
+    dense = all(a.dst_stride >= b.dst_stride for a, b in pairwise(inside))
+    if not dense or across[2:] != (1, cells) or across.extent * size < VECTOR_BYTES:
+        return None
+    rows = _sources(axes, inside).ravel().tolist()
+
+    def make_tile(planes: tuple[Loop, ...]) -> Tile:
+        step = element.listed_transpose(INPUT, OUTPUT, planes[:-1], rows, planes[-1])
+        return Tile([step], 2 * cells * prod(loop.extent for loop in planes))
+
+    count = max(TILE_BYTES // (cells * size), 2 * LINE_BYTES // size)
+    return tiled_planes(planes, len(planes) - 1, count, make_tile)
 
 
 def pad_backward_by_table(

@@ -6,11 +6,12 @@ from math import gcd, prod
 
 from ..nest import Loop
 from . import tables
-from .program import LINE_BYTES, VECTOR_BYTES
+from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES
 from .tables import CACHED_TABLES, Table
 
 _MOST_LINES = 256
-_MOST_MEAN_MOVES = 4.5  # for a line; with more, a transpose has fewer shuffles
+_MOST_MEAN_MOVES = 4.5  # for a line, or for each of its terms
+_MOST_RIVALLED_MOVES = 3  # where a transpose or a sum would have whole vectors to work on
 _MOST_TERMS = 64
 _THIN = 4  # so few steps do not pay for a loop of their own
 
@@ -54,15 +55,21 @@ def _split(loops: Sequence[Loop], lanes: int) -> tuple[list[Loop], list[Loop]] |
 
 
 @lru_cache(CACHED_TABLES)
-def _permuting(period: tuple[Loop, ...], size: int) -> Table | None:
+def _permuting(period: tuple[Loop, ...], size: int, most_moves: float) -> Table | None:
     table = tables.permute(tables.sources_of(period), tables.targets_of(period), size)
-    return table if table and len(table.moves) <= _MOST_MEAN_MOVES * len(table.lines) else None
+    return table if table and len(table.moves) <= most_moves * len(table.lines) else None
 
 
-def periodic_copy(loops: Sequence[Loop], size: int) -> tuple[list[Loop], Table] | None:
+def periodic_copy(
+    loops: Sequence[Loop], size: int, rivalled: bool
+) -> tuple[list[Loop], Table] | None:
     """The repeats and the table for simplified loops, if that is a good way to copy them."""
     repeats, period = _split(loops, LINE_BYTES // size) or ([], [])
-    table = _permuting(tuple(period), size) if period else None
+    table = (
+        _permuting(tuple(period), size, _MOST_RIVALLED_MOVES if rivalled else _MOST_MEAN_MOVES)
+        if period
+        else None
+    )
     return (repeats, table) if table else None
 
 
@@ -71,10 +78,11 @@ def _summing(
     terms: tuple[Loop, ...], period: tuple[Loop, ...], offset: int, size: int
 ) -> Table | None:
     sources, targets = tables.sources_of(terms + period) - offset, tables.targets_of(period)
-    if period[-1].src_stride == 1 and period[-1].extent * size >= LINE_BYTES:
-        return tables.splice(sources, targets, size, adds=True)
     table = tables.permute(sources, targets, size, adds=True)
-    most = _MOST_MEAN_MOVES * prod(term.extent for term in terms)
+    rivalled = period[-1].src_stride == 1 and period[-1].extent * size >= HALF_VECTOR_BYTES
+    most = (_MOST_RIVALLED_MOVES if rivalled else _MOST_MEAN_MOVES) * prod(
+        term.extent for term in terms
+    )
     if not table or len(table.moves) > most * len(table.lines):
         return None
     return table._replace(from_zero=True)
@@ -84,12 +92,10 @@ def periodic_sum(
     loops: Sequence[Loop], terms: Sequence[Loop], size: int
 ) -> tuple[int, list[Loop], Table] | None:
     """The same for a sum from +0, after the offset of the lowest term, where the table starts."""
-    lanes, run = LINE_BYTES // size, loops[-1]
-    # Other runs do as well in narrower vectors.
-    suits = run.extent * size < VECTOR_BYTES or run.extent % lanes == 0
-    if not suits or prod(x.extent for x in terms) > _MOST_TERMS:
+    # Longer runs fill vectors by themselves.
+    if loops[-1].extent * size >= VECTOR_BYTES or prod(x.extent for x in terms) > _MOST_TERMS:
         return None
-    repeats, period = _split(loops, lanes) or ([], [])
+    repeats, period = _split(loops, LINE_BYTES // size) or ([], [])
     offset = sum(min(x.src_stride, 0) * (x.extent - 1) for x in terms)
     table = _summing(tuple(terms), tuple(period), offset, size) if period else None
     return (offset, repeats, table) if table else None

@@ -18,14 +18,14 @@ from ..nest import Loop, dense_strides
 from . import tables
 from .fold_steps import staged
 from .planes import tiled_planes
-from .program import HALF_VECTOR_BYTES, LINE_BYTES
+from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES
 from .sliding import Axis, Sliding, by_residue, staged_columns
 from .steps import INPUT, OUTPUT, SCRATCH, Element, between
 from .tables import CACHED_TABLES, NOTHING, Cells, Table, crossed, ramp
 from .tiles import MAX_SCRATCH_BYTES, Tile, Tiled, joined
 
 _PLANE_BYTES = 160 << 10  # of columns or image; the time to build a table grows with it
-_MOST_ROW_STRIDE = 4  # each line of a sheet takes about this many moves
+_MOST_ROW_STRIDE = 4  # a line of a sheet takes about this many moves; twice it for short rows
 _PERMUTE_SHARE = 0.8  # of a splice's moves: with no more than this, a permuted sum is faster
 _MOST_REACH = 1 << 30  # padding, strides and dilations may be huge, and must not overflow
 # A tile takes small planes together, and a few of any size to share the cost of reading the tables.
@@ -135,7 +135,9 @@ def _sheets_to_columns(axes: tuple[_Sheeted, ...], size: int) -> Table | None:
 def _plane_bytes(problem: Sliding, size: int) -> int | None:
     """Of a plane's columns, or its image if that is more. None if tables do not suit it."""
     axes = problem.axes
-    if not axes or axes[-1].stride > _MOST_ROW_STRIDE or 0 in problem.columns_shape:
+    if not axes or 0 in problem.columns_shape:
+        return None
+    if axes[-1].stride > _MOST_ROW_STRIDE * (2 if axes[-1].windows * size < VECTOR_BYTES else 1):
         return None
     if any(max(a.reach, abs(a.before), a.stride, a.dilation) > _MOST_REACH for a in axes):
         return None

@@ -7,7 +7,7 @@ from ..nest import Loop, simplify
 from .periods import periodic_copy
 from .program import LINE_BYTES, VECTOR_BYTES, Buffer, Kind, Nest, Number, Step
 from .tables import Table
-from .transposes import transposing
+from .transposes import sweeping, transposing
 
 _FLOAT_BYTES = {Number.F16: 2, Number.BF16: 2, Number.F32: 4, Number.F64: 8}
 _HEAVY_BYTES = 512  # a zip of this many hides the start of its loop, and keeps the output's order
@@ -153,7 +153,8 @@ class Element(NamedTuple):
         long_runs = inner[2:] == (item, item) and inner.valid * item >= VECTOR_BYTES
         long_zip = found and found.kind is not Kind.TRANSPOSE and found.run_bytes >= LINE_BYTES
         by_table = self.tables and not long_runs and not long_zip
-        if by_table and (periodic := periodic_copy(simplify(loops), self.size_bytes)):
+        rivalled = found is not None and found.fills_tiles(item)
+        if by_table and (periodic := periodic_copy(simplify(loops), self.size_bytes, rivalled)):
             return [self.gather(src, dst, *periodic)]
         if found:
             kind, run, rest, details = found
@@ -180,6 +181,24 @@ class Element(NamedTuple):
         src_rows, dst_rows = (tuple(n * size for n in side) for side in zip(*offsets, strict=True))
         step = self._step(Kind.COPY, src, dst, size, run * size, [])
         return [step._replace(loops=tuple(nest), src_rows=src_rows, dst_rows=dst_rows)]
+
+    def listed_transpose(
+        self, src: Place, dst: Place, outer: Sequence[Loop], offsets: Sequence[int], across: Loop
+    ) -> Step:
+        """Item i of the src row at offsets[j] goes to item j of dst row i. `across` counts i."""
+        size = self.size_bytes
+        src_rows = tuple(offset * size for offset in offsets)
+        dst_rows = tuple(i * across.dst_stride * size for i in range(across.extent))
+        details = {
+            "src_rows": src_rows,
+            "src_count": len(src_rows),
+            "dst_count": across.extent,
+            "dst_pitch": across.dst_stride * size,
+        }
+        details |= sweeping(src_rows, dst_rows, size, self.tables)
+        return self._step(
+            Kind.TRANSPOSE, src, dst, size, max(src_rows), self._in_bytes(outer), **details
+        )
 
     def sum(
         self, src: Place, dst: Place, loops: Sequence[Loop], terms: Sequence[Loop], **options: Any

@@ -48,6 +48,7 @@ class _Windows(NamedTuple):
     counts: Cells  # for each line
     starts: Cells  # for each window
     places: Cells  # [window][lane]: where the lane's source is in the window, or -1
+    continued: NDArray[np.bool_]  # for each window: whether the next is of the same term
 
 
 def crossed(dims: Iterable[Cells]) -> Cells:
@@ -109,7 +110,11 @@ def _cover(keys: Cells, width: int, align: int = 1, last: int = NOTHING) -> _Win
     found = start > -_REAL
     used = found.copy()
     used[:, 0, 0] |= ~found.any((1, 2))  # a line of zeros has one move, of no lanes
-    return _Windows(used.sum((1, 2)), (start * found)[used], np.stack(places, -2)[used])
+    continued = np.zeros_like(found)
+    continued[..., :-1] = found[..., 1:]
+    return _Windows(
+        used.sum((1, 2)), (start * found)[used], np.stack(places, -2)[used], continued[used]
+    )
 
 
 def _packed(dtype: np.dtype[Any], *fields: NDArray[Any]) -> Packed:
@@ -166,5 +171,7 @@ def permute(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Ta
     places = np.frombuffer(b"".join(known), np.int8).astype(int)[:, None]
     indices = places * size + np.arange(size) | 0x80  # the top bit takes the lane
     kind = Kind.PERMUTE_SUM if adds else Kind.PERMUTE
-    table = _table(kind, size, lines, windows, np.array(numbers) * LINE_BYTES)
+    table = _table(
+        kind, size, lines, windows, np.array(numbers) * LINE_BYTES + (windows.continued & adds)
+    )
     return table._replace(patterns=np.where(places < 0, 0, indices).astype(np.uint8).tobytes())

@@ -21,6 +21,11 @@ class Transposing(NamedTuple):
     loops: list[Loop]  # those that the kernel does not take
     details: dict[str, Any]  # more fields of the Step
 
+    def fills_tiles(self, item: int) -> bool:
+        """Whether it is a transpose that uses all of its register tiles."""
+        rows, items = (self.details.get(name, 0) * item for name in ("src_count", "dst_count"))
+        return rows >= LINE_BYTES and items % HALF_VECTOR_BYTES == 0
+
 
 def _fills_lines(run: int) -> bool:
     """Whether the last line of a run, which steps back to fit, repeats only a small part of it."""
@@ -96,6 +101,20 @@ def _suits_lines(src_rows: Sequence[int], dst_rows: Sequence[int], item: int) ->
     return item >= 4 or (streams <= 16 and not any(row % LINE_BYTES for row in dst_rows))
 
 
+def sweeping(
+    src_rows: Sequence[int], dst_rows: Sequence[int], item: int, wide: bool
+) -> dict[str, bool]:
+    """The fields of a Step that say how a transpose goes through these rows."""
+    # Following one side's rows comes back to each line of the other's, which should still be in L1.
+    # Short source rows are better read many at a time, so that their misses overlap.
+    src_spills, dst_spills = (_spill(rows[:64]) for rows in (src_rows, dst_rows))
+    long_rows = len(dst_rows) * item >= 2 * LINE_BYTES or 2 * len(dst_rows) > len(src_rows)
+    return {
+        "along_src": long_rows and (src_spills or not dst_spills),
+        "wide": wide and _suits_lines(src_rows, dst_rows, item),
+    }
+
+
 def _transpose(
     along_src: Loop, along_dst: Loop, rest: list[Loop], item: int, wide: bool
 ) -> Transposing | None:
@@ -127,12 +146,7 @@ def _transpose(
     if padded:
         lanes = (b"\xff" * (along_dst.valid * item)).ljust(along_dst.extent * item, b"\0")
         details["mask"] = lanes * (dst_items // along_dst.extent)
-    # Following one side's rows comes back to each line of the other's, which should still be in L1.
-    # Short source rows are better read many at a time, so that their misses overlap.
-    src_spills, dst_spills = (_spill(rows[:64]) for rows in (src_rows, dst_rows))
-    long_rows = src_items * item >= 2 * LINE_BYTES or 2 * src_items > dst_items
-    details["along_src"] = long_rows and (src_spills or not dst_spills)
-    details["wide"] = wide and not padded and _suits_lines(src_rows, dst_rows, item)
+    details |= sweeping(src_rows, dst_rows, item, wide and not padded)
     return Transposing(Kind.TRANSPOSE, max(src_rows), rest, details)
 
 

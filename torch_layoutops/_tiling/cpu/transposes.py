@@ -11,6 +11,7 @@ from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Kind, Step
 from .streams import STREAM_BYTES
 
 _GROUP_WAYS = {4: 2, 8: 4, 9: 3, 16: 4}  # kGroupWays in zip.h
+_LEAST_MATRIX_BYTES = 4096  # starting on a smaller one costs more than a table of its rows
 _L1_WAYS = 8
 _L1_WAY_BYTES = 4096  # addresses this far apart compete for the ways of one set
 
@@ -121,10 +122,10 @@ def _transpose(
     src_group, dst_group, rest = [along_src], [along_dst], list(rest)
     while True:  # lengthen both kinds of row with the loops that continue them, the shorter first
         src_items, dst_items = _items(src_group), _items(dst_group)
-        options = []
-        if _wants_more(dst_items, VECTOR_BYTES // item):
+        small, options = src_items * dst_items * item < _LEAST_MATRIX_BYTES, []
+        if small or _wants_more(dst_items, VECTOR_BYTES // item):
             options += [(dst_items, dst_group, x) for x in rest if x.dst_stride == dst_items * item]
-        if _wants_more(src_items, HALF_VECTOR_BYTES // item):
+        if small or _wants_more(src_items, HALF_VECTOR_BYTES // item):
             options += [(src_items, src_group, x) for x in rest if x.src_stride == src_items * item]
         if not options:
             break

@@ -42,10 +42,10 @@ struct Transposer {
       }
     };
     const auto each_dst = [&](auto body) LAYOUTOPS_INLINE_LAMBDA {
-      dst_rows.template each<kSide>(dst + j * kItemBytes, i,
-                                    [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
-                                      if (r >= first && r < end) body(r, row);
-                                    });
+      const auto stored = [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+        if (r >= first) body(r, row);
+      };
+      dst_rows.template each<kSide>(dst + j * kItemBytes, i, stored, end);
     };
     if (next_src && (i * kItemBytes & (kLineBytes - 1)) == 0) {
       each_src([&](int, const Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_src.line(row); });

@@ -102,14 +102,15 @@ struct SpacedRows {
 
   LAYOUTOPS_INLINE Index offset(Index row) const { return row * pitch; }
 
-  // Calls body(r, row first + r) for kCount rows of the matrix at `base`. Four rows share one
+  // Calls body(r, row first + r) for up to kCount rows of the matrix at `base`. Four rows share one
   // pointer, through x86's scaled indices.
   template <int kCount, class T, class Body>
-  LAYOUTOPS_INLINE void each(T* base, Index first, Body body) const {
+  LAYOUTOPS_INLINE void each(T* base, Index first, Body body, Index count = kCount) const {
     const Index one = opaque(pitch), three = opaque(three_pitches);
     base = opaque(base + first * pitch);
     LAYOUTOPS_UNROLL
     for (int r = 0; r < kCount; ++r) {
+      if (r >= count) break;
       if (r && r % 4 == 0) base = opaque(base + 4 * one);
       body(r, r % 4 == 3 ? base + three : base + r % 4 * one);
     }
@@ -125,11 +126,13 @@ struct ListedRows {
   LAYOUTOPS_INLINE Index offset(Index row) const { return offsets[row]; }
 
   template <int kCount, class T, class Body>
-  LAYOUTOPS_INLINE void each(T* base, Index first, Body body) const {
+  LAYOUTOPS_INLINE void each(T* base, Index first, Body body, Index count = kCount) const {
     const Index* const table = opaque(offsets + first);
     base = opaque(base);
     LAYOUTOPS_UNROLL
-    for (int r = 0; r < kCount; ++r) body(r, base + table[r]);
+    for (int r = 0; r < kCount; ++r) {
+      if (r < count) body(r, base + table[r]);
+    }
   }
 };
 

@@ -89,7 +89,7 @@ class TestRoutes:
     @pytest.mark.parametrize(
         ("shape", "kernel", "dilation", "pad", "stride", "options", "marks"),
         [
-            ((1, 15, 28, 28), 3, 1, 1, 2, {}, ["SPLICE SCRATCH", "PERMUTE SCRATCH", "SUM INPUT"]),
+            ((1, 15, 28, 28), 3, 1, 1, 2, {}, ["PERMUTE INPUT+0 -> O", "PERMUTE SCRATCH"]),
             ((3, 5, 9, 11), 3, 2, 0, 1, {}, ["SPLICE INPUT", "PERMUTE_SUM INPUT+0 -> OUTPUT"]),
             ((2, 3, 13, 67), 5, 1, 4, 4, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
             ((1, 7, 12, 15), 2, 1, 3, 3, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
@@ -119,6 +119,30 @@ class TestRoutes:
         window = [[n] * (len(shape) - 2) for n in (kernel, dilation, (pad, pad), stride)]
         check_windows(dtype, side, shape, window, **options)
         assert_route(printed, [], by_tables=marks)
+
+    @pytest.mark.parametrize("side", ["before", "after"])
+    @pytest.mark.parametrize(
+        ("shape", "kernel", "dilation", "pad", "stride"),
+        [
+            ((1, 2, 224, 224), 7, 1, (2, 2), 4),
+            ((2, 1, 101, 150), 5, 1, (2, 2), 1),
+            ((1, 1, 419, 331), 3, 3, (5, 4), 2),
+            ((1, 1, 400, 400), 2, 1, (7, 9), 3),
+            ((1, 2, 5, 96, 100), 3, 1, (1, 1), 2),
+        ],
+        ids=["stride 4", "stride 1", "bands", "gaps", "3-D"],
+    )
+    def test_each_tap_of_a_large_plane_is_one_run(
+        self, printed, dtype, side, shape, kernel, dilation, pad, stride
+    ):
+        window = [[n] * (len(shape) - 2) for n in (kernel, dilation, pad, stride)]
+        check_windows(dtype, side, shape, window)
+        assert_route(printed[:1], ["ZERO OUTPUT"])
+
+    def test_long_runs_prefetch_as_they_go(self, printed, dtype):
+        x, host = guarded_input((4500, 2004 // dtype.itemsize), dtype, "after")
+        assert_same_bits(lo.circular_pad(x, (3, 0)), torch.cat([host[:, -3:], host], 1))
+        assert_route(printed, ["src_ahead=8192 dst_ahead=8192"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     def test_overlap_add_with_hops_shorter_than_a_vector(self, printed, dtype, side):

@@ -92,6 +92,26 @@ bool stack_runs(const Step& step, const Operands& at, Move move) {
   return true;
 }
 
+// A run too long to prefetch for in one burst asks for a line as it moves one.
+constexpr Index kLeastPacedBytes = 1024;
+
+template <class Move>
+LAYOUTOPS_INLINE void paced_run(const Byte* src, Byte* dst, Index bytes, Lookahead next_src,
+                                Lookahead next_dst, Move move) {
+  const auto line = [=](Index i) LAYOUTOPS_INLINE_LAMBDA {
+    next_src.lines<1>(src + i), next_dst.lines<1>(dst + i);
+    LAYOUTOPS_UNROLL
+    for (int k = 0; k < kLineBytes; k += kVectorBytes)
+      move(Constant<kVectorBytes>{}, src + i + k, dst + i + k);
+  };
+  const Index last = bytes - kLineBytes;
+  line(0);
+  for (Index i = kLineBytes - reinterpret_cast<std::uintptr_t>(dst) % kLineBytes; i < last;
+       i += kLineBytes)
+    line(i);
+  line(last);
+}
+
 // The step's row tables, if it has them, are one more loop just outside the innermost.
 template <int kLeastBytes, int kMostUnrolled, class Move>
 void move_runs(const Step& step, const Operands& at, Move move) {
@@ -103,14 +123,19 @@ void move_runs(const Step& step, const Operands& at, Move move) {
   const Loop rows = step.loops[outer];
   const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   const Index bytes = step.run_bytes;
+  const auto each = [&](auto body) {
+    walk(step.loops.begin(), outer, at.src, at.dst,
+         [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+           for (Index i = 0; i < count; ++i)
+             repeat(rows, src + src_rows[i], dst + dst_rows[i], body);
+         });
+  };
+  if ((next_src || next_dst) && bytes >= kLeastPacedBytes) {
+    return each([=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+      paced_run(src, dst, bytes, next_src, next_dst, move);
+    });
+  }
   with_run<kLeastBytes, kMostUnrolled>(bytes, move, [&](auto run) {
-    const auto each = [&](auto body) {
-      walk(step.loops.begin(), outer, at.src, at.dst,
-           [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-             for (Index i = 0; i < count; ++i)
-               repeat(rows, src + src_rows[i], dst + dst_rows[i], body);
-           });
-    };
     if (!next_src && !next_dst) return each(run);
     each([=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
       next_src.run(src, bytes), next_dst.run(dst, bytes);

@@ -13,9 +13,11 @@ constexpr int kMostUnrolledWrap = 4;
 // dst is where the run goes. Its end also goes just before that, and its start just after.
 inline void wrap_runs(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes;
+  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   with_width<2, kHalfBytes>(step.item_bytes, [&](auto edge) {
     with_run<kLeastWrappedBytes, kMostUnrolledWrap>(bytes, kMoveBytes, [&](auto run) {
       for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+        next_src.run(src, bytes), next_dst.run(dst, bytes);
         move_bytes(edge, src + bytes - edge, dst - edge);
         run(src, dst);
         move_bytes(edge, src, dst + bytes);
@@ -29,11 +31,13 @@ inline void wrap_runs(const Step& step, const Operands& at) {
 template <class N>
 void unwrap_runs(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes;
+  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   with_width<sizeof(typename N::Stored), kHalfBytes / 2>(step.item_bytes, [&](auto width) {
     constexpr int kEdge = decltype(width)::value;
     using B = Bits<kHalfBytes>;
     with_run<kLeastWrappedBytes, kMostUnrolledWrap>(bytes, kMoveBytes, [&](auto run) {
       for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+        next_src.run(src, bytes), next_dst.run(dst, bytes);
         const B a = load<B, 2 * kEdge>(src - kEdge), b = load<B, 2 * kEdge>(src + bytes - kEdge);
         const auto sums = (Vector<Unsigned<kEdge>, kHalfBytes>)N::narrow(
             N::widen(a, 0) + N::widen(b, 0), N::widen(a, 1) + N::widen(b, 1));

@@ -12,10 +12,10 @@ _SUMS_BYTES = 1 << 20
 _SCATTERED_BYTES = 4 << 20
 _SHUFFLES_BYTES = 8 << 20
 _RUNS_BYTES = 16 << 20
-# A next tile larger than this would push the current one out of L2. A splice writes a few long
-# streams, so it can look down those instead.
+# A next tile larger than this would push the current one out of L2. A step that works along a few
+# long streams looks down those instead.
 _LARGE_TILE_BYTES = 128 << 10
-_NEAR_BYTES = 8192
+_NEAR_BYTES = 8 << 10
 
 
 def _scattered(step: Step, side: int) -> bool:
@@ -33,10 +33,22 @@ def _scattered(step: Step, side: int) -> bool:
     return runs * max(len({row // STREAM_BYTES for row in table}), 1) >= 16
 
 
+def _along_runs(step: Step, traffic_bytes: int) -> Step:
+    """The hardware follows these within L3. A listed copy's output is the first to leave it."""
+    cold = traffic_bytes >= _RUNS_BYTES
+    reads = step.src is Buffer.INPUT and cold
+    writes = step.dst is Buffer.OUTPUT and (
+        cold or (bool(step.src_rows) and traffic_bytes >= _SCATTERED_BYTES)
+    )
+    return step._replace(src_ahead=_NEAR_BYTES * reads, dst_ahead=_NEAR_BYTES * writes)
+
+
 def looking_ahead(step: Step, grid: Nest, traffic_bytes: int, streams: bool) -> Step:
-    """Prefetch the next tile, except along a few long runs, which the hardware follows better."""
-    few_runs = step.kind is Kind.COPY or (step.kind in (Kind.ZIP, Kind.UNZIP) and step.ways <= 4)
-    if traffic_bytes < _SUMS_BYTES or (few_runs and step.run_bytes >= STREAM_BYTES):
+    """Most steps prefetch the next tile. With `streams`, the hardware follows the tile's reads."""
+    long = step.run_bytes >= STREAM_BYTES
+    if step.kind in (Kind.WRAP, Kind.UNWRAP) or (step.kind is Kind.COPY and long):
+        return _along_runs(step, traffic_bytes)
+    if traffic_bytes < _SUMS_BYTES or (long and 0 < step.ways <= 4):
         return step
     runs = step.kind is Kind.COPY and not streams
     cold = step.kind is Kind.SUM or traffic_bytes >= (_RUNS_BYTES if runs else _SHUFFLES_BYTES)

@@ -15,6 +15,7 @@ from ..nest import Loop, simplify
 from .planes import tiled_planes
 from .program import LINE_BYTES, VECTOR_BYTES, Step
 from .steps import INPUT, OUTPUT, Element, full
+from .streams import STREAM_BYTES
 from .tables import CACHED_TABLES, NOTHING, Cells, Table, crossed, permute, ramp, targets_of
 from .tiles import TILE_BYTES, Tile, Tiled
 
@@ -64,6 +65,8 @@ def _tiles(
     (*outer, last), inside = simplify(loops[:first]), loops[first:]
     cells = prod(loop.extent for loop in inside)
     if not axes or inside[-1][2:] != (1, 1) or not all(axis.wrap for axis in axes):
+        return None
+    if inside[-1].extent * size >= STREAM_BYTES:  # such rows copy as fast without one
         return None
     # One table takes enough planes to end on a line, so that every store is aligned.
     count = gcd(LINE_BYTES // gcd(cells * size, LINE_BYTES), last.extent)

@@ -19,14 +19,17 @@ from . import tables
 from .fold_steps import staged
 from .planes import tiled_planes
 from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES
-from .sliding import Axis, Sliding, by_residue, staged_columns
+from .sliding import Axis, Sliding, staged_columns
 from .steps import INPUT, OUTPUT, SCRATCH, Element, between
 from .tables import CACHED_TABLES, NOTHING, Cells, Table, crossed, ramp
-from .tiles import MAX_SCRATCH_BYTES, Tile, Tiled, joined
+from .tiles import MAX_SCRATCH_BYTES, Tile, Tiled
+from .unfold_steps import into_sheets
 
 _PLANE_BYTES = 160 << 10  # of columns or image; the time to build a table grows with it
 _MOST_ROW_STRIDE = 4  # a line of a sheet takes about this many moves; twice it for short rows
 _PERMUTE_SHARE = 0.8  # of a splice's moves: with no more than this, a permuted sum is faster
+_MOST_DIRECT_MOVES = 3.2  # for a line of columns
+_DIRECT_PLANE_BYTES = 10 << 10  # every tap reads a tile's image again, so that must stay near L1
 _MOST_REACH = 1 << 30  # padding, strides and dilations may be huge, and must not overflow
 # A tile takes small planes together, and a few of any size to share the cost of reading the tables.
 _FOLD_TILE_BYTES, _LEAST_FOLDED_PLANES = 64 << 10, 2
@@ -121,15 +124,32 @@ def _image_to_sheets(axes: tuple[_Sheeted, ...], size: int) -> Table | None:
     return tables.permute(sources, crossed(a.places() for a in axes), size)
 
 
-@lru_cache(CACHED_TABLES)
-def _sheets_to_columns(axes: tuple[_Sheeted, ...], size: int) -> Table | None:
+def _unfolding(axes: Sequence[_Sheeted]) -> tuple[Cells, Cells]:
+    """The map from the sheets to the columns."""
     sources, targets = [], []
     for sheeted in axes:
         a = sheeted.axis
         pixels = crossed([ramp(a.kernel, a.dilation), ramp(a.windows, a.stride)]) - a.before
         sources.append(sheeted.place(pixels))
         targets.append(crossed([ramp(a.kernel, a.tap_step), ramp(a.windows, a.window_step)]))
-    return tables.splice(crossed(sources), crossed(targets), size)
+    return crossed(sources), crossed(targets)
+
+
+@lru_cache(CACHED_TABLES)
+def _sheets_to_columns(axes: tuple[_Sheeted, ...], size: int) -> Table | None:
+    return tables.splice(*_unfolding(axes), size)
+
+
+@lru_cache(CACHED_TABLES)
+def _image_to_columns(axes: tuple[Axis, ...], size: int) -> Table | None:
+    """With no sheets, where that takes few enough moves to beat two passes."""
+    if axes[-1].pixel_step != 1 or axes[-1].stride > 2 or all(a.stride == 1 for a in axes):
+        return None
+    if prod(a.size for a in axes) * size > _DIRECT_PLANE_BYTES:
+        return None
+    in_place = [_Sheeted(a, a.pixel_step, a.stride * a.pixel_step, 0) for a in axes]
+    table = tables.permute(*_unfolding(in_place), size)
+    return table if table and len(table.moves) <= _MOST_DIRECT_MOVES * len(table.lines) else None
 
 
 def _plane_bytes(problem: Sliding, size: int) -> int | None:
@@ -192,7 +212,9 @@ def unfold_by_sheets(problem: Sliding, element: Element) -> Iterator[Tiled] | No
     if not plane_bytes or problem.axes[-1].window_step != 1:
         return None
     axes, plane_elems = _sheets(problem.axes, size)
-    if not (splicing := _sheets_to_columns(axes, size)):
+    if direct := _image_to_columns(problem.axes, size):
+        plane_elems = 0
+    if not (splicing := direct or _sheets_to_columns(axes, size)):
         return None
     planes = [loop.flipped() for loop in problem.planes]
     across = next((i for i, x in enumerate(planes) if x.src_stride == 1 and x.extent > 1), None)
@@ -207,15 +229,10 @@ def unfold_by_sheets(problem: Sliding, element: Element) -> Iterator[Tiled] | No
         if not plane_elems:
             return Tile([element.gather(INPUT, OUTPUT, planes, splicing)], traffic_elems)
         to_sheets, to_columns = _through_scratch(planes, plane_elems)
-        steps = []
         if unzipping:
-            steps.append(element.gather(INPUT, SCRATCH, to_sheets, unzipping))
+            steps = [element.gather(INPUT, SCRATCH, to_sheets, unzipping)]
         else:
-            for piece in joined([list(by_residue(a.axis, a.residue_step, a.step)) for a in axes]):
-                loops = [*to_sheets, *map(Loop.flipped, piece.loops)]
-                steps += element.copy(
-                    INPUT.at(piece.dst_offset), SCRATCH.at(piece.src_offset), loops
-                )
+            steps = into_sheets(element, INPUT, SCRATCH, to_sheets, (a[:3] for a in axes))
         steps.append(element.gather(SCRATCH, OUTPUT, to_columns, splicing))
         return Tile(steps, traffic_elems, scratch_elems=count * plane_elems)
 

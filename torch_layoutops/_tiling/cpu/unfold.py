@@ -4,7 +4,8 @@ Without padding it is one loop nest, whose source overlaps itself. With padding,
 nest has no long dense loop, each tile first lays its pixels out in scratch, between zeros:
 
 - as rows, split by pixel % stride, so that each tap's share of a row is one dense run (tokens
-  take whole taps from a row, and need no split); or
+  take whole taps from a row, and need no split);
+- as sheets, split that way on every axis, so that each tap's share of a large plane is one run; or
 - as lanes, with the planes innermost, for channels_last and for rows shorter than a vector. The
   columns are then a transpose of the scratch.
 
@@ -37,10 +38,12 @@ from .tiles import (
     tiled,
     tiled_piece,
 )
-from .unfold_steps import unfold_tile
+from .unfold_steps import joins_rows, unfold_tile
 
 _BAND_BYTES = 32 << 10  # of one plane in scratch: what is read several times stays in L1
-_WIDE_BAND_BYTES = 256 << 10  # of a cache line of planes, in L2, so that columns are long streams
+_WIDE_BAND_BYTES = (
+    256 << 10
+)  # of sheets or a cache line of planes: in L2, so that columns are long streams
 _LANES_BAND_BYTES = 64 << 10
 _PLANES_BYTES = 32 << 10  # planes with fewer columns than this are taken together
 # Rows below these lengths do better as lanes: from a planar image, and from channels_last.
@@ -69,6 +72,9 @@ def _banded(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
     if lane is not None or problem.planes[inner].dst_stride == 1:
         least = min(problem.planes[inner].extent, LINE_BYTES // size)
         budget = _WIDE_BAND_BYTES if lane is None else _LANES_BAND_BYTES
+
+    elif joins_rows(axes, size):
+        budget = _WIDE_BAND_BYTES
 
     def scratch_bytes(counts: Sequence[int]) -> int:
         *heights, width = (a._replace(windows=n).reach for a, n in zip(axes, counts, strict=True))

@@ -251,7 +251,7 @@ class TestRoutes:
         assert_route(printed, marks)
 
     @pytest.mark.parametrize("side", ["before", "after"])
-    @pytest.mark.parametrize("taps", [(2, 1), (3, 1), (2, 2), (4, 2), (3, 3), (4, 4)], ids=str)
+    @pytest.mark.parametrize("taps", [(3, 1), (2, 2), (4, 2), (3, 3), (4, 4)], ids=str)
     def test_weights_pack_two_rows_to_a_line(self, printed, dtype, side, taps):
         check_packing(dtype, side, (48, 40, *taps), "FRACTAL_Z")
         assert_route(printed, [], by_tables=["pair_stride=", f"ways={taps[0] * taps[1]}"])

@@ -50,6 +50,9 @@ def looking_ahead(step: Step, grid: Nest, traffic_bytes: int, streams: bool) -> 
         return _along_runs(step, traffic_bytes)
     if traffic_bytes < _SUMS_BYTES or (long and 0 < step.ways <= 4):
         return step
+    # Half lines that lie end to end in dst share their prefetches there, but not in src.
+    stacked = step.kind is Kind.COPY and step.loops[-1][2] == step.run_bytes == LINE_BYTES // 2
+    streams = streams or (stacked and traffic_bytes < _RUNS_BYTES)
     runs = step.kind is Kind.COPY and not streams
     cold = step.kind is Kind.SUM or traffic_bytes >= (_RUNS_BYTES if runs else _SHUFFLES_BYTES)
     # Runs shorter than a line would ask for each line more than once.

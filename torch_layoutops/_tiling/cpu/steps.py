@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..nest import Loop, simplify
 from .periods import periodic_copy
-from .program import LINE_BYTES, VECTOR_BYTES, Buffer, Kind, Nest, Number, Step
+from .program import VECTOR_BYTES, Buffer, Kind, Nest, Number, Step
 from .tables import Table
 from .transposes import sweeping, transposing
 
@@ -151,8 +151,7 @@ class Element(NamedTuple):
             outer = nest
         found = transposing(outer, item, self.tables) if padded in ([], [outer[-1]]) else None
         long_runs = inner[2:] == (item, item) and inner.valid * item >= VECTOR_BYTES
-        long_zip = found and found.kind is not Kind.TRANSPOSE and found.run_bytes >= LINE_BYTES
-        by_table = self.tables and not long_runs and not long_zip
+        by_table = self.tables and not long_runs and not (found and found.zips_lines)
         rivalled = found is not None and found.fills_tiles(item)
         if by_table and (periodic := periodic_copy(simplify(loops), self.size_bytes, rivalled)):
             return [self.gather(src, dst, *periodic)]

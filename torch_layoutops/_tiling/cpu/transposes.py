@@ -22,6 +22,12 @@ class Transposing(NamedTuple):
     loops: list[Loop]  # those that the kernel does not take
     details: dict[str, Any]  # more fields of the Step
 
+    @property
+    def zips_lines(self) -> bool:
+        """Whether it is a zip that no table beats. Two paired ways do too little for their loop."""
+        thin = self.details.get("ways") == 2 and "pair_stride" in self.details
+        return self.kind is not Kind.TRANSPOSE and self.run_bytes >= LINE_BYTES and not thin
+
     def fills_tiles(self, item: int) -> bool:
         """Whether it is a transpose that uses all of its register tiles."""
         rows, items = (self.details.get(name, 0) * item for name in ("src_count", "dst_count"))

@@ -49,7 +49,7 @@ def _backward(op: Op, x: Tensor, grad: Tensor) -> Callable[[], Tensor]:
     return lambda: torch.autograd.grad(out, leaf, grad, retain_graph=True)[0]
 
 
-def _directions(workload: Workload, x: Tensor, compile_too: bool) -> Iterator[tuple[str, Calls]]:
+def directions(workload: Workload, x: Tensor, compile_too: bool) -> Iterator[tuple[str, Calls]]:
     rivals = _rivals(workload.ours, workload.stock, compile_too)
     yield "forward", {name: partial(op, x) for name, op in rivals.items()}
     out = workload.ours(x)
@@ -73,7 +73,7 @@ def measure(workload: Workload, device: str, rounds: int, compile_too: bool) -> 
     x = workload.input(device)
     traffic_bytes = x.nbytes + workload.ours(x).nbytes
     src, dst = torch.ones(2, traffic_bytes // 8, device=device)
-    for direction, calls in _directions(workload, x, compile_too):
+    for direction, calls in directions(workload, x, compile_too):
         _require_agreement(calls)
         calls["copy"] = partial(dst.copy_, src)
         calls["clone"] = src.clone

@@ -192,7 +192,9 @@ class TestRoutes:
         assert_route(printed, [], by_tables=["PERMUTE_SUM"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
-    @pytest.mark.parametrize("shape", [(2, 48, 7, 7), (64, 3, 3), (3, 8, 5, 3)], ids=str)
+    @pytest.mark.parametrize(
+        "shape", [(2, 48, 7, 7), (64, 3, 3), (32, 4, 4), (3, 8, 5, 3)], ids=str
+    )
     def test_planes_that_end_inside_a_line_share_a_table(self, printed, dtype, side, shape):
         pad = (1, 2, 1, 1)
         x, host = guarded_input(shape, dtype, side)

@@ -81,13 +81,17 @@ struct Permuted {
 
 // The same moves as terms. A lane that is not taken adds -0, which changes no sum at all. Where the
 // low bit of `lanes` is set, the next move fills more lanes of the same term.
+//
+// A fold adds its terms in order from +0. A pad's gradient has up to four: (a + b) + (c + d).
 template <class N, bool kFromZero>
 struct PermutedSum : SplicedSum<N> {
-  static constexpr bool kFetchesMoves = kFromZero;  // a fold's, and not a pad's
+  static constexpr bool kFetchesMoves = kFromZero;
+  static constexpr bool kNested = !kFromZero;
   static constexpr bool kMergesMoves = true;
   using Pattern = Permuted<1>::Pattern;
 
   Permuted<1> term;
+  Permuted<1> held;
 
   static LAYOUTOPS_INLINE Pattern select(const Byte* patterns, std::uint32_t lanes) {
     return Permuted<1>::select(patterns, lanes & ~1u);
@@ -98,13 +102,19 @@ struct PermutedSum : SplicedSum<N> {
     if (kFirst) term.bits = (Vector<char, kLineBytes>)sign_bits<Items>();
     term.take<false>(from, pattern);
   }
-  template <bool kFirst>
-  LAYOUTOPS_INLINE void add_term() {
-    LAYOUTOPS_UNROLL
-    for (int part = 0; part < N::kParts; ++part) {
-      const auto wide = N::widen((Bits<kLineBytes>)term.bits, part);
-      this->parts[part] = !kFirst ? this->parts[part] + wide : kFromZero ? wide + 0 : wide;
-    }
+
+  static LAYOUTOPS_INLINE auto widen(Permuted<1> items, int part) {
+    return N::widen((Bits<kLineBytes>)items.bits, part);
+  }
+  LAYOUTOPS_INLINE void start() {
+    for (int i = 0; i < N::kParts; ++i)
+      this->parts[i] = kNested ? widen(term, i) : widen(term, i) + 0;
+  }
+  LAYOUTOPS_INLINE void add() {
+    for (int i = 0; i < N::kParts; ++i) this->parts[i] += widen(term, i);
+  }
+  LAYOUTOPS_INLINE void add_pair() {
+    for (int i = 0; i < N::kParts; ++i) this->parts[i] += widen(held, i) + widen(term, i);
   }
 };
 
@@ -134,19 +144,25 @@ __attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, B
         });
         ++move;
       };
-      const auto take_term = [&](auto first) LAYOUTOPS_INLINE_LAMBDA {
-        if constexpr (Value::kMergesMoves) {
+      const Move* const end = move + line.moves;
+      if constexpr (Value::kMergesMoves) {
+        const auto take_term = [&](auto use) LAYOUTOPS_INLINE_LAMBDA {
           take(std::true_type{});
           while (move[-1].lanes & 1) take(std::false_type{});
           LAYOUTOPS_UNROLL
-          for (int r = 0; r < kCount; ++r) values[r].template add_term<decltype(first)::value>();
-        } else {
-          take(first);
+          for (int r = 0; r < kCount; ++r) use(values[r]);
+        };
+        take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.start(); });
+        while (move != end) {
+          take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.add(); });
+          if (!Value::kNested || move == end) continue;
+          take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.held = value.term; });
+          take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.add_pair(); });
         }
-      };
-      const Move* const end = move + line.moves;
-      take_term(std::true_type{});
-      while (move != end) take_term(std::false_type{});
+      } else {
+        take(std::true_type{});
+        while (move != end) take(std::false_type{});
+      }
       if (!Value::kFetchesMoves && src_ahead && line.fetch_offset >= 0)
         reads.each<kCount>(from + line.fetch_offset + src_ahead, 0, fetch);
       if (dst_ahead) writes.each<kCount>(to + line.dst_offset + dst_ahead, 0, fetch);

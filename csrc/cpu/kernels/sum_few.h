@@ -134,23 +134,23 @@ struct ThinPairs {
 // False if the step is not of this kind.
 template <class N>
 bool sum_thin(const Step& step, const Operands& at) {
-  constexpr int kItemBytes = sizeof(typename N::Stored);
+  constexpr int kItemBytes = sizeof(typename N::Stored), kMostLevels = 3;
   const Index outer = step.loops.size - 1, levels = step.terms.size;
   const Loop rows = step.loops[outer], *terms = step.terms.begin();
-  if (!step.nested || step.run_bytes >= kHalfBytes || levels > 2 || terms[0].extent != 2 ||
-      terms[levels - 1].extent != 2) {
+  const auto pair = [](const Loop& loop) { return loop.extent == 2; };
+  if (!step.nested || step.run_bytes >= kHalfBytes || levels > kMostLevels ||
+      !std::all_of(terms, terms + levels, pair)) {
     return false;
   }
   with_width<kItemBytes, 8>(step.run_bytes, [&](auto chunk) {
     constexpr int kChunkBytes = decltype(chunk)::value;
     const auto run = [&](auto height, Index i) {
       constexpr int kRows = decltype(height)::value;
-      const auto go = [&](auto pairs) {
+      with_constant<1, kMostLevels>(levels, [&](auto depth) {
+        ThinPairs<N, kChunkBytes, kRows, decltype(depth)::value> pairs{rows, {}};
+        for (int level = 0; level < depth; ++level) pairs.apart[level] = terms[level].src_stride;
         walk(step.loops.begin(), outer, at.src + i, at.dst + i, pairs);
-      };
-      levels == 1 ? go(ThinPairs<N, kChunkBytes, kRows, 1>{rows, {terms[0].src_stride}})
-                  : go(ThinPairs<N, kChunkBytes, kRows, 2>{
-                        rows, {terms[0].src_stride, terms[1].src_stride}});
+      });
     };
     for (const Index i : {Index{0}, step.run_bytes - kChunkBytes}) {  // the two may overlap
       constexpr int kRows = kHalfBytes / kChunkBytes;

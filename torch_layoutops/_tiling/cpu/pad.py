@@ -13,7 +13,7 @@ from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.padding import PadAxis, Padding
 from ..nest import Loop, channels_last_order, dense_strides, simplify
 from .pad_tables import pad_backward_by_table, pad_by_table, pad_by_transpose
-from .program import LINE_BYTES, VECTOR_BYTES, Kind, Program, Step
+from .program import LINE_BYTES, Kind, Program, Step
 from .steps import INPUT, OUTPUT, Element, Place, full
 from .tiles import (
     TILE_BYTES,
@@ -109,11 +109,11 @@ def _unwrapping_steps(
 def _corner_steps(
     element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop], planes: tuple[Loop, ...]
 ) -> list[Step]:
-    """The gradient's cells that wrap on several axes, in whole planes."""
+    """The gradient's cells that wrap on more than two axes, in whole planes."""
     dims = [[Piece(0, 0, planes)]]
     for axis, loop in zip(axes, loops[-len(axes) :], strict=True):
         dims.append(_paired([p for p in _backward_pieces(axis, *loop[2:], False) if p.points]))
-    corners = (p for p in joined(dims) if sum(term.extent > 1 for term in p.terms) > 1)
+    corners = (p for p in joined(dims) if sum(term.extent > 1 for term in p.terms) > 2)
     return _steps(_backward_steps, element, INPUT, OUTPUT, corners)
 
 
@@ -224,7 +224,7 @@ def plan_pad_backward(
     output_shape, shape, axes = padding
     loops = _loops(output_shape, strides, channels_last)
     by_rows = element.trained and _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8))
-    long_rows = by_rows and axes[-1].size * element.size_bytes >= VECTOR_BYTES
+    long_rows = by_rows and axes[-1].size * element.size_bytes >= LINE_BYTES
     corners = partial(_corner_steps, element, axes, loops)
     if not long_rows and (planes := pad_backward_by_table(element, axes, loops, corners)):
         tiles = planes

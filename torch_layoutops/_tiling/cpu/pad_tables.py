@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import combinations, pairwise
 from math import gcd, prod
 
 import numpy as np
@@ -49,9 +49,20 @@ def _backward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> 
         twins = np.where(cells >= a.size, cells - a.size, cells + a.size)
         own.append(cells * loop.src_stride)
         other.append(np.where(twins < a.padded, twins * loop.src_stride, NOTHING))
-    # Each cell's own copy, and one more. Only corners have more, and any will do for them.
-    wrapped = [crossed([*own[:i], twins, *own[i + 1 :]]) for i, twins in enumerate(other)]
-    return permute(np.stack([crossed(own), np.min(wrapped, 0)]), targets_of(loops), size, adds=True)
+
+    def wrapped(*dims: int) -> Cells:
+        return crossed(other[i] if i in dims else own[i] for i in range(len(axes)))
+
+    # A cell's own copy and its twin on one axis; then the same for its twin on an inner axis. Any
+    # terms will do for a cell that wraps on more than two.
+    terms = np.stack([wrapped(), *[np.full_like(wrapped(), NOTHING)] * 3])
+    padded = [i for i, a in enumerate(axes) if a.padded > a.size]
+    for dim in reversed(padded):
+        np.copyto(terms[1], wrapped(dim), where=wrapped(dim) < NOTHING)
+    for outer, inner in combinations(padded, 2):
+        both = wrapped(outer, inner)
+        np.copyto(terms[2:], np.stack([wrapped(inner), both]), where=both < NOTHING)
+    return permute(terms, targets_of(loops), size, adds=True)
 
 
 def _tiles(
@@ -73,7 +84,7 @@ def _tiles(
     if count * cells * size > _MOST_GROUP_BYTES or last.dst_stride != cells:
         count = 1
     group, group_bytes = full(count, *last[2:]), count * cells * size
-    if not _LEAST_TABLE_BYTES <= group_bytes <= _MOST_TABLE_BYTES:
+    if group_bytes > _MOST_TABLE_BYTES or LINE_BYTES != group_bytes < _LEAST_TABLE_BYTES:
         return None
     unpadded = PadAxis(count, count, 0, count, 0, True)
     if not (table := tabulate((unpadded, *axes), (group, *inside), size)):
@@ -121,7 +132,7 @@ def pad_by_transpose(
 def pad_backward_by_table(
     element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop], corners: _Finish
 ) -> Iterator[Tiled] | None:
-    """A table cannot nest sums, so the cells that wrap on several axes are written again.
+    """A table nests sums only two deep, so cells that wrap on more axes are written again.
 
     `corners` gives the steps for those cells of some planes.
     """

@@ -41,9 +41,8 @@ from .tiles import (
 from .unfold_steps import joins_rows, unfold_tile
 
 _BAND_BYTES = 32 << 10  # of one plane in scratch: what is read several times stays in L1
-_WIDE_BAND_BYTES = (
-    256 << 10
-)  # of sheets or a cache line of planes: in L2, so that columns are long streams
+# Of sheets, or of a cache line of planes. These stay in L2, so that columns are long streams.
+_WIDE_BAND_BYTES = 256 << 10
 _LANES_BAND_BYTES = 64 << 10
 _PLANES_BYTES = 32 << 10  # planes with fewer columns than this are taken together
 # Rows below these lengths do better as lanes: from a planar image, and from channels_last.
@@ -72,7 +71,6 @@ def _banded(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] |
     if lane is not None or problem.planes[inner].dst_stride == 1:
         least = min(problem.planes[inner].extent, LINE_BYTES // size)
         budget = _WIDE_BAND_BYTES if lane is None else _LANES_BAND_BYTES
-
     elif joins_rows(axes, size):
         budget = _WIDE_BAND_BYTES
 

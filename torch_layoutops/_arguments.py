@@ -32,9 +32,9 @@ _FORMAT_IDS = {
 _NZ_IDS_C0 = {50: 16, 51: 32, 52: 2, 53: 4, 54: 8}
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     if isinstance(value, (tuple, list)):
-        return all(map(_is_plain, value))
+        return all(map(is_plain, value))
     return value is None or isinstance(value, (int, str))
 
 
@@ -48,7 +48,7 @@ def remembered(settle: Callable[..., Any]) -> Callable[..., Any]:
     @lru_cache(CACHE_ENTRIES)
     def by_key(key: bytes) -> Any:
         args = marshal.loads(key)
-        if not _is_plain(args):
+        if not is_plain(args):
             raise ValueError
         return settle(*args)
 

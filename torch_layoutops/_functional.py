@@ -13,6 +13,7 @@ from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
 from ._ops import reorder as reorder_ops
 from ._ops.repeats import frozen
+from ._ops.shortcuts import Call, shortcut
 
 # Bound now, because patch() replaces the name in torch.nn.functional with our own.
 _stock_pad = torch.nn.functional.pad
@@ -39,10 +40,14 @@ def fold(
         reduce: `"mean"` divides each cell by the number of windows that cover it.
         layout: `"nlc"` takes the columns as `(N, L, C*K)`.
     """
-    arguments.require_input("fold", input)
     size = tuple(output_size) if type(output_size) is torch.Size else output_size
-    settled = _fold_arguments(size, kernel_size, dilation, padding, stride, reduce, layout)
-    return fold_ops.col2im(input, *settled)
+    return _fold(input, (size, kernel_size, dilation, padding, stride, reduce, layout))
+
+
+@shortcut
+def _fold(input: Tensor, *given: Any) -> Call:
+    arguments.require_input("fold", input)
+    return fold_ops.col2im, _fold_arguments(*given)
 
 
 @arguments.remembered
@@ -72,13 +77,18 @@ def unfold(
 
     As `F.unfold`, for every dtype and in 1 to 3 spatial dims. The arguments are `fold`'s.
     """
+    return _unfold(input, (layout, kernel_size, dilation, padding, stride))
+
+
+@shortcut
+def _unfold(input: Tensor, layout: Any, *given: Any) -> Call:
     arguments.require_input("unfold", input)
     arguments.require_type("unfold", "layout", layout, str)
-    kernel, dilations, sides, strides = _unfold_arguments(kernel_size, dilation, padding, stride)
+    kernel, dilation, sides, stride = _unfold_arguments(*given)
     if sides is None:
         size = input.shape[-len(kernel) :]
-        sides = tuple(arguments.same_padding("unfold", size, kernel, dilations, strides))
-    return fold_ops.im2col(input, kernel, dilations, sides, strides, "sum", layout)
+        sides = tuple(arguments.same_padding("unfold", size, kernel, dilation, stride))
+    return fold_ops.im2col, (kernel, dilation, sides, stride, "sum", layout)
 
 
 @arguments.remembered
@@ -100,22 +110,23 @@ def circular_pad(
     Negative pads crop first; the rest wraps, as often as it needs to.
     `memory_format=torch.preserve_format` keeps channels_last.
     """
-    return _wrap("circular_pad", input, pad, None, None, memory_format)
+    return _wrap(input, ("circular_pad", pad, None, None), memory_format)
 
 
+@shortcut
 def _wrap(
-    op: str,
     input: Tensor,
+    op: str,
     pad: Sequence[int],
     constant: tuple[bool, ...] | None,
     value: float | None,
     memory_format: torch.memory_format,
-) -> Tensor:
+) -> Call:
     arguments.require_input(op, input)
     arguments.require_type(op, "memory_format", memory_format, torch.memory_format)
     layout = None if memory_format == torch.contiguous_format else memory_format
     sides = tuple(arguments.integers(op, "pad", pad))
-    return pad_ops.circular_pad(input, sides, constant, value, layout)
+    return pad_ops.circular_pad, (sides, constant, value, layout)
 
 
 def pad(
@@ -135,7 +146,7 @@ def pad(
     if isinstance(mode, str):
         if mode != "circular":
             return _stock_pad(input, pad, mode, value)
-        return _wrap("pad", input, pad, None, arguments.fill_value(value), memory_format)
+        return _wrap(input, ("pad", pad, None, arguments.fill_value(value)), memory_format)
     if not isinstance(mode, (tuple, list)):
         raise arguments.bad_type("pad", "mode", "a str or a sequence of str", mode)
     for name in mode:
@@ -145,7 +156,7 @@ def pad(
                 f"pad: expected each mode to be 'circular' or 'constant', but got {name!r}"
             )
     constant = tuple([name == "constant" for name in mode])
-    return _wrap("pad", input, pad, constant, arguments.fill_value(value), memory_format)
+    return _wrap(input, ("pad", pad, constant, arguments.fill_value(value)), memory_format)
 
 
 def transdata(
@@ -169,11 +180,14 @@ def transdata(
         c0: the block's width. It defaults to 32 bytes, or to the input's last dim when unpacking.
         group_layout: `"stacked"` packs each group alone; `"diagonal"` is CANN's, for Z formats.
     """
-    arguments.require_input("transdata", input)
     sizes = tuple(shape) if type(shape) is torch.Size else shape
-    return reorder_ops.transdata(
-        input, *_transdata_arguments(src, dst, sizes, groups, c0, group_layout)
-    )
+    return _transdata(input, (src, dst, sizes, groups, c0, group_layout))
+
+
+@shortcut
+def _transdata(input: Tensor, *given: Any) -> Call:
+    arguments.require_input("transdata", input)
+    return reorder_ops.transdata, _transdata_arguments(*given)
 
 
 @arguments.remembered
@@ -196,11 +210,16 @@ def confusion_transpose(input: Tensor, scene: str, shape: Sequence[int] | None =
     `scene` is one of Ascend C's ten names, such as `"NZ2ND_0213"`. The six NZ scenes need
     `shape=(B, N, S, P)`: batch, heads, sequence and head size.
     """
+    return _confusion_transpose(input, (scene, shape))
+
+
+@shortcut
+def _confusion_transpose(input: Tensor, scene: Any, shape: Any) -> Call:
     op = "confusion_transpose"
     arguments.require_input(op, input)
     arguments.require_type(op, "scene", scene, str)
     sizes = None if shape is None else tuple(arguments.integers(op, "shape", shape))
-    return reorder_ops.confusion_transpose(input, scene, sizes)
+    return reorder_ops.confusion_transpose, (scene, sizes)
 
 
 def backend_for(tensor: Tensor) -> str:

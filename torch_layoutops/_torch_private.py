@@ -79,6 +79,22 @@ def dual_level_open() -> bool:
     return _forward_ad._current_level >= 0
 
 
+_TensorGuards = _private("torch", "_C._dynamo.guards.TensorGuards")
+_dispatch_modes = _private("torch", "_C._len_torch_dispatch_stack")
+
+
+def guard_like(x: torch.Tensor) -> Callable[[torch.Tensor], bool]:
+    """A test for the same type, dtype, sizes, strides and requires_grad, and the same dispatch keys
+    once the thread's own are applied. It does not hold `x`."""
+    return _TensorGuards(x, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def guards_suffice(x: torch.Tensor) -> bool:
+    """Whether `x` is on the CPU, and nothing is going on that such a test is blind to."""
+    unseen = _overridden(x) or _dispatch_modes() or _profiling() or dual_level_open()
+    return not unseen and x.is_cpu
+
+
 _SKIP = _private("torch", "_C._dynamo.eval_frame._FrameAction.SKIP")
 _SKIP_RECURSIVELY = _private("torch", "_C._dynamo.eval_frame._FrameExecStrategy")(_SKIP, _SKIP)
 _set_code_exec_strategy = _private("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")

@@ -1,10 +1,16 @@
 """Calls on plain CPU tensors skip the dispatcher, and repeated ones the checks. None may notice."""
 
+import weakref
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from support.tensors import assert_same_bits
+from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_layoutops as lo
 
@@ -82,3 +88,80 @@ def test_a_list_is_read_again_on_every_call():
     assert lo.unfold(x, kernel).shape == (1, 1, 9)
     kernel[0] = 3
     assert lo.unfold(x, kernel).shape == (1, 3, 3)
+
+
+def test_a_repeat_tells_shapes_of_one_size_apart():
+    shapes = [(n, 720 // n) for n in (1, 2, 3, 4, 5, 6, 8, 9, 10, 12)]
+    for shape in shapes * 2 + shapes[::-1]:
+        x = torch.arange(720).view(shape)
+        assert_same_bits(lo.circular_pad(x, (1, 2)), F.pad(x, (1, 2), "circular"))
+
+
+def test_a_repeat_is_recorded_only_where_a_first_call_is():
+    leaf = torch.ones(3, requires_grad=True)
+    for _ in range(3):
+        assert not lo.circular_pad(leaf.detach(), (2, 0)).requires_grad
+        for off in (torch.no_grad, torch.inference_mode, torch._C._AutoDispatchBelowAutograd):
+            with off():
+                assert not lo.circular_pad(leaf, (2, 0)).requires_grad
+        (grad,) = torch.autograd.grad(lo.circular_pad(leaf, (2, 0)).sum(), leaf)
+        assert grad.tolist() == [1, 2, 2]
+
+
+def _called_before(x):
+    call = partial(lo.circular_pad, pad=(1, 0))
+    for _ in range(3):
+        call(x)
+    return call
+
+
+def test_a_repeat_reads_lazy_bits():
+    x = torch.tensor([1 + 2j, 3 + 4j])
+    call = _called_before(x)
+    assert call(x.conj()).tolist() == [3 - 4j, 1 - 2j, 3 - 4j]
+    assert call(torch._neg_view(x)).tolist() == [-3 - 4j, -1 - 2j, -3 - 4j]
+
+
+def test_a_repeat_carries_tangents():
+    x, tangent = torch.ones(2), torch.tensor([5.0, 6.0])
+    call = _called_before(x)
+    with forward_ad.dual_level():
+        out = call(forward_ad.make_dual(x, tangent))
+        assert forward_ad.unpack_dual(out).tangent.tolist() == [6, 5, 6]
+    assert torch.func.jvp(call, (x,), (tangent,))[1].tolist() == [6, 5, 6]
+    assert torch.vmap(call)(torch.stack([x, tangent])).tolist() == [[1, 1, 1], [6, 5, 6]]
+
+
+@pytest.mark.parametrize("base", [TorchFunctionMode, TorchDispatchMode])
+def test_a_mode_sees_a_repeat(base):
+    seen = []
+
+    def note(self, op, types, args=(), kwargs=None):
+        seen.append(str(op))
+        return op(*args, **(kwargs or {}))
+
+    hook = "__torch_function__" if base is TorchFunctionMode else "__torch_dispatch__"
+    x = torch.ones(2)
+    call = _called_before(x)
+    with type("Noting", (base,), {hook: note})():
+        call(x), call(x)
+    assert seen == ["layoutops.circular_pad.default"] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*")
+def test_the_profiler_and_the_tracer_see_a_repeat():
+    x = torch.ones(2)
+    call = _called_before(x)
+    with torch.autograd.profiler.profile() as profile:
+        call(x)
+    assert "layoutops::circular_pad" in {event.name for event in profile.function_events}
+    traced = torch.jit.trace(lambda t: call(t), x)
+    assert traced(torch.tensor([5.0, 6.0])).tolist() == [6, 5, 6]
+
+
+def test_a_repeat_keeps_no_tensor_alive():
+    x = torch.ones(5)
+    _called_before(x)
+    alive = weakref.ref(x)
+    del x
+    assert alive() is None

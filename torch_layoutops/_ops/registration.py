@@ -5,7 +5,7 @@ returns zeros. So the autograd kernel is built here, the way torch builds its ow
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
@@ -16,14 +16,11 @@ from .. import _backends
 from .. import _torch_private as private
 from .._backends import Backend, blank, cpu, portable
 from .._geometry.checks import CACHE_ENTRIES
-from .repeats import frozen, repeating
+from .repeats import Direct, frozen, repeating
+from .shortcuts import INSIDES, PLAIN_TYPES, Call, Inside, Kernel, shortcut
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
-Kernel = Callable[..., Tensor]
-_Direct = Callable[[Tensor, tuple[Any, ...]], Tensor]  # see repeats.py
-Call = tuple[Kernel, tuple[Any, ...]]  # an op, and its arguments after the tensor
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _LIBRARY = torch.library.Library("layoutops", "DEF")
 # Each op's overload, and the same op in ATen calls.
 DECOMPOSITIONS: dict[Any, Kernel] = {}
@@ -61,7 +58,7 @@ def _dense_only(name: str, kernel: Kernel) -> Kernel:
     return checked
 
 
-def _device_kernel(checked: Kernel, direct: _Direct) -> Kernel:
+def _device_kernel(checked: Kernel, direct: Direct) -> Kernel:
     def kernel(x: Tensor, *args: Any) -> Tensor:
         if x.is_cpu and x.layout is torch.strided:
             return direct(x, frozen(args))
@@ -72,28 +69,22 @@ def _device_kernel(checked: Kernel, direct: _Direct) -> Kernel:
 
 
 def _function(
-    op: Any, direct: _Direct, adjoint: Callable[..., Call], linear: Callable[..., tuple[Any, ...]]
+    op: Any, adjoint: Callable[..., Call], linear: Callable[..., tuple[Any, ...]]
 ) -> Kernel:
-    """Records the op: apply(x, keys, args, modes). With no keys, x is a plain CPU tensor."""
+    """Records the op: apply(x, below, args, modes), where below(x, args) computes it."""
+    run_adjoint = shortcut(lambda grad, shape, itemsize, args: adjoint(shape, itemsize, *args))
 
-    def below(keys: Any, x: Tensor, args: tuple[Any, ...]) -> Tensor:
-        if keys is None:
-            return direct(x, args)
-        with private.dispatch_below_autograd():
-            return op.redispatch(keys & private.BELOW_AUTOGRAD, x, *args)
-
-    def forward(ctx: Any, x: Tensor, keys: Any, args: tuple[Any, ...], modes: Any) -> Tensor:
+    def forward(ctx: Any, x: Tensor, below: Direct, args: tuple[Any, ...], modes: Any) -> Tensor:
         if modes is None:
-            out = below(keys, x, args)
+            out = below(x, args)
         else:  # apply() switched both AD modes off, but outer torch.func levels need them
             with torch.set_grad_enabled(modes[0]), private.set_forward_grad_enabled(modes[1]):
-                out = below(keys, x, args)
+                out = below(x, args)
         ctx.args, ctx.input_meta = args, (x.shape, x.itemsize)
         return out
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        adjoint_op, args = adjoint(*ctx.input_meta, *ctx.args)
-        return adjoint_op(grad, *args), None, None, None
+        return run_adjoint(grad, (), *ctx.input_meta, ctx.args), None, None, None
 
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
         # jvp() runs with forward AD off, which would drop an outer level's tangent.
@@ -106,18 +97,22 @@ def _function(
     return function.apply
 
 
-def _autograd_kernel(direct: _Direct, record: Kernel) -> Kernel:
+def _autograd_kernel(op: Any, direct: Direct, record: Kernel) -> Kernel:
+    def redispatch(keys: Any, x: Tensor, args: tuple[Any, ...]) -> Tensor:
+        with private.dispatch_below_autograd():
+            return op.redispatch(keys & private.BELOW_AUTOGRAD, x, *args)
+
     def autograd(keys: Any, x: Tensor, *args: Any) -> Tensor:
         args = frozen(args)
         if private.functorch_active():
             modes = torch.is_grad_enabled(), private.forward_grad_enabled()
             with private.allow_single_level_function():
-                return record(x, keys, args, modes)
+                return record(x, partial(redispatch, keys), args, modes)
         # Only a plain CPU tensor may go unrecorded: while tracing, a dual level can be open unseen.
         if keys.raw_repr() & private.BELOW_AUTOGRAD_BITS != private.PLAIN_CPU:
-            return record(x, keys, args, None)
+            return record(x, partial(redispatch, keys), args, None)
         if (x.requires_grad and torch.is_grad_enabled()) or private.dual_level_open():
-            return record(x, None, args, None)
+            return record(x, direct, args, None)
         return direct(x, args)
 
     private.hide_from_dynamo(autograd)
@@ -150,24 +145,25 @@ def register_linear(
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.layoutops, name).default
     checked = _dense_only(name, make_kernel(_REAL))
-    direct = repeating(checked, make_kernel(_PLANNED))
+    direct, launch_for = repeating(checked, make_kernel(_PLANNED))
     private.hide_from_dynamo(direct)
-    record = _function(op, direct, adjoint, linear)
+    record = _function(op, adjoint, linear)
 
     def vmap(info: Any, in_dims: tuple[Any, ...], x: Tensor, *args: Any) -> tuple[Tensor, int]:
         return batched(x.movedim(in_dims[0], 0), *frozen(args)), 0
 
     _LIBRARY.impl(op, _device_kernel(checked, direct), "CompositeExplicitAutograd")
-    _LIBRARY.impl(op, _autograd_kernel(direct, record), "Autograd", with_keyset=True)
+    _LIBRARY.impl(op, _autograd_kernel(op, direct, record), "Autograd", with_keyset=True)
     torch.library.register_fake(op, make_kernel(_FAKE), lib=_LIBRARY)
     torch.library.register_vmap(op, vmap, lib=_LIBRARY)
     DECOMPOSITIONS[op] = make_kernel(_DECOMPOSED)
 
     def call(x: Tensor, *args: Any) -> Tensor:
-        if is_compiling() or type(x) not in _PLAIN_TYPES or not private.unobserved_cpu(x):
+        if is_compiling() or type(x) not in PLAIN_TYPES or not private.unobserved_cpu(x):
             return op(x, *args)
         if not (x.requires_grad and torch.is_grad_enabled()) and not private.dual_level_open():
             return direct(x, args)
-        return op(x, *args) if private.autograd_excluded() else record(x, None, args, None)
+        return op(x, *args) if private.autograd_excluded() else record(x, direct, args, None)
 
+    INSIDES[call] = Inside(launch_for, record)
     return call

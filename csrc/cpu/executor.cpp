@@ -9,6 +9,8 @@
 #include <memory>
 #include <new>
 
+#include "fetcher.h"
+
 namespace layoutops {
 namespace {
 
@@ -46,7 +48,8 @@ Origin tile_origin(const Stage& stage, Index tile) {
   return origin;
 }
 
-void run_steps(const Call& call, const Span<Step>& steps, Origin at, Byte* scratch) {
+void run_steps(const Call& call, const Span<Step>& steps, Origin at, Byte* scratch,
+               Fetcher* fetcher = nullptr) {
   const Program& program = *call.program;
   // Indexed by Buffer.
   const Byte* const begins[] = {call.input, call.output, scratch};
@@ -56,8 +59,22 @@ void run_steps(const Call& call, const Span<Step>& steps, Origin at, Byte* scrat
     const auto src = static_cast<int>(step.src);
     Byte* const dst = step.dst == Buffer::kOutput ? call.output + at.output : scratch;
     call.run_step(step, {begins[src] + (origins[src] + step.src_offset), dst + step.dst_offset,
-                         begins[src], begins[src] + sizes[src], call.fill});
+                         begins[src], begins[src] + sizes[src], call.fill, fetcher});
   }
+}
+
+// Each tile is fetched during the one before it, and the first at once.
+void run_fetched_tiles(const Call& call, const Stage& stage, Index begin, Index end,
+                       Byte* scratch) {
+  Origin at{};
+  for (Index tile = begin; tile < end; ++tile) {
+    const Origin next = tile_origin(stage, tile);
+    Fetcher fetcher(stage, call.input + next.input, call.output + next.output);
+    if (tile > begin) run_steps(call, stage.steps, at, scratch, &fetcher);
+    fetcher.finish();
+    at = next;
+  }
+  run_steps(call, stage.steps, at, scratch);
 }
 
 void run_share(const Team& team, int share, Byte* scratch) {
@@ -66,7 +83,12 @@ void run_share(const Team& team, int share, Byte* scratch) {
     // Stages with fewer tiles than threads take turns, or one thread would get them all.
     const Index slot = stage.tiles < team.size ? (share + ++rotation) % team.size : share;
     const Index begin = stage.tiles * slot / team.size, end = stage.tiles * (slot + 1) / team.size;
-    if (begin < end) run_steps(team.call, stage.setup, {}, scratch);
+    if (begin == end) continue;
+    run_steps(team.call, stage.setup, {}, scratch);
+    if (stage.fetches.size) {
+      run_fetched_tiles(team.call, stage, begin, end, scratch);
+      continue;
+    }
     for (Index tile = begin; tile < end; ++tile) {
       run_steps(team.call, stage.steps, tile_origin(stage, tile), scratch);
     }

@@ -9,7 +9,7 @@ namespace layoutops {
 
 // Raised with every change to these structs or to what a step does, here and in program.py, so that
 // a stale build is refused instead of misreading its plans.
-constexpr int kPlanFormat = 4;
+constexpr int kPlanFormat = 5;
 
 using Index = std::int64_t;
 using Byte = unsigned char;
@@ -83,6 +83,7 @@ struct Step {
   Index dst_count;
   Index src_pitch;
   Index dst_pitch;
+  Index dst_near;
   Index along_src;
   Index wide;
 
@@ -103,6 +104,13 @@ struct Step {
   Span<Move> moves;
 };
 
+// A few lines in a row, to prefetch.
+struct Fetch {
+  Index offset;         // from a tile's origin
+  std::int32_t buffer;  // the input or the output
+  std::int32_t lines;
+};
+
 // Tiles that all run the same steps.
 struct Stage {
   Index input_offset;
@@ -111,6 +119,8 @@ struct Stage {
   Span<Loop> grid;
   Span<Step> setup;  // prepares a thread's scratch for any number of these tiles
   Span<Step> steps;
+  Span<Fetch> fetches;
+  Index pace_bytes;  // of work, for each line fetched
 };
 
 struct Program {
@@ -123,6 +133,8 @@ struct Program {
 
 constexpr int kFillBytes = 32;
 
+class Fetcher;
+
 // Where one step of one tile works.
 struct Operands {
   const Byte* src;
@@ -130,6 +142,7 @@ struct Operands {
   const Byte* readable_begin;  // a vector may load lanes that it drops, but only from here
   const Byte* readable_end;
   const Byte* fill;  // the fill value, repeated over kFillBytes
+  Fetcher* fetcher;  // may be null
 };
 
 // One for each instruction set.

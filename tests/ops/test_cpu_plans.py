@@ -10,7 +10,10 @@ from support.tensors import Storage, assert_same_bits, assert_same_sums, make
 
 import torch_layoutops as lo
 from torch_layoutops._backends import cpu
-from torch_layoutops._tiling.cpu import Program, tables
+from torch_layoutops._tiling.cpu import Element, Number, Program, tables
+from torch_layoutops._tiling.cpu.fetches import fetching
+from torch_layoutops._tiling.cpu.program import Stage
+from torch_layoutops._tiling.cpu.steps import INPUT, OUTPUT, between
 
 CPU = torch.device("cpu")
 OPS = torch.ops.layoutops
@@ -270,6 +273,30 @@ class TestRoutes:
         check_packing(dtype, side, shape, "FRACTAL_NZ")
         assert_route(printed, ["run=32"])
 
+    @pytest.mark.parametrize(
+        ("shape", "packed_format"), [((1043, 2100), "FRACTAL_NZ"), ((530, 470, 3, 3), "FRACTAL_Z")]
+    )
+    def test_large_packings_fetch_their_next_tile(self, printed, dtype, shape, packed_format):
+        check_packing(
+            dtype,
+            "after",
+            (shape[0], shape[1] * 2 // dtype.itemsize + 40, *shape[2:]),
+            packed_format,
+        )
+        assert_route(printed[:1], ["fetches="])
+        assert_route(printed[1:], ["fetches="])
+
+    def test_large_transposes_fetch_their_next_tile(self, printed, dtype):
+        x, host = guarded_input((1, 260 // dtype.itemsize, 129, 131), dtype, "after")
+        assert_same_bits(lo.transdata(x, "NCHW", "NHWC"), host.movedim(1, -1))
+        assert_route(printed, ["TRANSPOSE", "fetches="])
+
+    def test_tall_transposes_prefetch_their_stores(self, printed, dtype):
+        x, host = guarded_input((1, 27, 28, 2900 // dtype.itemsize), dtype, "after")
+        x, host, pad = x.movedim(-1, 1), host.movedim(-1, 1), (1, 1, 1, 1)
+        assert_same_bits(lo.circular_pad(x, pad), oracles.circular_pad(host, pad))
+        assert_route(printed, ["dst_near="])
+
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("shape", [(2, 64, 5, 7), (1, 160, 3, 1), (1, 129, 4, 8)], ids=str)
     def test_transposes_store_whole_lines(self, printed, dtype, side, shape):
@@ -301,6 +328,30 @@ def test_a_permute_loads_only_between_its_origin_and_its_furthest_source():
     assert offsets.min() >= 0
     assert offsets.max() + 64 == 35 * 4
     assert tables.permute(cells - 20, cells, 4) is None
+
+
+@pytest.mark.parametrize("origin", [0, 20])
+@pytest.mark.parametrize(
+    "strides", [((1000, 1), (1, 5000)), ((4096, 1), (1, 40)), ((0, 3), (1, 64))]
+)
+def test_a_tile_fetches_its_own_lines_in_order(strides, origin):
+    """Each run may also take the one line after it."""
+    extents, (src, dst) = (40, 300), strides
+    loops = between(extents, src, dst)
+    steps = tuple(Element(4, Number.F32).copy(INPUT, OUTPUT, loops))
+    stage = fetching(Stage(origin, origin, 2, ((2, 1 << 20, 1 << 20),), (), steps), loops, 4)
+    table = np.frombuffer(stage.fetches.data, "i8, i4, i4").tolist()
+    rows, columns = np.indices(extents)
+    for buffer, (row, column) in enumerate(strides):
+        touched = set(((origin + 4 * (rows * row + columns * column)) // 64).ravel().tolist())
+        fetched = [
+            (origin + offset) // 64 + i
+            for offset, side, lines in table
+            if side == buffer
+            for i in range(lines)
+        ]
+        assert fetched == sorted(fetched)
+        assert touched <= set(fetched) <= touched | {line + 1 for line in touched}
 
 
 def test_a_wide_stride_on_a_small_plane_plans_in_little_memory():

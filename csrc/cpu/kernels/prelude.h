@@ -12,6 +12,7 @@
 #include <arm_neon.h>
 #endif
 
+#include "../fetcher.h"
 #include "../program.h"
 
 #define LAYOUTOPS_INLINE inline __attribute__((always_inline))

@@ -69,9 +69,11 @@ bool stack_runs(const Step& step, const Operands& at, Move move) {
   }
   const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   const SpacedRows reads(rows.src_stride);
+  Fetcher* const fetcher = at.fetcher;
   with_width<kHalfBytes, 2 * kHalfBytes>(step.run_bytes, [&](auto run) {
     constexpr int kRun = decltype(run)::value, kWidth = std::min(kRun, kVectorBytes);
     const auto tile = [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+      if (fetcher) fetcher->worked(kRows * kRun);
       if (next_src)
         reads.each<kRows>(
             src, 0, [&](int, const Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_src.line(row); });
@@ -123,6 +125,7 @@ void move_runs(const Step& step, const Operands& at, Move move) {
   const Loop rows = step.loops[outer];
   const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   const Index bytes = step.run_bytes;
+  Fetcher* const fetcher = at.fetcher;
   const auto each = [&](auto body) {
     walk(step.loops.begin(), outer, at.src, at.dst,
          [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
@@ -136,8 +139,9 @@ void move_runs(const Step& step, const Operands& at, Move move) {
     });
   }
   with_run<kLeastBytes, kMostUnrolled>(bytes, move, [&](auto run) {
-    if (!next_src && !next_dst) return each(run);
+    if (!next_src && !next_dst && !fetcher) return each(run);
     each([=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+      if (fetcher) fetcher->worked(bytes);
       next_src.run(src, bytes), next_dst.run(dst, bytes);
       run(src, dst);
     });

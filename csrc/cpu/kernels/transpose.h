@@ -25,6 +25,8 @@ struct Transposer {
   const Byte* mask;
   Lookahead next_src;
   Lookahead next_dst;
+  Nearby near_dst;
+  Fetcher* fetcher;
   bool from_zero;
 
   // The register tile: kSide elements from `i` on, of the kWide source rows from `j` on. Only the
@@ -47,6 +49,10 @@ struct Transposer {
       };
       dst_rows.template each<kSide>(dst + j * kItemBytes, i, stored, end);
     };
+    // Every fourth tile reports, whichever way they are swept.
+    if (fetcher && (std::size_t(i) / kSide + std::size_t(j) / kWide) % 4 == 0) {
+      fetcher->worked(4 * kSide * kVectorBytes);
+    }
     if (next_src && (i * kItemBytes & (kLineBytes - 1)) == 0) {
       each_src([&](int, const Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_src.line(row); });
     }
@@ -56,8 +62,9 @@ struct Transposer {
     if (kItemBytes > 1 && from_zero) add_zero(v);
     interleave<kHalfBytes>(v);
     const V keep = kStore == Store::kMasked ? load<V>(mask + j * kItemBytes) : ~V{};
-    if (next_dst && (j * kItemBytes & (kLineBytes - kVectorBytes)) == 0) {
-      each_dst([&](int, Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_dst.line(row); });
+    if ((j * kItemBytes & (kLineBytes - kVectorBytes)) == 0) {
+      if (next_dst) each_dst([&](int, Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_dst.line(row); });
+      if (near_dst) each_dst([&](int, Byte* row) LAYOUTOPS_INLINE_LAMBDA { near_dst.line(row); });
     }
     each_dst([&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
       if constexpr (kStore == Store::kHalves) {
@@ -125,6 +132,8 @@ void transpose(const Step& step, const Operands& at) {
                  step.mask.begin(),
                  {step.src_ahead},
                  {step.dst_ahead},
+                 {step.dst_near},
+                 at.fetcher,
                  bool(step.from_zero)};
   walk(step.loops.begin(), step.loops.size, at.src, at.dst, [&](const Byte* src, Byte* dst) {
     if (matrix.dst_count >= T::kSide || readable(at, src, 0, step.run_bytes + kHalfBytes)) {

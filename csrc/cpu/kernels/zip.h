@@ -180,11 +180,13 @@ void zip_pairs(const Step& step, const Operands& at) {
   const Lookahead next_ways{kZip ? step.src_ahead : step.dst_ahead},
       next_runs{kZip ? step.dst_ahead : step.src_ahead};
   const Index apart = step.pair_stride;
+  Fetcher* const fetcher = at.fetcher;
   const bool from_zero = kItemBytes > 1 && step.from_zero;
   const auto half = [=](auto* runs, int i) LAYOUTOPS_INLINE_LAMBDA {
     return runs + i / kWays * apart + i % kWays * kHalfLine;
   };
   for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+    if (fetcher) fetcher->worked(kWays * kLineBytes);
     ways.fetch(next_ways, kZip ? src : dst);
     for (const int i : {0, kWays}) next_runs.lines<kWays * kHalfLine>(half(kZip ? dst : src, i));
     V v[kWays];
@@ -215,6 +217,7 @@ void zip(const Step& step, const Operands& at) {
   if (step.pair_stride) return zip_pairs<kItemBytes, kWays, kZip>(step, at);
 #endif
   const Index bytes = step.run_bytes;
+  Fetcher* const fetcher = at.fetcher;
   const Ways<kWays> ways{step.way_stride, step.group_stride};
   const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
   with_width<kLeastWayBytes, kVectorBytes>(bytes, [&](auto width) {
@@ -223,6 +226,7 @@ void zip(const Step& step, const Operands& at) {
     const bool from_zero = kItemBytes > 1 && step.from_zero;
     const Index last = bytes - kWidth;
     const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
+      if (fetcher) fetcher->worked(kWays * kWidth);
       (kZip ? next_dst : next_src).lines<kWays * kWidth>((kZip ? dst : src) + i * kWays);
       ways.fetch(kZip ? next_src : next_dst, (kZip ? src : dst) + i);
       if constexpr (kZip) {

@@ -4,19 +4,21 @@ from math import prod
 
 from .program import LINE_BYTES, Buffer, Kind, Nest, Step
 from .streams import STREAM_BYTES
+from .transposes import is_tall
 
 # Prefetching what is in cache costs about a tenth, and saves up to two thirds where it is not. So
 # it starts at some amount of traffic: soonest for sums, which have load slots to spare, and last
 # for short runs, which have the fewest instructions to hide it among.
 _SUMS_BYTES = 1 << 20
 _SCATTERED_BYTES = 4 << 20
-_COLD_BYTES = 8 << 20
+COLD_BYTES = 8 << 20
 _RUNS_BYTES = 16 << 20
 # A next tile larger than this would push the current one out of L2. A step that works along a few
 # long streams looks down those instead, and a transpose looks at its next register tile's rows.
 _LARGE_TILE_BYTES = 128 << 10
 _NEAR_BYTES = 8 << 10
 _NEAR_ROWS = 16
+_NEXT_STORE_BYTES = 2 * LINE_BYTES - 1  # from a line of a row to the end of the next
 
 
 def _scattered(step: Step, side: int) -> bool:
@@ -36,7 +38,7 @@ def _scattered(step: Step, side: int) -> bool:
 
 def _along_runs(step: Step, traffic_bytes: int) -> Step:
     """The hardware follows these within L3. A listed copy's output is the first to leave it."""
-    cold = traffic_bytes >= _COLD_BYTES
+    cold = traffic_bytes >= COLD_BYTES
     reads = step.src is Buffer.INPUT and cold
     writes = step.dst is Buffer.OUTPUT and (
         cold or (bool(step.src_rows) and traffic_bytes >= _SCATTERED_BYTES)
@@ -55,7 +57,7 @@ def looking_ahead(step: Step, grid: Nest, traffic_bytes: int, streams: bool) -> 
     stacked = step.kind is Kind.COPY and step.loops[-1][2] == step.run_bytes == LINE_BYTES // 2
     streams = streams or (stacked and traffic_bytes < _RUNS_BYTES)
     runs = step.kind is Kind.COPY and not streams
-    cold = step.kind is Kind.SUM or traffic_bytes >= (_RUNS_BYTES if runs else _COLD_BYTES)
+    cold = step.kind is Kind.SUM or traffic_bytes >= (_RUNS_BYTES if runs else COLD_BYTES)
     # Runs shorter than a line would ask for each line more than once.
     cool = traffic_bytes >= _SCATTERED_BYTES and not (runs and step.run_bytes < LINE_BYTES)
     reads = step.src is Buffer.INPUT and not streams and (cold or (cool and _scattered(step, 1)))
@@ -66,4 +68,13 @@ def looking_ahead(step: Step, grid: Nest, traffic_bytes: int, streams: bool) -> 
     matrix_bytes = step.src_count * step.dst_count * step.item_bytes
     if step.src_pitch and step.along_src and matrix_bytes > _LARGE_TILE_BYTES:
         next_src = _NEAR_ROWS * step.src_pitch
+    if (
+        cool
+        and step.along_src
+        and step.dst_pitch
+        and is_tall(step.src_count, step.dst_count, step.item_bytes)
+    ):
+        # The hardware brings these few long streams as far as L2. Stores to many lines in turn
+        # would each wait for theirs to come from there.
+        return step._replace(src_ahead=next_src * reads, dst_near=_NEXT_STORE_BYTES)
     return step._replace(src_ahead=next_src * reads, dst_ahead=next_dst * writes)

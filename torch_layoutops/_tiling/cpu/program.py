@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), outermost first
 
 
-PLAN_FORMAT = 4  # kPlanFormat in program.h
+PLAN_FORMAT = 5  # kPlanFormat in program.h
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
 VECTOR_BYTES = 32  # the widest that every kind of step has; AVX-512's is a line
@@ -90,6 +90,7 @@ class Step(NamedTuple):
     dst_count: int = 0
     src_pitch: int = 0  # between rows, where there is no table
     dst_pitch: int = 0
+    dst_near: int = 0  # to the lines of a store that comes soon, or 0 for no prefetch to L1
     along_src: bool = False  # whether the inner loop follows the src rows or the dst rows
     wide: bool = False  # whether to store whole lines, which needs AVX-512
     ways: int = 0
@@ -132,11 +133,15 @@ class Stage(NamedTuple):
     grid: Nest
     setup: tuple[Step, ...]  # prepares a thread's scratch for any number of these tiles
     steps: tuple[Step, ...]
+    fetches: Packed = _NO_RECORDS  # a tile's lines, to prefetch during the tile before it
+    pace_bytes: int = 0  # of the steps' work, for each of those lines
 
     def __str__(self) -> str:
         head = (
             f"{self.tiles} tiles at {self.input_offset} -> {self.output_offset} {list(self.grid)}"
         )
+        if self.fetches:
+            head += f" fetches={_brief(self.fetches)} pace_bytes={self.pace_bytes}"
         lines = [head, *(f"once: {step}" for step in self.setup), *map(str, self.steps)]
         return "\n    ".join(lines)
 

@@ -11,7 +11,7 @@ from ..._geometry.checks import ceil_div
 from ..nest import Loop
 
 _WRITE_BYTES = 256  # the shortest run that is worth writing on its own
-_MOST_STREAMS = 16
+MOST_STREAMS = 16  # that the hardware follows
 STREAM_BYTES = 1024  # a run this long is a stream to the hardware, and a gap this long ends one
 
 
@@ -35,4 +35,4 @@ def streaming_extents(loops: Sequence[Loop], size: int, budget_elems: int) -> li
         else:
             streams *= min(extents[i], loop.valid)
     long = run * size >= STREAM_BYTES and 4 * prod(extents) >= budget_elems
-    return extents if long and streams <= _MOST_STREAMS else None
+    return extents if long and streams <= MOST_STREAMS else None

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from ..._geometry.checks import Shape, ceil_div
 from ..nest import Loop, reach_elems, simplify
-from .lookahead import looking_ahead
+from .fetches import FETCHED_TILE_BYTES, can_fetch, fetching, scatters
+from .lookahead import COLD_BYTES, looking_ahead
 from .program import Program, Stage, Step
 from .steps import Element, full
 from .streams import streaming_extents
@@ -61,6 +62,7 @@ class Tile(NamedTuple):
     setup: Sequence[Step] = ()
     scratch_elems: int = 0
     streams: bool = False  # whether the hardware can follow its reads
+    fetched: Sequence[Loop] = ()  # what it copies, if that is prefetched by fetches.py
 
 
 Tiled = tuple[Cut, Tile]  # the cut is that of all dims together
@@ -133,23 +135,51 @@ def tiled(dims: Iterable[Sequence[Cut]], make_tile: Callable[[list[Any]], Tile])
         yield Cut(src, dst, grid, None), make_tile([cut.content for cut in cuts])
 
 
+def _even(loops: Sequence[Loop], extents: Sequence[int]) -> list[int]:
+    return list(map(without_leftover, loops, extents))
+
+
+def _fetched_extents(
+    loops: Sequence[Loop], size: int, make_tile: Callable[[Sequence[Loop]], Tile]
+) -> list[int] | None:
+    """Of a tile for a large copy that is worth prefetching in address order."""
+    if 2 * prod(loop.valid for loop in loops) * size < COLD_BYTES:
+        return None
+    extents = _even(loops, tile_extents(loops, FETCHED_TILE_BYTES // size))
+    first = [cut_loop(loop, n)[0].content for loop, n in zip(loops, extents, strict=True)]
+    return extents if scatters(first, size) and can_fetch(make_tile(first).steps) else None
+
+
 def tiled_piece(
     piece: Piece, element: Element, make_tile: Callable[[Piece], Tile]
 ) -> Iterator[Tiled]:
     """Tile one nest by itself."""
     loops, terms, size = simplify(piece.loops), piece.term_count, element.size_bytes
+
+    def tile(inner: Sequence[Loop]) -> Tile:
+        return make_tile(Piece(0, 0, tuple(inner), piece.terms))
+
+    def cut(extents: Sequence[int], make: Callable[[list[Loop]], Tile]) -> Iterator[Tiled]:
+        origin = [Cut(piece.src_offset, piece.dst_offset, (), full(1, 0, 0))]
+        return tiled([origin, *map(cut_loop, loops, extents)], make)
+
+    if terms == 1 and (extents := _fetched_extents(loops, size, tile)):
+        return cut(extents, lambda inner: tile(inner)._replace(fetched=inner))
     share = min(max(piece.points * size // _LEAST_STREAMING_TILES, TILE_BYTES), _STREAMING_BYTES)
-    streaming = streaming_extents(loops, size, share // size) if terms == 1 else None
+    if terms == 1 and (extents := streaming_extents(loops, size, share // size)):
+        return cut(_even(loops, extents), lambda inner: tile(inner)._replace(streams=True))
     # A copy of runs uses each line once or twice, and does better on fewer rows at a time.
     budget = TILE_BYTES // (2 if loops[-1][2:] == (1, 1) and terms == 1 else min(terms, 4))
-    extents = map(without_leftover, loops, streaming or tile_extents(loops, max(budget // size, 1)))
+    return cut(_even(loops, tile_extents(loops, max(budget // size, 1))), tile)
 
-    def tile(inner: list[Loop]) -> Tile:
-        return make_tile(Piece(0, 0, tuple(inner), piece.terms))._replace(streams=bool(streaming))
 
-    origin = [Cut(piece.src_offset, piece.dst_offset, (), full(1, 0, 0))]
-    dims = [origin, *map(cut_loop, loops, extents)]
-    return tiled(dims, tile)
+def _prefetching(stage: Stage, tile: Tile, size: int, traffic_bytes: int) -> Stage:
+    if stage.tiles == 1:
+        return stage
+    if tile.fetched and can_fetch(stage.steps):
+        return fetching(stage, tile.fetched, size)
+    steps = (looking_ahead(step, stage.grid, traffic_bytes, tile.streams) for step in stage.steps)
+    return stage._replace(steps=tuple(steps))
 
 
 def assemble(
@@ -163,19 +193,15 @@ def assemble(
     for cut, tile in tiles:
         grid = tuple((n, src * size, dst * size) for n, _, src, dst in simplify(cut.grid))
         count, tile_bytes = prod(loop[0] for loop in grid), max(tile.traffic_elems, 1) * size
-        steps = (
-            looking_ahead(step, grid, traffic_bytes * (count > 1), tile.streams)
-            for step in tile.steps
-        )
         stage = Stage(
             input_offset=cut.src_offset * size,
             output_offset=cut.dst_offset * size,
             tiles=count,
             grid=grid,
             setup=tuple(tile.setup),
-            steps=tuple(steps),
+            steps=tuple(tile.steps),
         )
-        stages.append((count * tile_bytes, stage))
+        stages.append((count * tile_bytes, _prefetching(stage, tile, size, traffic_bytes)))
         scratch_elems = max(scratch_elems, tile.scratch_elems)
     # The bulk goes first, so that it is what touches fresh pages, and the crumbs even out the end.
     ordered = tuple(stage for _, stage in sorted(stages, key=lambda entry: -entry[0]))

@@ -1,6 +1,7 @@
 """Chooses the kernel for a copy whose dense loops differ in src and dst. All is in bytes."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from .streams import STREAM_BYTES
 
 _GROUP_WAYS = {4: 2, 8: 4, 9: 3, 16: 4}  # kGroupWays in zip.h
 _LEAST_MATRIX_BYTES = 4096  # starting on a smaller one costs more than a table of its rows
+_MOST_HELD_ROWS = 128  # a line of each stays in L1, beside the output
 _L1_WAYS = 8
 _L1_WAY_BYTES = 4096  # addresses this far apart compete for the ways of one set
 
@@ -108,16 +110,35 @@ def _suits_lines(src_rows: Sequence[int], dst_rows: Sequence[int], item: int) ->
     return item >= 4 or (streams <= 16 and not any(row % LINE_BYTES for row in dst_rows))
 
 
+def is_tall(src_count: int, dst_count: int, item: int) -> bool:
+    """Whether a transpose takes a line or two from each of many rows, as from channels_last."""
+    return dst_count * item in (LINE_BYTES, 2 * LINE_BYTES) and src_count >= 4 * dst_count
+
+
+def _along_src(src_rows: Sequence[int], dst_rows: Sequence[int], item: int) -> bool:
+    pitches, column_bytes = {b - a for a, b in pairwise(dst_rows)}, len(src_rows) * item
+    if len(pitches) == 1 and is_tall(len(src_rows), len(dst_rows), item):
+        return True
+    # Following one side's rows comes back to each line of the other's, which should still be in L1.
+    src_spills, dst_spills = (_spill(rows[:64]) for rows in (src_rows, dst_rows))
+    if (
+        pitches == {column_bytes}
+        and column_bytes % VECTOR_BYTES
+        and len(src_rows) <= _MOST_HELD_ROWS
+        and not src_spills
+    ):
+        return False  # stores that straddle lines are cheapest in the order of their addresses
+    # Short source rows are better read many at a time, so that their misses overlap.
+    long_rows = len(dst_rows) * item >= 2 * LINE_BYTES or 2 * len(dst_rows) > len(src_rows)
+    return long_rows and (src_spills or not dst_spills)
+
+
 def sweeping(
     src_rows: Sequence[int], dst_rows: Sequence[int], item: int, wide: bool
 ) -> dict[str, bool]:
     """The fields of a Step that say how a transpose goes through these rows."""
-    # Following one side's rows comes back to each line of the other's, which should still be in L1.
-    # Short source rows are better read many at a time, so that their misses overlap.
-    src_spills, dst_spills = (_spill(rows[:64]) for rows in (src_rows, dst_rows))
-    long_rows = len(dst_rows) * item >= 2 * LINE_BYTES or 2 * len(dst_rows) > len(src_rows)
     return {
-        "along_src": long_rows and (src_spills or not dst_spills),
+        "along_src": _along_src(src_rows, dst_rows, item),
         "wide": wide and _suits_lines(src_rows, dst_rows, item),
     }
 

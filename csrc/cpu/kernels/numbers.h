@@ -42,12 +42,6 @@ struct OddFromSecond {
   static constexpr int pick(int i, int n) { return i % 2 * n + i; }
 };
 
-// The low or the high 16 bits of the first's floats and the second's, in turn.
-template <int kHigh>
-struct HalvesOf {
-  static constexpr int pick(int i, int n) { return i % 2 * n + i / 2 * 2 + kHigh; }
-};
-
 // Even lanes make part 0 and odd lanes part 1, which takes no shuffle.
 struct BFloat16 : Native<float> {
   using Stored = std::uint16_t;
@@ -65,8 +59,8 @@ struct BFloat16 : Native<float> {
     using B = Bits<sizeof(V)>;
 #if defined(LAYOUTOPS_AVX512)
     using H = Vector<std::uint16_t, sizeof(V)>;
-    const H kept = rearrange<HalvesOf<1>>((H)even, (H)odd);
-    const H dropped = rearrange<HalvesOf<0>>((H)even, (H)odd);
+    const H kept = (H)((B)even >> 16 | ((B)odd & 0xffff0000));
+    const H dropped = (H)((B)odd << 16 | ((B)even & 0xffff));
     return (B)((dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept);
 #else
     const B low = (B)even + 0x7fff + ((B)even >> 16 & 1),

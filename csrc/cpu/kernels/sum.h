@@ -144,6 +144,8 @@ template <class N, int kBytes, bool kMasked>
 void sum_rows(const Summation& s, const Byte* src, Byte* dst, const Byte* mask, Loop rows,
               Index bytes) {
   constexpr int kCount = 4, kItemBytes = sizeof(typename N::Stored);
+  // Constant strides are worth a second copy of the tile only for the floats that models train in.
+  constexpr bool kTrained = std::is_same_v<typename N::Lane, float>;
   using Tile = Sums<N, kBytes, kCount, kMasked>;
 
   // Masked lanes are loaded too. At the two ends of the input they may lie outside it: narrow that
@@ -181,10 +183,10 @@ void sum_rows(const Summation& s, const Byte* src, Byte* dst, const Byte* mask, 
       const Byte* const from = src + (row * rows.src_stride + i);
       Byte* const to = dst + (row * rows.dst_stride + i);
       const Byte* const lanes = kMasked ? mask + i : mask;
-      if (across) {
-        Tile::run(s, from, to, lanes, apart, 0);
-      } else if (along) {
+      if (kTrained && along) {
         Tile::run(s, from, to, lanes, {kCount, kBytes, kBytes}, kBytes);
+      } else if (across || along) {
+        Tile::run(s, from, to, lanes, apart, !kTrained && along ? kBytes : 0);
       } else {
         Sums<N, kBytes, 1, kMasked>::run(s, from, to, lanes, apart, 0);
       }

@@ -49,10 +49,6 @@ struct Transposer {
       };
       dst_rows.template each<kSide>(dst + j * kItemBytes, i, stored, end);
     };
-    // Every fourth tile reports, whichever way they are swept.
-    if (fetcher && (std::size_t(i) / kSide + std::size_t(j) / kWide) % 4 == 0) {
-      fetcher->worked(4 * kSide * kVectorBytes);
-    }
     if (next_src && (i * kItemBytes & (kLineBytes - 1)) == 0) {
       each_src([&](int, const Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_src.line(row); });
     }
@@ -98,13 +94,20 @@ struct Transposer {
         if (j == last_j) break;
       }
     };
+    // Every fourth tile reports, whichever way they are swept.
+    const auto whole_tile = [&](Index i, Index j) LAYOUTOPS_INLINE_LAMBDA {
+      if (self.fetcher && (std::size_t(i) / kSide + std::size_t(j) / kWide) % 4 == 0) {
+        self.fetcher->worked(4 * kSide * kVectorBytes);
+      }
+      self.tile(src, dst, i, j);
+    };
     if (along_src) {
       for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA {
-        for (Index i = 0; i < whole; i += kSide) self.tile(src, dst, i, j);
+        for (Index i = 0; i < whole; i += kSide) whole_tile(i, j);
       });
     } else {
       for (Index i = 0; i < whole; i += kSide) {
-        for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA { self.tile(src, dst, i, j); });
+        for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA { whole_tile(i, j); });
       }
     }
     if (tail == 1 && whole) {

@@ -48,7 +48,7 @@ Origin tile_origin(const Stage& stage, Index tile) {
   return origin;
 }
 
-void run_steps(const Call& call, const Span<Step>& steps, Origin at, Byte* scratch,
+void run_steps(const Call& call, const Span<Step>& steps, Origin at, Origin next, Byte* scratch,
                Fetcher* fetcher = nullptr) {
   const Program& program = *call.program;
   // Indexed by Buffer.
@@ -58,23 +58,33 @@ void run_steps(const Call& call, const Span<Step>& steps, Origin at, Byte* scrat
   for (const Step& step : steps) {
     const auto src = static_cast<int>(step.src);
     Byte* const dst = step.dst == Buffer::kOutput ? call.output + at.output : scratch;
-    call.run_step(step, {begins[src] + (origins[src] + step.src_offset), dst + step.dst_offset,
-                         begins[src], begins[src] + sizes[src], call.fill, fetcher});
+    const Index src_ahead = step.src_ahead == kNextTile ? next.input - at.input : step.src_ahead;
+    const Index dst_ahead = step.dst_ahead == kNextTile ? next.output - at.output : step.dst_ahead;
+    call.run_step(
+        step, {begins[src] + (origins[src] + step.src_offset), dst + step.dst_offset, begins[src],
+               begins[src] + sizes[src], call.fill, src_ahead, dst_ahead, fetcher});
   }
 }
 
-// Each tile is fetched during the one before it, and the first at once.
-void run_fetched_tiles(const Call& call, const Stage& stage, Index begin, Index end,
-                       Byte* scratch) {
-  Origin at{};
-  for (Index tile = begin; tile < end; ++tile) {
-    const Origin next = tile_origin(stage, tile);
-    Fetcher fetcher(stage, call.input + next.input, call.output + next.output);
-    if (tile > begin) run_steps(call, stage.steps, at, scratch, &fetcher);
+void run_tiles(const Call& call, const Stage& stage, Index begin, Index end, Byte* scratch) {
+  const Loop inner = stage.grid[stage.grid.size - 1];
+  const auto fetcher_of = [&](Origin tile) {
+    return Fetcher(stage, call.input + tile.input, call.output + tile.output);
+  };
+  Origin at = tile_origin(stage, begin);
+  run_steps(call, stage.setup, {}, {}, scratch);
+  fetcher_of(at).finish();
+  // Divisions would cost a small tile a few percent, so most tiles step along the inner loop.
+  for (Index tile = begin + 1, index = begin % inner.extent; tile < end; ++tile) {
+    if (++index == inner.extent) index = 0;
+    const Origin next = index ? Origin{at.input + inner.src_stride, at.output + inner.dst_stride}
+                              : tile_origin(stage, tile);
+    Fetcher fetcher = fetcher_of(next);
+    run_steps(call, stage.steps, at, next, scratch, stage.fetches.size ? &fetcher : nullptr);
     fetcher.finish();
     at = next;
   }
-  run_steps(call, stage.steps, at, scratch);
+  run_steps(call, stage.steps, at, at, scratch);
 }
 
 void run_share(const Team& team, int share, Byte* scratch) {
@@ -83,15 +93,7 @@ void run_share(const Team& team, int share, Byte* scratch) {
     // Stages with fewer tiles than threads take turns, or one thread would get them all.
     const Index slot = stage.tiles < team.size ? (share + ++rotation) % team.size : share;
     const Index begin = stage.tiles * slot / team.size, end = stage.tiles * (slot + 1) / team.size;
-    if (begin == end) continue;
-    run_steps(team.call, stage.setup, {}, scratch);
-    if (stage.fetches.size) {
-      run_fetched_tiles(team.call, stage, begin, end, scratch);
-      continue;
-    }
-    for (Index tile = begin; tile < end; ++tile) {
-      run_steps(team.call, stage.steps, tile_origin(stage, tile), scratch);
-    }
+    if (begin < end) run_tiles(team.call, stage, begin, end, scratch);
   }
 }
 

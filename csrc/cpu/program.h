@@ -65,6 +65,8 @@ enum class Kind : Index {
 enum class Number : Index { kF16, kBF16, kF32, kF64, kU8, kU16, kU32, kU64, kBool };
 enum class Buffer : Index { kInput, kOutput, kScratch };
 
+constexpr Index kNextTile = -1;  // the same place in the next tile that this thread runs
+
 struct Step {
   Kind kind;
   Buffer src;
@@ -73,7 +75,7 @@ struct Step {
   Index dst_offset;
   Index item_bytes;
   Index run_bytes;
-  Index src_ahead;  // to the same place in the next tile, or 0 for no prefetch
+  Index src_ahead;  // how far to prefetch: a distance, kNextTile, or 0 for not at all
   Index dst_ahead;
   Span<Loop> loops;  // at least two, outermost first
 
@@ -142,6 +144,8 @@ struct Operands {
   const Byte* readable_begin;  // a vector may load lanes that it drops, but only from here
   const Byte* readable_end;
   const Byte* fill;  // the fill value, repeated over kFillBytes
+  Index src_ahead;   // the step's, as distances
+  Index dst_ahead;
   Fetcher* fetcher;  // may be null
 };
 

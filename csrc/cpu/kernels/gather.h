@@ -140,11 +140,11 @@ constexpr int kWriteAheadBytes = 4 * kLineBytes;
 
 // The register tile: the same line of kCount repeats, which share the cost of reading the table.
 template <class Value, int kCount>
-__attribute__((noinline)) void gather_lines(const Step& step, const Byte* src, Byte* dst,
-                                            Loop outer, Loop repeats) {
+__attribute__((noinline)) void gather_lines(const Step& step, const Operands& operands,
+                                            const Byte* src, Byte* dst, Loop outer, Loop repeats) {
   const Byte* const patterns = step.mask.begin();
   const SpacedRows reads(repeats.src_stride), writes(repeats.dst_stride);
-  const Index src_ahead = step.src_ahead, dst_ahead = step.dst_ahead;
+  const Index src_ahead = operands.src_ahead, dst_ahead = operands.dst_ahead;
   const auto fetch = [](int, const Byte* at) LAYOUTOPS_INLINE_LAMBDA { Lookahead{0}.line(at); };
   const auto fetch_to_l1 = [](int, const Byte* at)
                                LAYOUTOPS_INLINE_LAMBDA { __builtin_prefetch(at); };
@@ -206,7 +206,7 @@ void gather(const Step& step, const Operands& at) {
   const auto inner = [&](const Byte* src, Byte* dst) {
     for (Loop left = step.loops[depth + 1]; left.extent;) {
       with_width<1, 8>(left.extent, [&](auto count) {
-        gather_lines<Value, decltype(count)::value>(step, src, dst, step.loops[depth], left);
+        gather_lines<Value, decltype(count)::value>(step, at, src, dst, step.loops[depth], left);
         const Index done = left.extent / count * count;
         left.extent -= done;
         if (left.extent) src += done * left.src_stride, dst += done * left.dst_stride;

@@ -67,7 +67,7 @@ bool stack_runs(const Step& step, const Operands& at, Move move) {
       rows.dst_stride != step.run_bytes || rows.extent < kRows || step.src_rows.size) {
     return false;
   }
-  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
+  const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   const SpacedRows reads(rows.src_stride);
   Fetcher* const fetcher = at.fetcher;
   with_width<kHalfBytes, 2 * kHalfBytes>(step.run_bytes, [&](auto run) {
@@ -123,7 +123,7 @@ void move_runs(const Step& step, const Operands& at, Move move) {
   const Index* const src_rows = step.src_rows.size ? step.src_rows.begin() : &kNoOffset;
   const Index* const dst_rows = step.src_rows.size ? step.dst_rows.begin() : &kNoOffset;
   const Loop rows = step.loops[outer];
-  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
+  const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   const Index bytes = step.run_bytes;
   Fetcher* const fetcher = at.fetcher;
   const auto each = [&](auto body) {

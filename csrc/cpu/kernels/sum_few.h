@@ -15,7 +15,7 @@ void sum_unrolled(const Step& step, const Operands& at) {
   const Loop outer = step.terms[0], inner = step.terms[step.terms.size - 1];
   const Byte* const mask = step.mask.begin() + step.mask_offset;
   const Index last = step.run_bytes - kVectorBytes;
-  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
+  const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   const bool from_zero = step.from_zero;
   const V start = from_zero ? V{} : -V{};
   const auto tile = [=](const Byte* src, Byte* dst, const Byte* lanes) LAYOUTOPS_INLINE_LAMBDA {

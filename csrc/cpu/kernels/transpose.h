@@ -133,8 +133,8 @@ void transpose(const Step& step, const Operands& at) {
                  step.src_count,
                  step.dst_count,
                  step.mask.begin(),
-                 {step.src_ahead},
-                 {step.dst_ahead},
+                 {at.src_ahead},
+                 {at.dst_ahead},
                  {step.dst_near},
                  at.fetcher,
                  bool(step.from_zero)};

@@ -13,7 +13,7 @@ constexpr int kMostUnrolledWrap = 4;
 // dst is where the run goes. Its end also goes just before that, and its start just after.
 inline void wrap_runs(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes;
-  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
+  const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   with_width<2, kHalfBytes>(step.item_bytes, [&](auto edge) {
     with_run<kLeastWrappedBytes, kMostUnrolledWrap>(bytes, kMoveBytes, [&](auto run) {
       for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
@@ -48,7 +48,7 @@ LAYOUTOPS_INLINE std::pair<Unsigned<kEdge>, Unsigned<kEdge>> add_edges(const Byt
 template <class N>
 void unwrap_runs(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes;
-  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
+  const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   with_width<sizeof(typename N::Stored), kHalfBytes / 2>(step.item_bytes, [&](auto width) {
     constexpr int kEdge = decltype(width)::value;
     with_run<kLeastWrappedBytes, kMostUnrolledWrap>(bytes, kMoveBytes, [&](auto run) {

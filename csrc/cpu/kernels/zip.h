@@ -177,8 +177,8 @@ void zip_pairs(const Step& step, const Operands& at) {
   using V = Vector<Unsigned<kItemBytes>, kLineBytes>;
   constexpr int kHalfLine = kLineBytes / 2;
   const Ways<kWays> ways{step.way_stride, step.group_stride};
-  const Lookahead next_ways{kZip ? step.src_ahead : step.dst_ahead},
-      next_runs{kZip ? step.dst_ahead : step.src_ahead};
+  const Lookahead next_ways{kZip ? at.src_ahead : at.dst_ahead},
+      next_runs{kZip ? at.dst_ahead : at.src_ahead};
   const Index apart = step.pair_stride;
   Fetcher* const fetcher = at.fetcher;
   const bool from_zero = kItemBytes > 1 && step.from_zero;
@@ -219,7 +219,7 @@ void zip(const Step& step, const Operands& at) {
   const Index bytes = step.run_bytes;
   Fetcher* const fetcher = at.fetcher;
   const Ways<kWays> ways{step.way_stride, step.group_stride};
-  const Lookahead next_src{step.src_ahead}, next_dst{step.dst_ahead};
+  const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   with_width<kLeastWayBytes, kVectorBytes>(bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     using V = Vector<Unsigned<kItemBytes>, kWidth>;

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from .program import LINE_BYTES, Buffer, Kind, Nest, Step
+from .program import LINE_BYTES, NEXT_TILE, Buffer, Kind, Nest, Step
 from .streams import STREAM_BYTES
 from .transposes import is_tall
 
@@ -62,8 +62,8 @@ def looking_ahead(step: Step, grid: Nest, traffic_bytes: int, streams: bool) -> 
     cool = traffic_bytes >= _SCATTERED_BYTES and not (runs and step.run_bytes < LINE_BYTES)
     reads = step.src is Buffer.INPUT and not streams and (cold or (cool and _scattered(step, 1)))
     writes = step.dst is Buffer.OUTPUT and (cold or (cool and _scattered(step, 2)))
-    _, next_src, next_dst = grid[-1]
-    if step.kind is Kind.SPLICE and next_dst > _LARGE_TILE_BYTES:
+    next_src = next_dst = NEXT_TILE
+    if step.kind is Kind.SPLICE and grid[-1][2] > _LARGE_TILE_BYTES:
         next_dst = _NEAR_BYTES
     matrix_bytes = step.src_count * step.dst_count * step.item_bytes
     if step.src_pitch and step.along_src and matrix_bytes > _LARGE_TILE_BYTES:

@@ -20,6 +20,7 @@ PLAN_FORMAT = 5  # kPlanFormat in program.h
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
 VECTOR_BYTES = 32  # the widest that every kind of step has; AVX-512's is a line
 LINE_BYTES = 64
+NEXT_TILE = -1  # the same place in the next tile that a thread runs
 
 
 class Kind(IntEnum):
@@ -80,7 +81,7 @@ class Step(NamedTuple):
     dst_offset: int
     item_bytes: int
     run_bytes: int  # for TRANSPOSE, the greatest of src_rows
-    src_ahead: int  # to the same place in the next tile, or 0 for no prefetch
+    src_ahead: int  # how far to prefetch: a distance, NEXT_TILE, or 0 for not at all
     dst_ahead: int
     loops: Nest
     # The offsets of a TRANSPOSE's rows. For a COPY, one more loop just outside the innermost.

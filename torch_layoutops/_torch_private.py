@@ -80,7 +80,6 @@ def dual_level_open() -> bool:
 
 
 _TensorGuards = _private("torch", "_C._dynamo.guards.TensorGuards")
-_dispatch_modes = _private("torch", "_C._len_torch_dispatch_stack")
 
 
 def guard_like(x: torch.Tensor) -> Callable[[torch.Tensor], bool]:
@@ -91,8 +90,7 @@ def guard_like(x: torch.Tensor) -> Callable[[torch.Tensor], bool]:
 
 def guards_suffice(x: torch.Tensor) -> bool:
     """Whether `x` is on the CPU, and nothing is going on that such a test is blind to."""
-    unseen = _overridden(x) or _dispatch_modes() or _profiling() or dual_level_open()
-    return not unseen and x.is_cpu
+    return not (_overridden(x) or _profiling() or dual_level_open()) and x.is_cpu
 
 
 _SKIP = _private("torch", "_C._dynamo.eval_frame._FrameAction.SKIP")

@@ -34,7 +34,7 @@ LAYOUTOPS_INLINE std::pair<Unsigned<kEdge>, Unsigned<kEdge>> add_edges(const Byt
   using Edges = Vector<Unsigned<kEdge>, kHalfBytes>;
   // Lanes 0 and 2 of a half type widen into the same part, so lone items need just that one.
   constexpr bool kLone = kEdge == 2;
-  const auto widen = [](const Byte* from, int part) LAYOUTOPS_INLINE_LAMBDA {
+  const auto widen = [&](const Byte* from, int part) LAYOUTOPS_INLINE_LAMBDA {
     const Edges edges = load<Edges, 2 * kEdge>(from);
     return N::widen((B)(kLone ? rearrange<Interleaved<0>>(edges, Edges{}) : edges), part);
   };

@@ -40,9 +40,10 @@ def pytest_addoption(parser):
 
 
 def _is_repeat(item):
-    """Another core works on its own copy of the input, so one side of guard page will do."""
+    """Guard pages watch our kernels in this process, so elsewhere one side will do."""
     params = item.callspec.params if hasattr(item, "callspec") else {}
-    return ":" in params.get("backend", "") and params.get("side") == "before"
+    backend = params.get("backend", "")
+    return (":" in backend or backend == "portable") and params.get("side") == "before"
 
 
 def pytest_collection_modifyitems(config, items):

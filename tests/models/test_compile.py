@@ -60,7 +60,10 @@ def assert_one_graph(function, reference, backend, memory_format=torch.contiguou
     return ops_run(step, compiled, x)
 
 
-def test_one_inductor_graph_for_all_sizes():
+def test_one_inductor_graph_for_all_sizes(monkeypatch):
+    # Probing the vector units and precompiling headers would take a third of the time.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)
+    monkeypatch.setattr("torch._inductor.config.cpp_cache_precompile_headers", False, raising=False)
     assert len(our_ops(assert_one_graph(every_op, every_op, "inductor"))) == 7
 
 

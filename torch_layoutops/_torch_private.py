@@ -60,7 +60,18 @@ autograd_excluded = partial(
     _private("torch", "_C._dispatch_tls_is_dispatch_key_excluded"),
     _private("torch", "_C.DispatchKey.AutogradFunctionality"),
 )
-SingleLevelFunction = _private("torch.autograd.function", "_SingleLevelFunction")
+_SingleLevelFunction = _private("torch.autograd.function", "_SingleLevelFunction")
+_compiled_autograd_key = _private("torch.autograd", "Function._compiled_autograd_key")
+
+
+def single_level_function(name: str, *methods: Callable[..., Any]) -> Any:
+    """An autograd.Function that leaves torch.func's other levels to the dispatcher."""
+    members = {
+        method.__name__: staticmethod(method) for method in (*methods, _compiled_autograd_key)
+    }
+    return type(name, (_SingleLevelFunction,), members)
+
+
 allow_single_level_function = _private(
     "torch._functorch.utils", "enable_single_level_autograd_function"
 )

@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo import compiled_autograd
+from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend
 
 import torch_layoutops as lo
 
@@ -82,6 +83,17 @@ def test_a_compiled_conv_follows_padding_mode():
     for mode in ("circular", "zeros", "circular"):
         ours.padding_mode = stock.padding_mode = mode
         assert torch.equal(compiled(x), stock(x))
+
+
+def test_compiled_autograd_takes_calls_that_were_recorded_eagerly():
+    """The two pads have the same shapes, so only their arguments tell the graphs apart."""
+    x, graphs = torch.ones(3, requires_grad=True), CompileCounter()
+    for pad, expected in [((2, 0), [1, 2, 2]), ((0, 2), [2, 2, 1])] * 2:
+        x.grad, loss = None, lo.circular_pad(x, pad).sum()
+        with compiled_autograd._enable(torch.compile(backend=graphs, fullgraph=True)):
+            loss.backward()
+        assert x.grad.tolist() == expected
+    assert graphs.frame_count
 
 
 def test_under_patch():

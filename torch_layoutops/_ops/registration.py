@@ -92,9 +92,7 @@ def _function(
             return op(tangent, *linear(*ctx.args))
 
     # The class's name is what grad_fn and the profiler show.
-    methods = {f.__name__: staticmethod(f) for f in (forward, backward, jvp)}  # type: ignore[arg-type]
-    function: Any = type(op.name().replace("::", "_"), (private.SingleLevelFunction,), methods)
-    return function.apply
+    return private.single_level_function(op.name().replace("::", "_"), forward, backward, jvp).apply
 
 
 def _autograd_kernel(op: Any, direct: Direct, record: Kernel) -> Kernel:

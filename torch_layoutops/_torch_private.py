@@ -95,7 +95,8 @@ _TensorGuards = _private("torch", "_C._dynamo.guards.TensorGuards")
 
 def guard_like(x: torch.Tensor) -> Callable[[torch.Tensor], bool]:
     """A test for the same type, dtype, sizes, strides and requires_grad, and the same dispatch keys
-    once the thread's own are applied. It does not hold `x`."""
+    once the thread's own are applied. It does not hold `x`, and must be given only tensors that
+    have sizes and strides."""
     return _TensorGuards(x, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 

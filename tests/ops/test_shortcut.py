@@ -159,6 +159,19 @@ def test_the_profiler_and_the_tracer_see_a_repeat():
     assert traced(torch.tensor([5.0, 6.0])).tolist() == [6, 5, 6]
 
 
+@pytest.mark.filterwarnings("ignore:.*(beta|prototype).*")
+def test_a_repeat_meets_tensors_with_no_sizes_or_strides():
+    x = torch.arange(32.0).view(2, 4, 4) + 1
+    call = _called_before(x)
+    nested = torch.nested.as_nested_tensor(list(x))
+    for other in (x.to_sparse_csr(), nested):
+        with pytest.raises(RuntimeError, match="circular_pad"):
+            call(other)
+    for _ in range(2):
+        mapped = torch.vmap(call)(nested)
+        assert_same_bits(torch.stack(mapped.unbind()), F.pad(x, (1, 0), "circular"))
+
+
 def test_a_repeat_keeps_no_tensor_alive():
     x = torch.ones(5)
     _called_before(x)

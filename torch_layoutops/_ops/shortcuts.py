@@ -1,7 +1,7 @@
 """Takes a CPU call that has been seen before from its caller's arguments straight to its launch.
 
 repeats.py skips the layers below the dispatcher; this also skips those above it. One guard of
-torch's stands in for reading the tensor's sizes, strides and dispatch keys into Python.
+torch's stands in for reading the dispatch keys of the tensor and the thread into Python.
 """
 
 import marshal
@@ -22,7 +22,7 @@ Kernel = Callable[..., Tensor]
 Call = tuple[Kernel, tuple[Any, ...]]  # an op, and its arguments after the tensor
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_MOST_ALIKE = 8  # calls kept with the same arguments and number of elements
+_MOST_ALIKE = 8  # calls kept with the same arguments, shape and strides
 
 
 class Inside(NamedTuple):
@@ -68,8 +68,9 @@ def shortcut(resolve: Callable[..., Call]) -> Kernel:
         if not is_dynamo_compiling() and type(x) in PLAIN_TYPES and private.guards_suffice(x):
             try:
                 key = marshal.dumps(plain, 2) if plain else b""
-                calls = calls_like(key, hashed, x.numel())
-            except (TypeError, ValueError):
+                # A tensor with no sizes or strides raises here. In a guard it would abort Python.
+                calls = calls_like(key, hashed, x.shape, x.stride())
+            except (TypeError, ValueError, RuntimeError):
                 pass
             else:
                 for fits, launch, args, record in calls:

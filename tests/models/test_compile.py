@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend
+from torch._inductor import config as inductor_config
 
 import torch_layoutops as lo
 
@@ -61,11 +62,12 @@ def assert_one_graph(function, reference, backend, memory_format=torch.contiguou
     return ops_run(step, compiled, x)
 
 
-def test_one_inductor_graph_for_all_sizes(monkeypatch):
+def test_one_inductor_graph_for_all_sizes():
     # Probing the vector units and precompiling headers would take a third of the time.
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)
-    monkeypatch.setattr("torch._inductor.config.cpp_cache_precompile_headers", False, raising=False)
-    assert len(our_ops(assert_one_graph(every_op, every_op, "inductor"))) == 7
+    slow = ("cpp.vec_isa_ok", "cpp_cache_precompile_headers")
+    known = inductor_config.get_config_copy()  # older torch lacks the second
+    with inductor_config.patch({name: False for name in slow if name in known}):
+        assert len(our_ops(assert_one_graph(every_op, every_op, "inductor"))) == 7
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])

@@ -69,8 +69,8 @@ def looking_ahead(step: Step, grid: Nest, traffic_bytes: int, streams: bool) -> 
     if step.src_pitch and step.along_src and matrix_bytes > _LARGE_TILE_BYTES:
         next_src = _NEAR_ROWS * step.src_pitch
     tall = step.dst_pitch and is_tall(step.src_count, step.dst_count, step.item_bytes)
-    if cool and tall and step.along_src:
+    if cool and tall and step.along_src and step.dst is Buffer.OUTPUT:
         # The hardware brings these few long streams as far as L2. Stores to many lines in turn
-        # would each wait for theirs to come from there.
+        # would each wait for theirs to come from there. Into scratch, AMD's cores lose by it.
         return step._replace(src_ahead=next_src * reads, dst_near=_NEXT_STORE_BYTES)
     return step._replace(src_ahead=next_src * reads, dst_ahead=next_dst * writes)

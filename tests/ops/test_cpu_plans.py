@@ -291,6 +291,12 @@ class TestRoutes:
         assert_same_bits(lo.transdata(x, "NCHW", "NHWC"), host.movedim(1, -1))
         assert_route(printed, ["TRANSPOSE", "fetches="])
 
+    def test_short_zips_fetch_the_next_tile(self, printed, dtype):
+        window = (2, 2), (1, 1), [(0, 0)] * 2, (2, 2)
+        check_windows(dtype, "after", (1, 21600 // dtype.itemsize, 14, 14), window)
+        assert_route(printed[:1], ["UNZIP", "fetches="], by_tables=[])
+        assert_route(printed[1:], [" ZIP", "fetches="], by_tables=[])
+
     def test_tall_transposes_prefetch_their_stores(self, printed, dtype):
         x, host = guarded_input((1, 27, 28, 2900 // dtype.itemsize), dtype, "after")
         x, host, pad = x.movedim(-1, 1), host.movedim(-1, 1), (1, 1, 1, 1)

@@ -125,12 +125,13 @@ LAYOUTOPS_INLINE void for_each_register(Whole whole, Part part) {
   if constexpr (kBytes % kHalfBytes) part(kBytes / kHalfBytes, kBytes - kWidth);
 }
 
-template <class V, int kWays, int kWidth>
-LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, bool from_zero) {
+// In both tiles, loaded(v) may change the registers before they are shuffled.
+template <class V, int kWays, int kWidth, class Loaded>
+LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, Loaded loaded) {
   V v[kWays];
   LAYOUTOPS_UNROLL
   for (int way = 0; way < kWays; ++way) v[way] = load<V, kWidth>(ways.at(src, way));
-  if (from_zero) add_zero(v);
+  loaded(v);
   zip_registers<kWays, true>(v);
   if constexpr (kWidth == kShuffleBytes) {
     LAYOUTOPS_UNROLL
@@ -151,8 +152,8 @@ LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, boo
   }
 }
 
-template <class V, int kWays, int kWidth>
-LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways, bool from_zero) {
+template <class V, int kWays, int kWidth, class Loaded>
+LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways, Loaded loaded) {
   V v[kWays] = {};
   if constexpr (kWidth == kShuffleBytes) {
     LAYOUTOPS_UNROLL
@@ -163,10 +164,21 @@ LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways, b
             LAYOUTOPS_INLINE_LAMBDA { v[r] = load_halves<V>(src + low, src + high); },
         [&](int r, int at) LAYOUTOPS_INLINE_LAMBDA { v[r] = load<V, kWidth>(src + at); });
   }
-  if (from_zero) add_zero(v);
+  loaded(v);
   zip_registers<kWays, false>(v);
   LAYOUTOPS_UNROLL
   for (int way = 0; way < kWays; ++way) store<kWidth>(ways.at(dst, way), v[way]);
+}
+
+// The tile that starts `i` bytes into each way.
+template <class V, int kWidth, bool kZip, int kWays, class Loaded>
+LAYOUTOPS_INLINE void tile_at(const Byte* src, Byte* dst, Index i, Ways<kWays> ways,
+                              Loaded loaded) {
+  if constexpr (kZip) {
+    zip_tile<V, kWays, kWidth>(src + i, ways, dst + i * kWays, loaded);
+  } else {
+    unzip_tile<V, kWays, kWidth>(src + i * kWays, dst + i, ways, loaded);
+  }
 }
 
 #ifdef LAYOUTOPS_AVX512
@@ -210,39 +222,79 @@ void zip_pairs(const Step& step, const Operands& at) {
 }
 #endif
 
+// Along each run in turn.
+template <int kItemBytes, int kWays, bool kZip, int kWidth>
+void zip_along(const Step& step, const Operands& at) {
+  using V = Vector<Unsigned<kItemBytes>, kWidth>;
+  const Ways<kWays> ways{step.way_stride, step.group_stride};
+  const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
+  const Index last = step.run_bytes - kWidth;
+  Fetcher* const fetcher = at.fetcher;
+  const bool from_zero = kItemBytes > 1 && step.from_zero;
+  const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
+    if (fetcher) fetcher->worked(kWays * kWidth);
+    (kZip ? next_dst : next_src).lines<kWays * kWidth>((kZip ? dst : src) + i * kWays);
+    ways.fetch(kZip ? next_src : next_dst, (kZip ? src : dst) + i);
+    tile_at<V, kWidth, kZip>(src, dst, i, ways, [=](V(&v)[kWays]) LAYOUTOPS_INLINE_LAMBDA {
+      if (from_zero) add_zero(v);
+    });
+  };
+  for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+    if constexpr (kWidth == kVectorBytes) {
+      for (Index i = 0; i < last; i += kWidth) tile(src, dst, i);
+    } else if (last) {
+      tile(src, dst, 0);
+    }
+    tile(src, dst, last);  // steps back to fit
+  });
+}
+
+// For a few ways of kTiles tiles each. Testing the options for each run would take several times
+// as long as its work, so the innermost loop has no test. It looks ahead only on the interleaved
+// side, which is enough where the ways are in scratch; other large zips have a fetcher.
+template <int kItemBytes, int kWays, bool kZip, int kWidth, int kTiles>
+void zip_short(const Step& step, const Operands& at) {
+  using V = Vector<Unsigned<kItemBytes>, kWidth>;
+  const Ways<kWays> ways{step.way_stride, step.group_stride};
+  const Lookahead next_runs{kZip ? at.dst_ahead : at.src_ahead};
+  const Index depth = step.loops.size - 1, bytes = step.run_bytes;
+  const Loop runs = step.loops[depth];
+  Fetcher* const fetcher = at.fetcher;
+  const V negative_zero = kItemBytes > 1 && step.from_zero ? sign_bits<V>() : V{};
+  const auto loaded = [=](V(&v)[kWays]) LAYOUTOPS_INLINE_LAMBDA {
+    LAYOUTOPS_UNROLL
+    for (V& way : v) way = zero_where_equal(way, negative_zero);
+  };
+  const auto run = [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+    // With no distance these are the run's own lines, which does no harm.
+    LAYOUTOPS_UNROLL
+    for (int i = 0; i < kWays * kTiles * kWidth; i += kLineBytes)
+      next_runs.line((kZip ? dst : src) + i);
+    tile_at<V, kWidth, kZip>(src, dst, 0, ways, loaded);
+    if constexpr (kTiles > 1) tile_at<V, kWidth, kZip>(src, dst, bytes - kWidth, ways, loaded);
+  };
+  walk(step.loops.begin(), depth, at.src, at.dst, [=](const Byte* src, Byte* dst) {
+    if (fetcher) fetcher->worked(runs.extent * kWays * bytes);
+    repeat(runs, src, dst, run);
+  });
+}
+
 // run_bytes is the length of each way, at least kLeastWayBytes.
 template <int kItemBytes, int kWays, bool kZip>
 void zip(const Step& step, const Operands& at) {
 #ifdef LAYOUTOPS_AVX512
   if (step.pair_stride) return zip_pairs<kItemBytes, kWays, kZip>(step, at);
 #endif
-  const Index bytes = step.run_bytes;
-  Fetcher* const fetcher = at.fetcher;
-  const Ways<kWays> ways{step.way_stride, step.group_stride};
-  const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
-  with_width<kLeastWayBytes, kVectorBytes>(bytes, [&](auto width) {
+  with_width<kLeastWayBytes, kVectorBytes>(step.run_bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
-    using V = Vector<Unsigned<kItemBytes>, kWidth>;
-    const bool from_zero = kItemBytes > 1 && step.from_zero;
-    const Index last = bytes - kWidth;
-    const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
-      if (fetcher) fetcher->worked(kWays * kWidth);
-      (kZip ? next_dst : next_src).lines<kWays * kWidth>((kZip ? dst : src) + i * kWays);
-      ways.fetch(kZip ? next_src : next_dst, (kZip ? src : dst) + i);
-      if constexpr (kZip) {
-        zip_tile<V, kWays, kWidth>(src + i, ways, dst + i * kWays, from_zero);
-      } else {
-        unzip_tile<V, kWays, kWidth>(src + i * kWays, dst + i, ways, from_zero);
-      }
-    };
-    for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-      if constexpr (kWidth == kVectorBytes) {
-        for (Index i = 0; i < last; i += kWidth) tile(src, dst, i);
-      } else if (last) {
-        tile(src, dst, 0);
-      }
-      tile(src, dst, last);  // steps back to fit
-    });
+    constexpr bool kLight = kWays <= 4 && kWidth < kLineBytes;
+    if constexpr (kLight) {
+      if (step.run_bytes == kWidth) return zip_short<kItemBytes, kWays, kZip, kWidth, 1>(step, at);
+      if (step.run_bytes < 2 * kWidth)
+        return zip_short<kItemBytes, kWays, kZip, kWidth, 2>(step, at);
+    }
+    if constexpr (!kLight || kWidth == kVectorBytes)
+      zip_along<kItemBytes, kWays, kZip, kWidth>(step, at);
   });
 }
 

@@ -50,11 +50,23 @@ def _runs(loops: Sequence[Loop], size: int, buffer: Buffer) -> _Runs:
     return _Runs(run, starts)
 
 
+def _sides(loops: Sequence[Loop], size: int) -> list[_Runs]:
+    return [_runs(loops, size, buffer) for buffer in (Buffer.INPUT, Buffer.OUTPUT)]
+
+
+def fits(loops: Sequence[Loop], size: int) -> bool:
+    """Whether the lines of two such tiles stay in L2."""
+    return all(x.number * x.lines() * LINE_BYTES <= _MOST_SIDE_BYTES for x in _sides(loops, size))
+
+
 def scatters(loops: Sequence[Loop], size: int) -> bool:
-    """Whether a tile has more runs than the hardware follows, and fills most of their lines."""
-    sides = [_runs(loops, size, buffer) for buffer in (Buffer.INPUT, Buffer.OUTPUT)]
-    fits = all(runs.number * runs.lines() * LINE_BYTES <= _MOST_SIDE_BYTES for runs in sides)
-    return fits and any(runs.number > MOST_STREAMS for runs in sides)
+    """Whether a tile has more runs than the hardware follows."""
+    return any(runs.number > MOST_STREAMS for runs in _sides(loops, size))
+
+
+def is_short_zip(step: Step) -> bool:
+    """Such a kernel sweeps its tile several times, and has no time to prefetch each way."""
+    return 0 < step.ways <= 4 and step.run_bytes < LINE_BYTES
 
 
 def _work_bytes(step: Step) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._geometry.checks import Shape, ceil_div
 from ..nest import Loop, reach_elems, simplify
-from .fetches import FETCHED_TILE_BYTES, can_fetch, fetching, scatters
+from .fetches import FETCHED_TILE_BYTES, can_fetch, fetching, fits, is_short_zip, scatters
 from .lookahead import COLD_BYTES, looking_ahead
 from .program import Program, Stage, Step
 from .steps import Element, full
@@ -108,8 +108,8 @@ def without_leftover(loop: Loop, extent: int) -> int:
         return extent
     unit = min(extent, _WHOLE_VECTORS_ELEMS) if 1 in loop[2:] else 1
     near = range(ceil_div(2 * extent, 3 * unit) * unit, 3 * extent // 2 + 1, unit)
-    fits = (n for n in near if loop.extent % n == 0)
-    return min(fits, key=lambda n: abs(n - extent), default=extent)
+    divisors = (n for n in near if loop.extent % n == 0)
+    return min(divisors, key=lambda n: abs(n - extent), default=extent)
 
 
 def cut_loop(loop: Loop, extent: int) -> list[Cut]:
@@ -145,9 +145,18 @@ def _fetched_extents(
     """Of a tile for a large copy that is worth prefetching in address order."""
     if 2 * prod(loop.valid for loop in loops) * size < COLD_BYTES:
         return None
-    extents = _even(loops, tile_extents(loops, FETCHED_TILE_BYTES // size))
-    first = [cut_loop(loop, n)[0].content for loop, n in zip(loops, extents, strict=True)]
-    return extents if scatters(first, size) and can_fetch(make_tile(first).steps) else None
+
+    def first_tile(budget_bytes: int) -> list[Loop]:
+        extents = _even(loops, tile_extents(loops, budget_bytes // size))
+        return [cut_loop(loop, n)[0].content for loop, n in zip(loops, extents, strict=True)]
+
+    first = first_tile(FETCHED_TILE_BYTES)
+    steps = make_tile(first).steps
+    if is_short_zip(steps[0]):
+        first = first_tile(TILE_BYTES)
+    elif not scatters(first, size):
+        return None
+    return [loop.extent for loop in first] if fits(first, size) and can_fetch(steps) else None
 
 
 def tiled_piece(

@@ -9,7 +9,7 @@ namespace layoutops {
 
 // Raised with every change to these structs or to what a step does, here and in program.py, so that
 // a stale build is refused instead of misreading its plans.
-constexpr int kPlanFormat = 5;
+constexpr int kPlanFormat = 6;
 
 using Index = std::int64_t;
 using Byte = unsigned char;

@@ -314,7 +314,7 @@ class TestRoutes:
 
     @pytest.mark.parametrize("layout", ["ncl", "nlc"])
     @pytest.mark.parametrize("windows", [4, 16, 33])
-    @pytest.mark.parametrize("kernel", [2, 3, 4, 5, 8, 9, 16])
+    @pytest.mark.parametrize("kernel", [2, 3, 4, 5, 7, 8, 9, 16])
     def test_folded_patches_lose_their_negative_zeros(
         self, printed, dtype, kernel, windows, layout
     ):
@@ -324,6 +324,21 @@ class TestRoutes:
         )
         out = lo.fold(columns, size, kernel, stride=kernel, layout=layout)
         assert_same_bits(out, torch.zeros(1, 2, *size, dtype=dtype))
+
+
+@pytest.mark.kernels
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.parametrize(
+    ("dtype", "rows"),
+    [(torch.int8, 10), (torch.int8, 15), (torch.bfloat16, 5), (torch.float16, 7)],
+    ids=str,
+)
+def test_a_transpose_of_too_few_rows_for_a_half_vector(printed, dtype, rows, side):
+    for length in (3, 8, 17, 32, 33, 75):
+        x, host = guarded_input((1, rows, 1, length), dtype, side)
+        assert_same_bits(lo.transdata(x, "NCHW", "NHWC"), host.movedim(1, -1))
+    assert_route(printed[-1:], ["TRANSPOSE", f"src_count={rows}"], by_tables=[])
 
 
 def test_a_permute_loads_only_between_its_origin_and_its_furthest_source():

@@ -97,6 +97,16 @@ LAYOUTOPS_INLINE void store_halves(Byte* low, [[maybe_unused]] Byte* high, V val
     store<kHalfBytes>(low, value);
 }
 
+// The two parts of one half of a register.
+template <class V>
+LAYOUTOPS_INLINE void store_quarters(Byte* low, Byte* high, V value, int half) {
+  Vector<double, kHalfBytes> parts;  // as floats, which are stored without a trip through integers
+  __builtin_memcpy(&parts, reinterpret_cast<const Byte*>(&value) + half * kHalfBytes, kHalfBytes);
+  const double first = parts[0], second = parts[1];
+  __builtin_memcpy(low, &first, sizeof(first));
+  __builtin_memcpy(high, &second, sizeof(second));
+}
+
 #ifdef LAYOUTOPS_AVX512
 // The forms with a mask, since GCC 12 warns about its own header for the plain ones.
 template <class V>

@@ -7,14 +7,18 @@ namespace layoutops::LAYOUTOPS_ISA {
 
 enum class Store {
   kWhole,
-  kMasked,  // some source rows stand in for zeros
-  kHalves,  // destination rows are shorter than a vector, so its halves overlap
+  kMasked,    // some source rows stand in for zeros
+  kHalves,    // destination rows are shorter than a vector, so its halves overlap
+  kQuarters,  // they fit in a half, so each half is a row, and its two parts overlap
 };
 
 template <int kItemBytes, class SrcRows, class DstRows, Store kStore>
 struct Transposer {
   static constexpr int kSide = kHalfBytes / kItemBytes;  // of the square that one half transposes
   static constexpr int kWide = kVectorBytes / kItemBytes;
+  static constexpr bool kNarrow = kStore == Store::kHalves || kStore == Store::kQuarters;
+  static constexpr int kDeep = kStore == Store::kQuarters ? kWide : kSide;
+  static constexpr int kPart = kStore == Store::kQuarters ? kSide / 2 : kSide;  // of a narrow row
   using Item = Unsigned<kItemBytes>;
   using V = Vector<Item, kVectorBytes>;
 
@@ -29,16 +33,16 @@ struct Transposer {
   Fetcher* fetcher;
   bool from_zero;
 
-  // The register tile: kSide elements from `i` on, of the kWide source rows from `j` on. Only the
-  // destination rows [i + first, i + end) are stored.
+  // The register tile: kDeep elements from `i` on, of the kWide source rows from `j` on, or of all
+  // if they are fewer. Only the destination rows [i + first, i + end) are stored.
   LAYOUTOPS_INLINE void tile(const Byte* src, Byte* dst, Index i, Index j, Index first = 0,
-                             Index end = kSide) const {
+                             Index end = kDeep) const {
     const auto each_src = [&](auto body) LAYOUTOPS_INLINE_LAMBDA {
-      if constexpr (kStore == Store::kHalves) {
-        src_rows.template each<kSide>(src + i * kItemBytes, 0, body);
-        src_rows.template each<kSide>(src + i * kItemBytes, src_count - kSide,
+      if constexpr (kNarrow) {
+        src_rows.template each<kPart>(src + i * kItemBytes, 0, body);
+        src_rows.template each<kPart>(src + i * kItemBytes, src_count - kPart,
                                       [&](int r, const Byte* row)
-                                          LAYOUTOPS_INLINE_LAMBDA { body(kSide + r, row); });
+                                          LAYOUTOPS_INLINE_LAMBDA { body(kPart + r, row); });
       } else {
         src_rows.template each<kWide>(src + i * kItemBytes, j, body);
       }
@@ -47,14 +51,19 @@ struct Transposer {
       const auto stored = [&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
         if (r >= first) body(r, row);
       };
-      dst_rows.template each<kSide>(dst + j * kItemBytes, i, stored, end);
+      dst_rows.template each<kDeep>(dst + j * kItemBytes, i, stored, end);
     };
     if (next_src && (i * kItemBytes & (kLineBytes - 1)) == 0) {
       each_src([&](int, const Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_src.line(row); });
     }
     V v[kSide];
-    each_src([&](int r, const Byte* row)
-                 LAYOUTOPS_INLINE_LAMBDA { load_half(v[r % kSide], r / kSide, row); });
+    each_src([&](int r, const Byte* row) LAYOUTOPS_INLINE_LAMBDA {
+      if constexpr (kStore == Store::kQuarters) {
+        v[r] = load<V>(row);
+      } else {
+        load_half(v[r % kSide], r / kSide, row);
+      }
+    });
     if (kItemBytes > 1 && from_zero) add_zero(v);
     interleave<kHalfBytes>(v);
     const V keep = kStore == Store::kMasked ? load<V>(mask + j * kItemBytes) : ~V{};
@@ -64,7 +73,9 @@ struct Transposer {
     }
     each_dst([&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
       if constexpr (kStore == Store::kHalves) {
-        store_halves(row, row + (src_count - kSide) * kItemBytes, v[r]);
+        store_halves(row, row + (src_count - kPart) * kItemBytes, v[r]);
+      } else if constexpr (kStore == Store::kQuarters) {
+        store_quarters(row, row + (src_count - kPart) * kItemBytes, v[r % kSide], r / kSide);
       } else {
         store<kVectorBytes>(row, v[r] & keep);
       }
@@ -85,9 +96,9 @@ struct Transposer {
   // Tails step back to fit. A tail of one, which every odd square has (3x3, 7x7), is cheaper alone.
   __attribute__((noinline)) void run(const Byte* src, Byte* dst, bool along_src) const {
     const Transposer self = *this;  // no store can alias a local copy
-    const bool lone_row = kStore != Store::kHalves && src_count % kWide == 1;
-    const Index last_j = kStore == Store::kHalves ? 0 : src_count - lone_row - kWide;
-    const Index whole = dst_count / kSide * kSide, tail = dst_count - whole;
+    const bool lone_row = !kNarrow && src_count % kWide == 1;
+    const Index last_j = kNarrow ? 0 : src_count - lone_row - kWide;
+    const Index whole = dst_count / kDeep * kDeep, tail = dst_count - whole;
     const auto for_each_j = [=](auto body) LAYOUTOPS_INLINE_LAMBDA {
       for (Index j = 0;; j = j + kWide < last_j ? j + kWide : last_j) {
         body(j);
@@ -96,26 +107,26 @@ struct Transposer {
     };
     // Every fourth tile reports, whichever way they are swept.
     const auto whole_tile = [&](Index i, Index j) LAYOUTOPS_INLINE_LAMBDA {
-      if (self.fetcher && (std::size_t(i) / kSide + std::size_t(j) / kWide) % 4 == 0) {
+      if (self.fetcher && (std::size_t(i) / kDeep + std::size_t(j) / kWide) % 4 == 0) {
         self.fetcher->worked(4 * kSide * kVectorBytes);
       }
       self.tile(src, dst, i, j);
     };
     if (along_src) {
       for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA {
-        for (Index i = 0; i < whole; i += kSide) whole_tile(i, j);
+        for (Index i = 0; i < whole; i += kDeep) whole_tile(i, j);
       });
     } else {
-      for (Index i = 0; i < whole; i += kSide) {
+      for (Index i = 0; i < whole; i += kDeep) {
         for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA { whole_tile(i, j); });
       }
     }
     if (tail == 1 && whole) {
       for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA {
-        self.tile(src, dst, whole + 1 - kSide, j, kSide - 1, kSide);
+        self.tile(src, dst, whole + 1 - kDeep, j, kDeep - 1, kDeep);
       });
     } else if (tail) {  // with no room to step back, this reads past the end of the rows
-      const Index i = whole ? whole + tail - kSide : 0;
+      const Index i = whole ? whole + tail - kDeep : 0;
       for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA {
         self.tile(src, dst, i, j, whole - i, whole + tail - i);
       });
@@ -124,7 +135,7 @@ struct Transposer {
   }
 };
 
-// There are at least kSide source rows, and the furthest starts run_bytes in.
+// There are at least kPart source rows, and the furthest starts run_bytes in.
 template <int kItemBytes, class SrcRows, class DstRows, Store kStore = Store::kWhole>
 void transpose(const Step& step, const Operands& at) {
   using T = Transposer<kItemBytes, SrcRows, DstRows, kStore>;
@@ -139,7 +150,8 @@ void transpose(const Step& step, const Operands& at) {
                  at.fetcher,
                  bool(step.from_zero)};
   walk(step.loops.begin(), step.loops.size, at.src, at.dst, [&](const Byte* src, Byte* dst) {
-    if (matrix.dst_count >= T::kSide || readable(at, src, 0, step.run_bytes + kHalfBytes)) {
+    if (matrix.dst_count >= T::kDeep ||
+        readable(at, src, 0, step.run_bytes + T::kDeep * kItemBytes)) {
       return matrix.run(src, dst, step.along_src);
     }
     for (Index j = 0; j < matrix.src_count; ++j) matrix.elements(src, dst, j);
@@ -153,6 +165,11 @@ void transpose_any(const Step& step, const Operands& at) {
   using Spaced = SpacedRows;
   if constexpr (kVectorBytes < kLineBytes) {
     if (step.mask.size) return transpose<kItemBytes, Listed, Listed, Store::kMasked>(step, at);
+  }
+  if constexpr (kVectorBytes < kLineBytes && kItemBytes < 8) {
+    if (step.src_count * kItemBytes < kHalfBytes) {
+      return transpose<kItemBytes, Listed, Listed, Store::kQuarters>(step, at);
+    }
   }
   if constexpr (kVectorBytes == 2 * kHalfBytes) {
     if (step.src_count * kItemBytes < kVectorBytes) {

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), outermost first
 
 
-PLAN_FORMAT = 5  # kPlanFormat in program.h
+PLAN_FORMAT = 6  # kPlanFormat in program.h
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
 VECTOR_BYTES = 32  # the widest that every kind of step has; AVX-512's is a line

@@ -160,7 +160,7 @@ def _transpose(
         group.append(loop)
         rest.remove(loop)
     padded, narrow = along_dst.valid < along_dst.extent, dst_items * item < VECTOR_BYTES
-    if dst_items * item < HALF_VECTOR_BYTES or (padded and narrow):
+    if 2 * dst_items * item <= HALF_VECTOR_BYTES or (padded and narrow):
         return None
 
     src_rows = _offsets(dst_group, [loop.src_stride for loop in dst_group])

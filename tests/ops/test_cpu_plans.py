@@ -1,5 +1,6 @@
 """Kinds of CPU plan that random geometries rarely reach. Each case shows that it took its route."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -141,6 +142,13 @@ class TestRoutes:
         window = [[n] * (len(shape) - 2) for n in (kernel, dilation, pad, stride)]
         check_windows(dtype, side, shape, window)
         assert_route(printed[:1], ["ZERO OUTPUT"])
+
+    @pytest.mark.parametrize("layout", ["ncl", "nlc"])
+    def test_thin_phases_of_a_wide_stride_still_fill_vectors(self, printed, dtype, layout):
+        window = (20, 20), (1, 1), [(2, 2)] * 2, (16, 16)
+        check_windows(dtype, "after", (1, 32, 48, 48), window, layout)
+        if lo.backend_for(torch.empty(0)) == "cpu":
+            assert not re.search(rf"COPY .* run={dtype.itemsize} ", "\n".join(printed))
 
     def test_long_runs_prefetch_as_they_go(self, printed, dtype):
         x, host = guarded_input((4500, 2004 // dtype.itemsize), dtype, "after")

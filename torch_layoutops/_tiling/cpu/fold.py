@@ -25,7 +25,7 @@ from .fold_steps import fold_tile, gather
 from .planes import plane_extents
 from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Program
 from .sheets import fold_by_sheets
-from .sliding import Axis, Sliding, describe, phases
+from .sliding import Axis, Sliding, describe, peels_well, phases
 from .sliding_tiles import LEAST_ROW_BYTES, cuts_along, shrink
 from .steps import INPUT, OUTPUT, Element
 from .tiles import (
@@ -153,7 +153,8 @@ def _tiles(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled]:
         return
     row = problem.axes[-1]
     few_wide_windows = row.dilation == 1 and row.windows * size < VECTOR_BYTES <= row.stride * size
-    for part in problem.peeled() if few_wide_windows else [problem]:
+    peel = few_wide_windows and peels_well(row, VECTOR_BYTES // size)
+    for part in problem.peeled() if peel else [problem]:
         yield from (_dense if 0 in part.columns_shape else _banded)(part, element, mean)
 
 

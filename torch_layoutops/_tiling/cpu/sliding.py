@@ -15,6 +15,8 @@ from .program import LINE_BYTES
 from .steps import between, full
 from .tiles import Piece
 
+_MOST_ZIPPED_STRIDE = 16  # beyond it, interleaving the residues costs more than thin phases do
+
 
 class Axis(NamedTuple):
     """Tap `k` of window `w` lies on pixel `w * stride + k * dilation - before`."""
@@ -38,6 +40,11 @@ class Axis(NamedTuple):
     @property
     def padded(self) -> bool:
         return self.before > 0 or self.reach - self.before > self.size
+
+    @property
+    def wide(self) -> bool:
+        """Whether the stride's residues are enough to make a loop of planes."""
+        return self.dilation == 1 and 4 < self.stride <= self.size
 
     @property
     def period(self) -> int:
@@ -102,6 +109,16 @@ def phases(axis: Axis) -> Iterator[Phase]:
         )
         residues = full(high - low, axis.tap_step, axis.pixel_step)
         yield Phase(tap * axis.tap_step if taps else 0, low, residues, inner)
+
+
+def peels_well(row: Axis, lanes: int) -> bool:
+    """Whether `Sliding.peeled` suits a row of few windows, for vectors of so many lanes.
+
+    Padding splits a stride into phases, and one too thin for a vector goes an element at a time.
+    """
+    if not row.wide or row.stride > _MOST_ZIPPED_STRIDE:
+        return True
+    return all(phase.residues.extent >= lanes for phase in phases(row))
 
 
 def live_taps(axis: Axis, first_pixel: int, last_pixel: int) -> range:
@@ -212,10 +229,7 @@ class Sliding(NamedTuple):
         A 512-pixel kernel at stride 256 becomes 256 planes with a kernel of 2.
         """
         options = [
-            list(phases(a))
-            if a.dilation == 1 and 4 < a.stride <= a.size
-            else [Phase(0, 0, full(1, 0, 0), a)]
-            for a in self.axes
+            list(phases(a)) if a.wide else [Phase(0, 0, full(1, 0, 0), a)] for a in self.axes
         ]
         for parts in product(*options):
             yield Sliding(

@@ -24,7 +24,7 @@ from .copies import copy_tile
 from .planes import plane_extents
 from .program import HALF_VECTOR_BYTES, LINE_BYTES, VECTOR_BYTES, Program
 from .sheets import unfold_by_sheets
-from .sliding import Axis, Sliding, describe
+from .sliding import Axis, Sliding, describe, peels_well
 from .sliding_tiles import LEAST_ROW_BYTES, cuts_along, shrink
 from .steps import Element
 from .tiles import (
@@ -137,7 +137,9 @@ def plan_im2col(windows: Windows, strides: Shape, element: Element) -> Program |
         tiles += tiled_piece(nest, element, partial(copy_tile, element))
     else:
         row = problem.axes[-1]
-        for part in problem.peeled() if row.windows < row.stride else [problem]:
+        lanes = HALF_VECTOR_BYTES // element.size_bytes
+        peel = row.windows < row.stride and peels_well(row, lanes)
+        for part in problem.peeled() if peel else [problem]:
             found = () if 0 in part.columns_shape else _banded(part, element, windows.mean)
             if found is None:
                 return None

@@ -19,6 +19,7 @@ TILE_BYTES = 16 << 10
 _STREAMING_BYTES, _LEAST_STREAMING_TILES = 128 << 10, 128
 _THREAD_BYTES = 128 << 10  # the traffic that is worth waking one more thread for
 _WHOLE_VECTORS_ELEMS = 32  # a dense loop is cut at multiples of this
+_FEW_CHANNELS = 8  # and so is one over the pixels of fewer channels, such as RGB
 MAX_SCRATCH_BYTES = 1 << 20  # about; for each thread
 
 
@@ -104,9 +105,14 @@ def tile_extents(loops: Sequence[Loop], budget_elems: int) -> list[int]:
 
 def without_leftover(loop: Loop, extent: int) -> int:
     """A nearby extent that divides the loop. Leftover tiles are a second sweep over the memory."""
-    if extent >= loop.extent or loop.extent % extent == 0 or loop.valid < loop.extent:
+    if extent >= loop.extent or loop.valid < loop.extent:
         return extent
     unit = min(extent, _WHOLE_VECTORS_ELEMS) if 1 in loop[2:] else 1
+    if 1 < loop.src_stride < _FEW_CHANNELS and extent > 2 * _WHOLE_VECTORS_ELEMS:
+        unit = _WHOLE_VECTORS_ELEMS  # or no table's period would divide it
+        extent -= extent % unit
+    if loop.extent % extent == 0:
+        return extent
     near = range(ceil_div(2 * extent, 3 * unit) * unit, 3 * extent // 2 + 1, unit)
     divisors = (n for n in near if loop.extent % n == 0)
     return min(divisors, key=lambda n: abs(n - extent), default=extent)

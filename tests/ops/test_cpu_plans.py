@@ -305,6 +305,21 @@ class TestRoutes:
         assert_route(printed[:1], ["UNZIP", "fetches="], by_tables=[])
         assert_route(printed[1:], [" ZIP", "fetches="], by_tables=[])
 
+    @pytest.mark.parametrize("pad", [(2, 2, 1, 3, 2, 1), (1, 0, -1, 2, 13, -2)], ids=str)
+    def test_a_channels_last_volume_is_padded_by_slices(self, printed, dtype, pad):
+        x, host = guarded_input((2, 7, 12, 13, 37), dtype, "after")
+        x, host = x.movedim(-1, 1), host.movedim(-1, 1)
+        assert_same_bits(lo.circular_pad(x, pad), oracles.circular_pad(host, pad))
+        assert_route(printed, ["TRANSPOSE", "src_rows="])
+        assert "COPY" not in "".join(printed)
+
+    def test_rgb_pixels_are_packed_by_a_table(self, printed, dtype):
+        x, host = guarded_input((23, 56, 56, 3), dtype, "after")
+        x, host = x.movedim(-1, 1), host.movedim(-1, 1)
+        packed = lo.transdata(x, "NCHW", "NC1HWC0")
+        assert_same_bits(packed, oracles.pack(host, "NC1HWC0", 32 // x.itemsize))
+        assert_route(printed, [], by_tables=["PERMUTE"])
+
     def test_tall_transposes_prefetch_their_stores(self, printed, dtype):
         x, host = guarded_input((1, 27, 28, 2900 // dtype.itemsize), dtype, "after")
         x, host, pad = x.movedim(-1, 1), host.movedim(-1, 1), (1, 1, 1, 1)

@@ -31,6 +31,7 @@ from .tiles import (
 
 _ROW_TILE_BYTES = 256 << 10
 _LEAST_ROW_TILES = 256  # so that many threads still get even shares
+_LEAST_UNSLICED_ROW = 32  # such rows fill a transpose's tiles, and their edges are a small part
 
 _Lowering = Callable[[Element, Place, Place, Piece], list[Step]]
 
@@ -202,13 +203,24 @@ def _has_row_kernel(
     return symmetric and row.lead * size in edge_bytes and 8 <= row.size * size <= TILE_BYTES
 
 
+def _transposed(
+    element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop]
+) -> Iterator[Tiled] | None:
+    """A volume that is too large to list goes a slice at a time."""
+    whole = pad_by_transpose(element, axes, loops, [Piece(0, 0, ())])
+    if whole or len(axes) != 3 or not axes[0].wrap or axes[-1].kept >= _LEAST_UNSLICED_ROW:
+        return whole
+    slices = [p for p in _forward_pieces(axes[0], *loops[-3][2:], False) if p.points]
+    return pad_by_transpose(element, axes[1:], [*loops[:-3], *loops[-2:]], slices)
+
+
 def plan_pad(padding: Padding, strides: Shape, element: Element, channels_last: bool) -> Program:
     shape, output_shape, axes = padding
     loops = _loops(output_shape, strides, channels_last)
     by_rows = _has_row_kernel(axes, loops, element.size_bytes, (2, 4, 8, 16))
     long_rows = by_rows and axes[-1].size * element.size_bytes >= LINE_BYTES
     small = None if long_rows else pad_by_table(element, axes, loops)
-    if planes := small or pad_by_transpose(element, axes, loops):
+    if planes := small or _transposed(element, axes, loops):
         tiles = planes
     elif by_rows:
         lower = partial(_wrapping_steps, axes[-1])

@@ -5,19 +5,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import combinations, pairwise
+from itertools import chain, combinations
 from math import gcd, prod
 
 import numpy as np
 
 from ..._geometry.padding import PadAxis
-from ..nest import Loop, simplify
-from .planes import tiled_planes
+from ..nest import Loop, dense_strides, simplify
+from .planes import plane_extents, tiled_planes
 from .program import LINE_BYTES, VECTOR_BYTES, Step
 from .steps import INPUT, OUTPUT, Element, full
 from .streams import STREAM_BYTES
 from .tables import CACHED_TABLES, NOTHING, Cells, Table, crossed, permute, ramp, targets_of
-from .tiles import TILE_BYTES, Tile, Tiled
+from .tiles import TILE_BYTES, Cut, Piece, Tile, Tiled, cut_loop, tiled
 
 _LEAST_TABLE_BYTES = 2 * LINE_BYTES  # below this, too much of the last line is stored twice
 _MOST_TABLE_BYTES = 32 << 10
@@ -108,17 +108,20 @@ def pad_by_table(
 
 
 def pad_by_transpose(
-    element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop]
+    element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop], slices: Sequence[Piece]
 ) -> Iterator[Tiled] | None:
-    """From channels_last: each cell of a plane is one source row of a transpose."""
+    """From channels_last: each cell of a plane is one source row of a transpose.
+
+    A volume comes as `slices`, the pieces of its depth, and `loops` then leave that dim out.
+    """
     first, size = len(loops) - len(axes), element.size_bytes
-    planes, inside = simplify(loops[:first]), loops[first:]
-    cells, across = prod(loop.extent for loop in inside), planes[-1]
+    (*batch, across), inside = simplify(loops[:first]), loops[first:]
+    cells = prod(loop.extent for loop in inside)
     small = cells * size >= VECTOR_BYTES and cells <= _MOST_LISTED_CELLS and size <= 8
     if not small or inside[-1].extent > _MOST_LISTED_ROW or not all(axis.wrap for axis in axes):
         return None
-    dense = all(a.dst_stride >= b.dst_stride for a, b in pairwise(inside))
-    if not dense or across[2:] != (1, cells) or across.extent * size < VECTOR_BYTES:
+    dense = tuple(x.dst_stride for x in inside) == dense_strides([x.extent for x in inside])
+    if not dense or across.src_stride != 1 or across.extent * size < VECTOR_BYTES:
         return None
     rows = _sources(axes, inside).ravel().tolist()
 
@@ -128,7 +131,14 @@ def pad_by_transpose(
 
     lines = 2 if cells <= _MOST_TWO_LINE_CELLS else 1  # from each cell, in a tile
     count = max(TILE_BYTES // (cells * size), lines * LINE_BYTES // size)
-    return tiled_planes(planes, len(planes) - 1, count, make_tile)
+
+    def tiles(piece: Piece) -> Iterator[Tiled]:
+        planes = [*batch, *piece.loops, across]
+        origin = [Cut(piece.src_offset, piece.dst_offset, (), None)]
+        cuts = map(cut_loop, planes, plane_extents(planes, len(planes) - 1, 1, count))
+        return tiled([origin, *cuts], lambda contents: make_tile(tuple(contents[1:])))
+
+    return chain.from_iterable(map(tiles, slices))
 
 
 def pad_backward_by_table(

@@ -19,7 +19,6 @@ TILE_BYTES = 16 << 10
 _STREAMING_BYTES, _LEAST_STREAMING_TILES = 128 << 10, 128
 _THREAD_BYTES = 128 << 10  # the traffic that is worth waking one more thread for
 _WHOLE_VECTORS_ELEMS = 32  # a dense loop is cut at multiples of this
-_FEW_CHANNELS = 8  # and so is one over the pixels of fewer channels, such as RGB
 MAX_SCRATCH_BYTES = 1 << 20  # about; for each thread
 
 
@@ -108,8 +107,8 @@ def without_leftover(loop: Loop, extent: int) -> int:
     if extent >= loop.extent or loop.valid < loop.extent:
         return extent
     unit = min(extent, _WHOLE_VECTORS_ELEMS) if 1 in loop[2:] else 1
-    if 1 < loop.src_stride < _FEW_CHANNELS and extent > 2 * _WHOLE_VECTORS_ELEMS:
-        unit = _WHOLE_VECTORS_ELEMS  # or no table's period would divide it
+    if 1 < loop.src_stride < _WHOLE_VECTORS_ELEMS < extent // 2:
+        unit = _WHOLE_VECTORS_ELEMS  # pixels of a few channels, which a table's period must divide
         extent -= extent % unit
     if loop.extent % extent == 0:
         return extent

@@ -150,6 +150,12 @@ class TestRoutes:
         if lo.backend_for(torch.empty(0)) == "cpu":
             assert not re.search(rf"COPY .* run={dtype.itemsize} ", "\n".join(printed))
 
+    def test_a_few_narrow_windows_are_staged_as_one_matrix(self, printed, dtype):
+        check_windows(dtype, "after", (1, 2, 96, 72), ((48, 48), (1, 1), [(0, 0)] * 2, (24, 24)))
+        if lo.backend_for(torch.empty(0)) == "cpu":
+            counts = re.findall(r"INPUT\S+ -> SCRATCH.* src_count=(\d+)", printed[-1])
+            assert min(map(int, counts)) > 24
+
     def test_long_runs_prefetch_as_they_go(self, printed, dtype):
         x, host = guarded_input((4500, 2004 // dtype.itemsize), dtype, "after")
         assert_same_bits(lo.circular_pad(x, (3, 0)), torch.cat([host[:, -3:], host], 1))

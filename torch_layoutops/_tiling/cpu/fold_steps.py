@@ -2,7 +2,7 @@
 
 from math import prod
 
-from ..._geometry.checks import ceil_div
+from ..._geometry.checks import Shape, ceil_div
 from ..nest import dense_strides, simplify
 from .periods import periodic_sum
 from .program import LINE_BYTES, VECTOR_BYTES, Step
@@ -18,6 +18,8 @@ from .sliding import (
 )
 from .steps import INPUT, OUTPUT, SCRATCH, Element, Mask, Place, between, full
 from .tiles import Piece, Tile, joined
+
+_LEAST_TRANSPOSE_BYTES = 2048
 
 
 def gather(element: Element, mean: bool, src: Place, dst: Place, piece: Piece) -> list[Step]:
@@ -109,12 +111,27 @@ def _by_lanes(
     return [step for steps in (*sums, last) for step in steps], scratch_elems
 
 
+def _staged_lanes(part: Sliding, lane: int, size: int) -> Shape:
+    """Strides of the columns in scratch, with the lanes innermost.
+
+    Windows next to the lanes make long sums. But then a narrow stride and few windows make many
+    tiny transposes, where windows outermost make one.
+    """
+    shape, rank = part.columns_shape, len(part.axes)
+    others, windows = range(len(shape))[:-rank], range(len(shape))[-rank:]
+    given = sorted(others, key=lambda i: (shape[i] > 1, -part.columns_strides[i]))
+    tiny = shape[lane] * prod(shape[-rank:]) * size < _LEAST_TRANSPOSE_BYTES
+    if tiny and given[-1] == lane and part.planes[lane].dst_stride == 1:
+        return dense_strides(shape, [*windows, *given])
+    return lanes_strides(shape, lane)
+
+
 def staged(element: Element, part: Sliding, lane: int | None) -> tuple[list[Step], Sliding, Place]:
     """Transposes the columns into scratch: the steps, the part there, and the first free line."""
     if lane is None:
         strides, taken = staged_columns(part, element.size_bytes)
     else:
-        strides, taken = lanes_strides(part.columns_shape, lane), prod(part.columns_shape)
+        strides, taken = _staged_lanes(part, lane, element.size_bytes), prod(part.columns_shape)
     steps = element.copy(INPUT, SCRATCH, between(part.columns_shape, part.columns_strides, strides))
     return steps, part.with_columns(strides), SCRATCH.at(taken + -taken % LINE_BYTES)
 

@@ -156,6 +156,11 @@ class TestRoutes:
             counts = re.findall(r"INPUT\S+ -> SCRATCH.* src_count=(\d+)", printed[-1])
             assert min(map(int, counts)) > 24
 
+    @pytest.mark.parametrize("side", ["before", "after"])
+    def test_each_small_plane_unfolds_as_one_tile(self, printed, dtype, side):
+        check_windows(dtype, side, (1, 11, 41, 37), ((3, 3), (1, 1), [(0, 0)] * 2, (1, 1)))
+        assert_route(printed, [" 11 tiles at 0 -> 0"], by_tables=[])
+
     def test_long_runs_prefetch_as_they_go(self, printed, dtype):
         x, host = guarded_input((4500, 2004 // dtype.itemsize), dtype, "after")
         assert_same_bits(lo.circular_pad(x, (3, 0)), torch.cat([host[:, -3:], host], 1))

@@ -164,6 +164,21 @@ def _fetched_extents(
     return [loop.extent for loop in first] if fits(first, size) and can_fetch(steps) else None
 
 
+def _rereading_extents(loops: Sequence[Loop], size: int) -> list[int] | None:
+    """Of a tile that is one run of the output, for a copy that reads a small block many times.
+
+    The block stays in L1 in any order, so a square tile would only scatter the writes.
+    """
+    extents, points, reach = [1] * len(loops), 1, 1
+    for i, loop in reversed(list(enumerate(loops))):
+        grown = reach + (loop.extent - 1) * abs(loop.src_stride)
+        if grown * size > TILE_BYTES or points * loop.extent * size > _STREAMING_BYTES:
+            extents[i] = min(ceil_div(TILE_BYTES, points * size), loop.extent)
+            break
+        extents[i], points, reach = loop.extent, points * loop.extent, grown
+    return extents if points >= 2 * reach else None
+
+
 def tiled_piece(
     piece: Piece, element: Element, make_tile: Callable[[Piece], Tile]
 ) -> Iterator[Tiled]:
@@ -177,13 +192,16 @@ def tiled_piece(
         origin = [Cut(piece.src_offset, piece.dst_offset, (), full(1, 0, 0))]
         return tiled([origin, *map(cut_loop, loops, extents)], make)
 
+    runs = terms == 1 and loops[-1][2:] == (1, 1)
+    if runs and (extents := _rereading_extents(loops, size)):
+        return cut(_even(loops, extents), tile)
     if terms == 1 and (extents := _fetched_extents(loops, size, tile)):
         return cut(extents, lambda inner: tile(inner)._replace(fetched=inner))
     share = min(max(piece.points * size // _LEAST_STREAMING_TILES, TILE_BYTES), _STREAMING_BYTES)
     if terms == 1 and (extents := streaming_extents(loops, size, share // size)):
         return cut(_even(loops, extents), lambda inner: tile(inner)._replace(streams=True))
     # A copy of runs uses each line once or twice, and does better on fewer rows at a time.
-    budget = TILE_BYTES // (2 if loops[-1][2:] == (1, 1) and terms == 1 else min(terms, 4))
+    budget = TILE_BYTES // (2 if runs else min(terms, 4))
     return cut(_even(loops, tile_extents(loops, max(budget // size, 1))), tile)
 
 

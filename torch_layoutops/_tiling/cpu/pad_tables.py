@@ -12,12 +12,12 @@ import numpy as np
 
 from ..._geometry.padding import PadAxis
 from ..nest import Loop, dense_strides, simplify
-from .planes import plane_extents, tiled_planes
+from .planes import tiled_planes
 from .program import LINE_BYTES, VECTOR_BYTES, Step
 from .steps import INPUT, OUTPUT, Element, full
 from .streams import STREAM_BYTES
 from .tables import CACHED_TABLES, NOTHING, Cells, Table, crossed, permute, ramp, targets_of
-from .tiles import TILE_BYTES, Cut, Piece, Tile, Tiled, cut_loop, tiled
+from .tiles import TILE_BYTES, Cut, Piece, Tile, Tiled
 
 _LEAST_TABLE_BYTES = 2 * LINE_BYTES  # below this, too much of the last line is stored twice
 _MOST_TABLE_BYTES = 32 << 10
@@ -134,9 +134,8 @@ def pad_by_transpose(
 
     def tiles(piece: Piece) -> Iterator[Tiled]:
         planes = [*batch, *piece.loops, across]
-        origin = [Cut(piece.src_offset, piece.dst_offset, (), None)]
-        cuts = map(cut_loop, planes, plane_extents(planes, len(planes) - 1, 1, count))
-        return tiled([origin, *cuts], lambda contents: make_tile(tuple(contents[1:])))
+        for (src, dst, grid, _), tile in tiled_planes(planes, len(planes) - 1, count, make_tile):
+            yield Cut(piece.src_offset + src, piece.dst_offset + dst, grid, None), tile
 
     return chain.from_iterable(map(tiles, slices))
 

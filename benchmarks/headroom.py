@@ -8,9 +8,12 @@ python benchmarks/headroom.py [--rows REGEX]
 
 import argparse
 import re
+import struct
 from collections.abc import Callable
 from functools import cache, partial
 from statistics import geometric_mean
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from ops import LARGE_BYTES, directions
@@ -26,8 +29,6 @@ from torch_layoutops._tiling.cpu.steps import INPUT, OUTPUT, SCRATCH, full
 from torch_layoutops._tiling.cpu.tiles import Cut, Tile, assemble
 
 _TILE_BYTES = 64 << 10
-_Run = Callable[[bytes, Tensor, Tensor], Tensor]
-_real_run = cpu.run
 
 
 @cache
@@ -47,16 +48,19 @@ def _streaming_plan(input_bytes: int, output_bytes: int) -> bytes:
     return assemble([tiled], byte, (input_bytes,), (1,), (output_bytes,)).encode()
 
 
-def _streaming_run(plan: bytes, x: Tensor, out: Tensor) -> Tensor:
-    return _real_run(_streaming_plan(x.nbytes, out.nbytes), x, out)
+def _streaming(core: Any) -> Any:
+    def run(plan: bytes, *args: Any) -> None:
+        core.run(_streaming_plan(*struct.unpack_from("2q", plan)), *args)  # it opens with its sizes
+
+    return SimpleNamespace(run=run)
 
 
-def _with(run: _Run, call: Callable[[], Tensor]) -> None:
-    cpu.run = run  # type: ignore[assignment]
+def _with(core: Any, call: Callable[[], Tensor]) -> None:
+    real, cpu._core = cpu._core, core
     try:
         call()
     finally:
-        cpu.run = _real_run
+        cpu._core = real
 
 
 def main() -> None:
@@ -67,7 +71,7 @@ def main() -> None:
     if lo.backend_for(torch.empty(0)) != "cpu":
         parser.error("this needs the native CPU kernels")
 
-    runs: dict[str, _Run] = {"ours": _real_run, "stream": _streaming_run}
+    runs = {"ours": cpu._core, "stream": _streaming(cpu._core)}
     ratios: dict[str, list[float]] = {name: [] for name in runs}
     print("Time as a multiple of the copy's, forward / backward.\n")
     print("| row | dtype | ours | stream |\n|---|---|--:|--:|")

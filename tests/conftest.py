@@ -14,6 +14,7 @@ from support.remote_core import RemoteCore
 
 import torch_layoutops as lo
 from torch_layoutops import _backends
+from torch_layoutops._ops import launches
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
@@ -88,15 +89,19 @@ def device(request):
 def environment(monkeypatch):
     """Call this with the package's variables to set; it clears the others."""
 
+    def forget():
+        _backends.for_device.cache_clear()
+        launches.CACHE.clear()
+
     def switch(**variables):
         for name in ("LAYOUTOPS_BACKEND", "LAYOUTOPS_CPU_ISA"):
             monkeypatch.delenv(name, raising=False)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        _backends.for_device.cache_clear()
+        forget()
 
     yield switch
-    _backends.for_device.cache_clear()
+    forget()
 
 
 @pytest.fixture

@@ -1,21 +1,20 @@
 """Turns the argument forms that the public functions take into the ops' plain lists."""
 
-import marshal
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._geometry.checks import CACHE_ENTRIES, INT64_MAX
+from ._geometry.checks import INT64_MAX
 
 IntOrInts = int | Iterable[int]
 WindowPadding = int | str | Iterable[int | Iterable[int]]
 
 _PLAIN_SEQUENCES = (tuple, list, torch.Size)
+_PLAIN_VALUES = (int, bool, float, str, type(None), torch.memory_format)
 _FORMAT_IDS = {
     0: "NCHW",
     1: "NHWC",
@@ -33,34 +32,10 @@ _NZ_IDS_C0 = {50: 16, 51: 32, 52: 2, 53: 4, 54: 8}
 
 
 def is_plain(value: Any) -> bool:
-    if isinstance(value, (tuple, list)):
+    """Whether its repr says all there is to it."""
+    if type(value) in _PLAIN_SEQUENCES:
         return all(map(is_plain, value))
-    return value is None or isinstance(value, (int, str))
-
-
-def remembered(settle: Callable[..., Any]) -> Callable[..., Any]:
-    """Caches a pure function of plain arguments, whose result must be immutable.
-
-    The key is marshal's, which takes lists and tells 1 from 1.0 and from True. It refuses most
-    other types, and turns numpy's into bytes. Those calls go uncached.
-    """
-
-    @lru_cache(CACHE_ENTRIES)
-    def by_key(key: bytes) -> Any:
-        args = marshal.loads(key)
-        if not is_plain(args):
-            raise ValueError
-        return settle(*args)
-
-    def lookup(*args: Any) -> Any:
-        if not torch.compiler.is_compiling():
-            try:
-                return by_key(marshal.dumps(args, 2))  # later versions also encode sharing
-            except ValueError:
-                pass
-        return settle(*args)
-
-    return lookup
+    return type(value) in _PLAIN_VALUES
 
 
 def bad_type(op: str, name: str, expected: str, value: object) -> TypeError:

@@ -13,10 +13,10 @@ from torch import Tensor
 from . import _arguments as arguments
 from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
-from ._torch_private import TRACED_TENSOR_TYPES
+from ._torch_private import TRACED_TYPES
 
 # Exact types: a subclass may give F.fold a meaning of its own. `distributed` adds DTensor.
-KNOWN_TYPES: list[type] = [Tensor, torch.nn.Parameter, *TRACED_TENSOR_TYPES]
+KNOWN_TYPES: list[type] = [Tensor, torch.nn.Parameter, *TRACED_TYPES]
 _NAMES = ("output_size", "kernel_size", "dilation", "padding", "stride")
 
 
@@ -31,7 +31,6 @@ def _is_ours(input: Any) -> bool:
     return not torch.jit.is_tracing()
 
 
-@arguments.remembered
 def _pairs(op: str, *values: Any) -> tuple[tuple[int, ...], ...] | None:
     """`values` are the last few of fold's arguments."""
     pairs = []

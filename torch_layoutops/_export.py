@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._ops.registration import DECOMPOSITIONS
+from ._backends import portable
+from ._ops.registration import OPS, frozen
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """A fresh table for `ExportedProgram.run_decompositions` that turns our ops into ATen ops."""
-    return dict(DECOMPOSITIONS)
+    return {
+        op.overload: lambda x, *args, op=op: op.check(x, *frozen(args)).run_on(portable, x)
+        for op in OPS
+    }

@@ -12,11 +12,20 @@ from ._arguments import IntOrInts, WindowPadding
 from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
 from ._ops import reorder as reorder_ops
-from ._ops.repeats import frozen
-from ._ops.shortcuts import Call, shortcut
+from ._ops.launches import Call, Resolve, fast_path
+from ._ops.registration import frozen
+from ._torch_private import unwatched
 
 # Bound now, because patch() replaces the name in torch.nn.functional with our own.
 _stock_pad = torch.nn.functional.pad
+
+
+def _call(name: str, resolve: Resolve, input: Tensor, *given: Any) -> Tensor:
+    if unwatched(input):
+        return fast_path(resolve, input, given)
+    arguments.require_input(name, input)
+    op, args = resolve(input, *given)
+    return op.overload(input, *args)
 
 
 def fold(
@@ -40,20 +49,21 @@ def fold(
         reduce: `"mean"` divides each cell by the number of windows that cover it.
         layout: `"nlc"` takes the columns as `(N, L, C*K)`.
     """
-    size = tuple(output_size) if type(output_size) is torch.Size else output_size
-    return _fold(input, (size, kernel_size, dilation, padding, stride, reduce, layout))
+    return _call(
+        "fold", _fold, input, output_size, kernel_size, dilation, padding, stride, reduce, layout
+    )
 
 
-@shortcut
-def _fold(input: Tensor, *given: Any) -> Call:
-    arguments.require_input("fold", input)
-    return fold_ops.col2im, _fold_arguments(*given)
-
-
-@arguments.remembered
-def _fold_arguments(
-    size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any, reduce: Any, layout: Any
-) -> tuple[Any, ...]:
+def _fold(
+    input: Tensor,
+    size: Any,
+    kernel: Any,
+    dilation: Any,
+    padding: Any,
+    stride: Any,
+    reduce: Any,
+    layout: Any,
+) -> Call:
     arguments.require_type("fold", "reduce", reduce, str)
     arguments.require_type("fold", "layout", layout, str)
     (size, kernel, dilation, stride), sides = arguments.window_lists(
@@ -61,7 +71,7 @@ def _fold_arguments(
     )
     if sides is None:
         sides = arguments.same_padding("fold", size, kernel, dilation, stride)
-    return frozen((size, kernel, dilation, sides, stride, reduce, layout))
+    return fold_ops.col2im, frozen((size, kernel, dilation, sides, stride, reduce, layout))
 
 
 def unfold(
@@ -77,26 +87,20 @@ def unfold(
 
     As `F.unfold`, for every dtype and in 1 to 3 spatial dims. The arguments are `fold`'s.
     """
-    return _unfold(input, (layout, kernel_size, dilation, padding, stride))
+    return _call("unfold", _unfold, input, kernel_size, dilation, padding, stride, layout)
 
 
-@shortcut
-def _unfold(input: Tensor, layout: Any, *given: Any) -> Call:
-    arguments.require_input("unfold", input)
+def _unfold(
+    input: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any, layout: Any
+) -> Call:
     arguments.require_type("unfold", "layout", layout, str)
-    kernel, dilation, sides, stride = _unfold_arguments(*given)
-    if sides is None:
-        size = input.shape[-len(kernel) :]
-        sides = tuple(arguments.same_padding("unfold", size, kernel, dilation, stride))
-    return fold_ops.im2col, (kernel, dilation, sides, stride, "sum", layout)
-
-
-@arguments.remembered
-def _unfold_arguments(kernel: Any, dilation: Any, padding: Any, stride: Any) -> tuple[Any, ...]:
     (kernel, dilation, stride), sides = arguments.window_lists(
         "unfold", padding, kernel_size=kernel, dilation=dilation, stride=stride
     )
-    return frozen((kernel, dilation, sides, stride))
+    if sides is None:
+        size = input.shape[-len(kernel) :]
+        sides = arguments.same_padding("unfold", size, kernel, dilation, stride)
+    return fold_ops.im2col, frozen((kernel, dilation, sides, stride, "sum", layout))
 
 
 def circular_pad(
@@ -110,10 +114,9 @@ def circular_pad(
     Negative pads crop first; the rest wraps, as often as it needs to.
     `memory_format=torch.preserve_format` keeps channels_last.
     """
-    return _wrap(input, ("circular_pad", pad, None, None), memory_format)
+    return _call("circular_pad", _wrap, input, "circular_pad", pad, None, None, memory_format)
 
 
-@shortcut
 def _wrap(
     input: Tensor,
     op: str,
@@ -122,7 +125,6 @@ def _wrap(
     value: float | None,
     memory_format: torch.memory_format,
 ) -> Call:
-    arguments.require_input(op, input)
     arguments.require_type(op, "memory_format", memory_format, torch.memory_format)
     layout = None if memory_format == torch.contiguous_format else memory_format
     sides = tuple(arguments.integers(op, "pad", pad))
@@ -146,7 +148,9 @@ def pad(
     if isinstance(mode, str):
         if mode != "circular":
             return _stock_pad(input, pad, mode, value)
-        return _wrap(input, ("pad", pad, None, arguments.fill_value(value)), memory_format)
+        return _call(
+            "pad", _wrap, input, "pad", pad, None, arguments.fill_value(value), memory_format
+        )
     if not isinstance(mode, (tuple, list)):
         raise arguments.bad_type("pad", "mode", "a str or a sequence of str", mode)
     for name in mode:
@@ -156,7 +160,9 @@ def pad(
                 f"pad: expected each mode to be 'circular' or 'constant', but got {name!r}"
             )
     constant = tuple([name == "constant" for name in mode])
-    return _wrap(input, ("pad", pad, constant, arguments.fill_value(value)), memory_format)
+    return _call(
+        "pad", _wrap, input, "pad", pad, constant, arguments.fill_value(value), memory_format
+    )
 
 
 def transdata(
@@ -180,20 +186,12 @@ def transdata(
         c0: the block's width. It defaults to 32 bytes, or to the input's last dim when unpacking.
         group_layout: `"stacked"` packs each group alone; `"diagonal"` is CANN's, for Z formats.
     """
-    sizes = tuple(shape) if type(shape) is torch.Size else shape
-    return _transdata(input, (src, dst, sizes, groups, c0, group_layout))
+    return _call("transdata", _transdata, input, src, dst, shape, groups, c0, group_layout)
 
 
-@shortcut
-def _transdata(input: Tensor, *given: Any) -> Call:
-    arguments.require_input("transdata", input)
-    return reorder_ops.transdata, _transdata_arguments(*given)
-
-
-@arguments.remembered
-def _transdata_arguments(
-    src: Any, dst: Any, shape: Any, groups: Any, c0: Any, group_layout: Any
-) -> tuple[Any, ...]:
+def _transdata(
+    input: Tensor, src: Any, dst: Any, shape: Any, groups: Any, c0: Any, group_layout: Any
+) -> Call:
     op = "transdata"
     arguments.require_type(op, "group_layout", group_layout, str)
     c0 = None if c0 is None else arguments.integer(op, "c0", c0)
@@ -201,7 +199,7 @@ def _transdata_arguments(
     dst, c0 = arguments.format_name("dst", dst, c0)
     sizes = None if shape is None else arguments.integers(op, "shape", shape)
     groups = arguments.integer(op, "groups", groups)
-    return frozen((src, dst, sizes, groups, c0, group_layout))
+    return reorder_ops.transdata, frozen((src, dst, sizes, groups, c0, group_layout))
 
 
 def confusion_transpose(input: Tensor, scene: str, shape: Sequence[int] | None = None) -> Tensor:
@@ -210,13 +208,11 @@ def confusion_transpose(input: Tensor, scene: str, shape: Sequence[int] | None =
     `scene` is one of Ascend C's ten names, such as `"NZ2ND_0213"`. The six NZ scenes need
     `shape=(B, N, S, P)`: batch, heads, sequence and head size.
     """
-    return _confusion_transpose(input, (scene, shape))
+    return _call("confusion_transpose", _confusion_transpose, input, scene, shape)
 
 
-@shortcut
 def _confusion_transpose(input: Tensor, scene: Any, shape: Any) -> Call:
     op = "confusion_transpose"
-    arguments.require_input(op, input)
     arguments.require_type(op, "scene", scene, str)
     sizes = None if shape is None else tuple(arguments.integers(op, "shape", shape))
     return reorder_ops.confusion_transpose, (scene, sizes)

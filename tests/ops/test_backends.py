@@ -17,6 +17,7 @@ from support.tensors import assert_same_bits
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_layoutops as lo
 from torch_layoutops import _backends, _torch_private
@@ -38,19 +39,36 @@ print("new:", *set(sys.modules) - before)
     assert not [name for name in new if name.startswith(heavy)]
 
 
-def _private_names():
+def _private_names(kind):
     source = Path(_torch_private.__file__).read_text()
-    return re.findall(r'_private\(\s*"([\w.]+)",\s*"([\w.]+)"', source)
+    return re.findall(rf'_{kind}\(\s*"([\w.]+)",\s*"([\w.]+)"', source)
 
 
-@pytest.mark.parametrize(("module", "name"), _private_names())
-def test_a_missing_private_name_stops_the_import(module, name, monkeypatch):
+def _without(module, name, monkeypatch):
+    """_torch_private's names, as a torch that lacks this one would leave them."""
     path, _, last = name.rpartition(".")
     owner = attrgetter(path)(sys.modules[module]) if path else sys.modules[module]
     with monkeypatch.context() as patch:
         patch.delattr(owner, last)
-        with pytest.raises(ImportError, match=f"needs {module}.{name}.*which torch .* lacks"):
-            runpy.run_path(_torch_private.__file__)
+        return runpy.run_path(_torch_private.__file__)
+
+
+@pytest.mark.parametrize(("module", "name"), _private_names("required"))
+def test_a_missing_piece_of_autograd_stops_the_import(module, name, monkeypatch):
+    with pytest.raises(ImportError, match=f"needs {module}.{name}.*which torch .* lacks"):
+        _without(module, name, monkeypatch)
+
+
+@pytest.mark.parametrize(("module", "name"), _private_names("optional"))
+def test_any_other_private_name_may_be_missing(module, name, monkeypatch):
+    names = _without(module, name, monkeypatch)
+    like = torch.empty(2, 3, dtype=torch.int8).mT
+    out = names["cpu_allocator"](like)()
+    assert (out.shape, out.stride(), out.dtype) == (like.shape, like.stride(), like.dtype)
+    assert names["hidden_from_dynamo"](lambda x: -x)(X).tolist() == [0, -1, -2, -3]
+    with FlopCounterMode(display=False):
+        assert not names["unwatched"](X)
+        assert names["ops_may_be_recorded"]()
 
 
 def test_backend_for(environment):

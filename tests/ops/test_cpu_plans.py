@@ -11,6 +11,7 @@ from support.tensors import Storage, assert_same_bits, assert_same_sums, make
 
 import torch_layoutops as lo
 from torch_layoutops._backends import cpu
+from torch_layoutops._ops import launches
 from torch_layoutops._tiling.cpu import Element, Number, Program, tables
 from torch_layoutops._tiling.cpu.fetches import fetching
 from torch_layoutops._tiling.cpu.program import Stage
@@ -27,7 +28,7 @@ def printed(monkeypatch, device):
         pytest.skip("these are the CPU's plans")
     texts, encode = [], Program.encode
     monkeypatch.setattr(Program, "encode", lambda plan: texts.append(str(plan)) or encode(plan))
-    cpu._plan.cache_clear()
+    launches.CACHE.clear()
     return texts
 
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 from support.programs import ROOT
 
-from torch_layoutops import _backends
 from torch_layoutops.__main__ import main
+from torch_layoutops._backends import portable
 
 
 def test_the_self_check_passes_and_names_the_back_end(capsys, backend):
@@ -24,7 +24,7 @@ def test_the_self_check_passes_and_names_the_back_end(capsys, backend):
 
 
 def test_the_self_check_fails_on_one_wrong_cell(capsys, environment, monkeypatch):
-    right = _backends.portable.pad_backward
+    right = portable.pad_backward
 
     def wrong(*args):
         out = right(*args)
@@ -32,7 +32,7 @@ def test_the_self_check_fails_on_one_wrong_cell(capsys, environment, monkeypatch
         return out
 
     environment(LAYOUTOPS_BACKEND="portable")
-    monkeypatch.setattr(_backends.portable, "pad_backward", wrong)
+    monkeypatch.setattr(portable, "pad_backward", wrong)
     assert main(["--repeats", "0"]) == 1
     failed = re.findall(r"(\w+) +(\w+) +MISMATCH", capsys.readouterr().out)
     assert set(failed) == {("circular_pad", "backward")}

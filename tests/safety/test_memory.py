@@ -13,6 +13,7 @@ from support.samples import every_op, every_sample
 from support.tensors import assert_same_bits, guarded
 
 import torch_layoutops as lo
+from torch_layoutops._ops import launches
 
 
 @every_op
@@ -65,16 +66,17 @@ def test_strides_beyond_32_bits(sample, backend):
         assert_same_bits(sample(spread.copy_(x)), sample(x))
 
 
-def test_every_cache_that_a_call_fills_is_bounded():
+def test_every_cache_that_a_call_fills_is_bounded(monkeypatch):
+    launches.CACHE.clear()
+    monkeypatch.setattr(launches, "MOST_ENTRIES", 20)
     list(islice(calls_on_changing_shapes(1), 6))
     caches = [item for item in gc.get_objects() if type(item) is type(lru_cache(print))]
     ours = [cache for cache in caches if str(cache.__module__).startswith(f"{lo.__name__}._")]
-    sizes = [cache.cache_info().currsize for cache in ours]
+    unbounded = [cache for cache in ours if cache.cache_info().maxsize is None]
+    sizes = [cache.cache_info().currsize for cache in unbounded]
     list(islice(calls_on_changing_shapes(1, first_turn=777), 60))
-    grown = [c for c, size in zip(ours, sizes, strict=True) if c.cache_info().currsize != size]
-    full = [cache for cache in ours if cache.cache_info().currsize == cache.cache_info().maxsize]
-    assert grown or full
-    assert [cache for cache in grown if cache.cache_info().maxsize is None] == []
+    assert [cache.cache_info().currsize for cache in unbounded] == sizes
+    assert len(launches.CACHE) == 20
 
 
 def calls_on_changing_shapes(repeats, first_turn=0):

@@ -3,9 +3,8 @@
 import ctypes
 import os
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,18 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._geometry.checks import CACHE_ENTRIES, Shape
-from .._geometry.layouts import Reorder
 from .._geometry.padding import Padding
-from .._geometry.windows import Windows
 from .._tiling import cpu as planners
 from .._tiling.cpu import Element, Number, Program
+from .._torch_private import cpu_allocator
 from . import portable
 from .blank import allocate
+from .task import Run, Task
 
 _ISAS = ("baseline", "avx2", "avx512bw", "avx512")  # in rising order
 _FILL_BYTES = 32
-_ZEROS = bytes(_FILL_BYTES)
 # A pad has about 3 ** dims pieces. Past this many dims, planning would cost more than it saves.
 _MAX_PADDED_DIMS = 6
 
@@ -41,6 +38,14 @@ _NUMBERS = {
     **dict.fromkeys((torch.int16, torch.uint16), Number.U16),
     **dict.fromkeys((torch.int32, torch.uint32), Number.U32),
     **dict.fromkeys((torch.int64, torch.uint64), Number.U64),
+}
+
+_PLANNERS: dict[str, Any] = {
+    "col2im": planners.plan_col2im,
+    "im2col": planners.plan_im2col,
+    "pad": planners.plan_pad,
+    "pad_backward": planners.plan_pad_backward,
+    "reorder": planners.plan_reorder,
 }
 
 _core: Any = None
@@ -88,108 +93,43 @@ def isa() -> str:
     return _isa
 
 
-@lru_cache(CACHE_ENTRIES)
-def _plan(
-    isa: str,
-    planner: Callable[..., Program | None],
-    adds: bool,
-    geometry: Any,
-    strides: Shape,
-    dtype: torch.dtype,
-    *options: bool,
-) -> bytes | None:
-    """The encoded plan, or None for a call that the portable path takes."""
-    if adds and dtype not in _NUMBERS:
-        return None
-    tables = isa == "avx512" or (isa == "avx512bw" and dtype.itemsize > 1)
-    element = Element(dtype.itemsize, _NUMBERS.get(dtype, Number.U8), tables)
-    program = planner(geometry, strides, element, *options)
-    return program and program.encode()
+def has_kernel(dtype: torch.dtype, adds: bool) -> bool:
+    return not adds or dtype in _NUMBERS
 
 
 def _too_many_dims(padding: Padding) -> bool:
-    axes = padding.axes
-    return len(axes) > _MAX_PADDED_DIMS and (
-        sum(not a.size == a.kept == a.padded for a in axes) > _MAX_PADDED_DIMS
-    )
+    return sum(not a.size == a.kept == a.padded for a in padding.axes) > _MAX_PADDED_DIMS
 
 
-class Plans:
-    """A back end whose results are the plans, or None for a call that the portable path takes."""
-
-    @staticmethod
-    def col2im(x: Tensor, windows: Windows) -> bytes | None:
-        return _plan(_isa, planners.plan_col2im, True, windows, x.stride(), x.dtype)
-
-    @staticmethod
-    def im2col(x: Tensor, windows: Windows) -> bytes | None:
-        return _plan(_isa, planners.plan_im2col, windows.mean, windows, x.stride(), x.dtype)
-
-    @staticmethod
-    def pad(
-        x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format
-    ) -> bytes | None:
-        return _pad_plan(planners.plan_pad, False, x, padding, layout)
-
-    @staticmethod
-    def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> bytes | None:
-        return _pad_plan(planners.plan_pad_backward, True, grad, padding, layout)
-
-    @staticmethod
-    def reorder(x: Tensor, reorder: Reorder) -> bytes | None:
-        return _plan(_isa, planners.plan_reorder, False, reorder, x.stride(), x.dtype)
-
-
-def _pad_plan(
-    planner: Callable[..., Program],
-    adds: bool,
-    x: Tensor,
-    padding: Padding,
-    layout: torch.memory_format,
-) -> bytes | None:
-    if _too_many_dims(padding):
+def _program(task: Task, x: Tensor) -> Program | None:
+    """None for a call that the portable path takes."""
+    if not has_kernel(x.dtype, task.adds):
         return None
-    channels_last = layout is not torch.contiguous_format
-    return _plan(_isa, planner, adds, padding, x.stride(), x.dtype, channels_last)
+    tables = _isa == "avx512" or (_isa == "avx512bw" and x.itemsize > 1)
+    element = Element(x.itemsize, _NUMBERS.get(x.dtype, Number.U8), tables)
+    geometry = task.args[0]
+    plan = partial(_PLANNERS[task.function], geometry, x.stride(), element)
+    if not isinstance(geometry, Padding):
+        return plan()
+    return None if _too_many_dims(geometry) else plan(task.layout is not torch.contiguous_format)
 
 
-def run(plan: bytes, x: Tensor, out: Tensor, fill: bytes = _ZEROS) -> Tensor:
-    _core.run(plan, x.data_ptr(), out.data_ptr(), fill, torch.get_num_threads())
-    return out
+def _fill_bytes(task: Task) -> bytes:
+    fill = task.args[1] if task.function == "pad" else None
+    cell = b"\0" if fill is None else ctypes.string_at(fill.data_ptr(), fill.itemsize)
+    return cell * (_FILL_BYTES // len(cell))
 
 
-# Each allocates first, so that a result too large for memory fails before it is planned.
+def prepare(task: Task, x: Tensor) -> Run:
+    # Allocating first makes a result that is too large for memory fail before it is planned.
+    new_output = cpu_allocator(allocate(x, task.shape, task.layout))
+    if (program := _program(task, x)) is None:
+        return partial(task.run_on, portable)
+    plan, fill = program.encode(), _fill_bytes(task)
 
+    def run(x: Tensor) -> Tensor:
+        out = new_output()
+        _core.run(plan, x.data_ptr(), out.data_ptr(), fill, torch.get_num_threads())
+        return out
 
-def col2im(x: Tensor, windows: Windows) -> Tensor:
-    out, plan = x.new_empty(windows.image_shape), Plans.col2im(x, windows)
-    return run(plan, x, out) if plan else portable.col2im(x, windows)
-
-
-def im2col(x: Tensor, windows: Windows) -> Tensor:
-    out, plan = x.new_empty(windows.columns_shape), Plans.im2col(x, windows)
-    return run(plan, x, out) if plan else portable.im2col(x, windows)
-
-
-def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
-    out, plan = allocate(x, padding.output_shape, layout), Plans.pad(x, padding, fill, layout)
-    if not plan:
-        return portable.pad(x, padding, fill, layout)
-    if fill is None:
-        return run(plan, x, out)
-    return run(
-        plan, x, out, ctypes.string_at(fill.data_ptr(), x.itemsize) * (_FILL_BYTES // x.itemsize)
-    )
-
-
-def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:
-    out = allocate(grad, padding.input_shape, layout)
-    plan = Plans.pad_backward(grad, padding, layout)
-    return run(plan, grad, out) if plan else portable.pad_backward(grad, padding, layout)
-
-
-def reorder(x: Tensor, reorder: Reorder) -> Tensor:
-    out = allocate(x, reorder.output_shape, torch.contiguous_format)
-    plan = Plans.reorder(x, reorder)
-    assert plan
-    return run(plan, x, out)
+    return run

@@ -9,8 +9,6 @@ from .._torch_private import check
 Shape = tuple[int, ...]
 
 INT64_MAX = 2**63 - 1
-# Entries in each cache of geometries or plans. A model has a few hundred distinct calls at most.
-CACHE_ENTRIES = 1024
 
 
 def require(condition: bool | torch.SymBool, message: Callable[[], str]) -> None:
@@ -35,10 +33,7 @@ def ceil_div(a: int, b: int) -> int:
 
 def known_empty(sizes: Sequence[int]) -> bool:
     """Whether some size is a plain zero. This never puts a guard on a symbolic one."""
-    for size in sizes:  # noqa: SIM110 (a generator costs a microsecond on every call)
-        if type(size) is int and size <= 0:
-            return True
-    return False
+    return any(type(size) is int and size <= 0 for size in sizes)
 
 
 def require_summable(op: str, dtype: torch.dtype) -> None:

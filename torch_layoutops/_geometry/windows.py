@@ -111,8 +111,8 @@ def unfold_windows(
     dilation: Shape,
     padding: Shape,
     stride: Shape,
-    reduce: str,
-    layout: str,
+    reduce: str = "sum",
+    layout: str = "ncl",
 ) -> Windows:
     """Check im2col's arguments against an image of this shape."""
     op, rank = "im2col", len(kernel_size)
@@ -133,8 +133,8 @@ def fold_windows(
     dilation: Shape,
     padding: Shape,
     stride: Shape,
-    reduce: str,
-    layout: str,
+    reduce: str = "sum",
+    layout: str = "ncl",
 ) -> Windows:
     """Check col2im's arguments against columns of this shape."""
     op = "col2im"

@@ -1,19 +1,17 @@
 """circular_pad and its adjoint, which adds the wrapped cells back."""
 
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._backends import blank
+from .._backends.task import Task
 from .._geometry.checks import Shape, known_empty, require_summable
 from .._geometry.padding import Padding, backward_padding, forward_padding
-from .registration import Call, Kernel, Mode, register_linear
+from .launches import Args, Call, Op
+from .registration import register_linear
 
-_Ints = Sequence[int]
-_Flags = Sequence[bool] | None
+_Flags = tuple[bool, ...] | None
 _Format = torch.memory_format | None
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -30,7 +28,7 @@ def _require_format_fits(op: str, rank: int, asked: _Format) -> None:
         )
 
 
-def _output_format(op: str, x: Tensor, asked: _Format) -> torch.memory_format:
+def output_format(op: str, x: Tensor, asked: _Format) -> torch.memory_format:
     if asked is None or asked == torch.contiguous_format:
         return torch.contiguous_format
     if asked != torch.preserve_format:
@@ -46,25 +44,8 @@ def _output_format(op: str, x: Tensor, asked: _Format) -> torch.memory_format:
     return channels_last if ordered and 0 < channel < innermost else torch.contiguous_format
 
 
-def _frozen(constant: _Flags) -> tuple[bool, ...] | None:
-    return None if constant is None else tuple(constant)
-
-
-def _reads_nothing(padding: Padding) -> bool:
-    return known_empty((*padding.output_shape, *(axis.kept for axis in padding.axes)))
-
-
-def _checked(shape: Shape, pad: Shape, constant: tuple[bool, ...] | None) -> tuple[Padding, bool]:
-    padding = forward_padding(shape, pad, constant)
-    return padding, _reads_nothing(padding)
-
-
-def _checked_backward(
-    dtype: torch.dtype, shape: Shape, pad: Shape, constant: tuple[bool, ...] | None
-) -> tuple[Padding, bool]:
-    require_summable("circular_pad_backward", dtype)
-    padding = backward_padding(shape, pad, constant)
-    return padding, _reads_nothing(padding)
+def _reads(padding: Padding) -> bool:
+    return not known_empty((*padding.output_shape, *(axis.kept for axis in padding.axes)))
 
 
 def _fill(dtype: torch.dtype, constant: _Flags, value: float) -> Tensor | None:
@@ -79,41 +60,36 @@ def _fill(dtype: torch.dtype, constant: _Flags, value: float) -> Tensor | None:
     return None
 
 
-def _pad_kernel(mode: Mode) -> Kernel:
-    checked, select = mode.memoize(_checked), mode.select
-
-    def kernel(
-        x: Tensor,
-        pad: _Ints,
-        constant: _Flags = None,
-        value: float | None = None,
-        memory_format: _Format = None,
-    ) -> Tensor:
-        padding, empty = checked(x.shape, tuple(pad), _frozen(constant))
-        fill = None if value is None else _fill(x.dtype, constant, value)
-        layout = _output_format("circular_pad", x, memory_format)
-        return (blank if empty else select("circular_pad", x)).pad(x, padding, fill, layout)
-
-    return kernel
+def _check_pad(
+    x: Tensor,
+    pad: Shape,
+    constant: _Flags = None,
+    value: float | None = None,
+    memory_format: _Format = None,
+) -> Task:
+    padding = forward_padding(x.shape, pad, constant)
+    fill = None if value is None else _fill(x.dtype, constant, value)
+    layout = output_format("circular_pad", x, memory_format)
+    return Task(
+        "pad", (padding, fill, layout), _reads(padding), False, padding.output_shape, layout
+    )
 
 
-def _backward_kernel(mode: Mode) -> Kernel:
-    op, checked, select = "circular_pad_backward", mode.memoize(_checked_backward), mode.select
-
-    def kernel(
-        grad: Tensor, pad: _Ints, constant: _Flags = None, memory_format: _Format = None
-    ) -> Tensor:
-        padding, empty = checked(grad.dtype, grad.shape, tuple(pad), _frozen(constant))
-        layout = _output_format(op, grad, memory_format)
-        return (blank if empty else select(op, grad)).pad_backward(grad, padding, layout)
-
-    return kernel
+def _check_backward(
+    grad: Tensor, pad: Shape, constant: _Flags = None, memory_format: _Format = None
+) -> Task:
+    require_summable("circular_pad_backward", grad.dtype)
+    padding = backward_padding(grad.shape, pad, constant)
+    layout = output_format("circular_pad_backward", grad, memory_format)
+    return Task(
+        "pad_backward", (padding, layout), _reads(padding), True, padding.input_shape, layout
+    )
 
 
 def _pad_adjoint(
     shape: Shape,
     itemsize: int,
-    pad: _Ints,
+    pad: Shape,
     constant: _Flags = None,
     value: float | None = None,
     memory_format: _Format = None,
@@ -122,50 +98,50 @@ def _pad_adjoint(
 
 
 def _backward_adjoint(
-    shape: Shape, itemsize: int, pad: _Ints, constant: _Flags = None, memory_format: _Format = None
+    shape: Shape, itemsize: int, pad: Shape, constant: _Flags = None, memory_format: _Format = None
 ) -> Call:
     return circular_pad, (pad, constant, None, memory_format)
 
 
 def _without_fill(
-    pad: _Ints, constant: _Flags = None, value: float | None = None, memory_format: _Format = None
-) -> tuple[Any, ...]:
+    pad: Shape, constant: _Flags = None, value: float | None = None, memory_format: _Format = None
+) -> Args:
     return pad, constant, None, memory_format
 
 
 # The batch is one more leading dim. No memory format describes that rank, so none is kept.
 def _pad_batched(
     x: Tensor,
-    pad: _Ints,
+    pad: Shape,
     constant: _Flags = None,
     value: float | None = None,
     memory_format: _Format = None,
 ) -> Tensor:
-    forward_padding(x.shape[1:], tuple(pad), _frozen(constant))
+    forward_padding(x.shape[1:], pad, constant)
     _require_format_fits("circular_pad", x.dim() - 1, memory_format)
     return circular_pad(x, pad, constant, value)
 
 
 def _backward_batched(
-    grad: Tensor, pad: _Ints, constant: _Flags = None, memory_format: _Format = None
+    grad: Tensor, pad: Shape, constant: _Flags = None, memory_format: _Format = None
 ) -> Tensor:
-    backward_padding(grad.shape[1:], tuple(pad), _frozen(constant))
+    backward_padding(grad.shape[1:], pad, constant)
     _require_format_fits("circular_pad_backward", grad.dim() - 1, memory_format)
     return circular_pad_backward(grad, pad, constant)
 
 
-circular_pad: Kernel = register_linear(
+circular_pad: Op = register_linear(
     "circular_pad(Tensor input, SymInt[] pad, bool[]? constant=None, float? value=None, "
     "MemoryFormat? memory_format=None) -> Tensor",
-    _pad_kernel,
+    _check_pad,
     adjoint=_pad_adjoint,
     batched=_pad_batched,
     linear=_without_fill,
 )
-circular_pad_backward: Kernel = register_linear(
+circular_pad_backward: Op = register_linear(
     "circular_pad_backward(Tensor grad, SymInt[] pad, bool[]? constant=None, "
     "MemoryFormat? memory_format=None) -> Tensor",
-    _backward_kernel,
+    _check_backward,
     adjoint=_backward_adjoint,
     batched=_backward_batched,
 )

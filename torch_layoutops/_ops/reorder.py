@@ -1,49 +1,36 @@
 """transdata, which is its own adjoint, and confusion_transpose with its adjoint."""
 
-from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._backends import blank
-from .._geometry.checks import CACHE_ENTRIES, Shape, known_empty
+from .._backends.task import Task
+from .._geometry.checks import Shape, known_empty
 from .._geometry.formats import ND, NZ, parse_format, transdata_reorder
 from .._geometry.layouts import BLOCK, Layout, Reorder
 from .._geometry.scenes import PERMUTATIONS, scene_reorder
-from .registration import Call, Kernel, Mode, register_linear
+from .launches import Call, Op
+from .registration import register_linear
 
-_Sizes = Sequence[int] | None
-
-
-def _frozen(shape: _Sizes) -> Shape | None:
-    return None if shape is None else tuple(shape)
+_Sizes = Shape | None
 
 
-def _run(mode: Mode, op: str, x: Tensor, reorder: Reorder) -> Tensor:
-    return (blank if known_empty(reorder.sizes) else mode.select(op, x)).reorder(x, reorder)
+def _task(reorder: Reorder) -> Task:
+    return Task("reorder", (reorder,), not known_empty(reorder.sizes), False, reorder.output_shape)
 
 
-def _transdata_kernel(mode: Mode) -> Kernel:
-    checked = mode.memoize(transdata_reorder)
-
-    def kernel(
-        x: Tensor,
-        src: str,
-        dst: str,
-        shape: _Sizes = None,
-        groups: int = 1,
-        c0: int | None = None,
-        group_layout: str = "stacked",
-    ) -> Tensor:
-        reorder = checked(x.shape, x.itemsize, src, dst, _frozen(shape), groups, c0, group_layout)
-        return _run(mode, "transdata", x, reorder)
-
-    return kernel
-
-
-_is_blocked = lru_cache(CACHE_ENTRIES)(lambda name: parse_format("src", name).blocked)
+def _check_transdata(
+    x: Tensor,
+    src: str,
+    dst: str,
+    shape: _Sizes = None,
+    groups: int = 1,
+    c0: int | None = None,
+    group_layout: str = "stacked",
+) -> Task:
+    return _task(transdata_reorder(x.shape, x.itemsize, src, dst, shape, groups, c0, group_layout))
 
 
 def _transdata_adjoint(
@@ -56,9 +43,9 @@ def _transdata_adjoint(
     c0: int | None = None,
     group_layout: str = "stacked",
 ) -> Call:
-    if not _is_blocked(src):
-        return transdata, (dst, src, stored, groups, None, group_layout)
-    if not _is_blocked(dst):
+    if not parse_format("src", src).blocked:
+        return transdata, (dst, src, tuple(stored), groups, None, group_layout)
+    if not parse_format("dst", dst).blocked:
         shape = None  # the gradient shows it
     elif shape is None:
         shape = transdata_reorder(stored, itemsize, src, dst, None, groups, c0, group_layout).sizes
@@ -81,7 +68,7 @@ def _transdata_batched(
     group_layout: str = "stacked",
 ) -> Tensor:
     batch, options = x.shape[0], (groups, c0, group_layout)
-    reorder = transdata_reorder(x.shape[1:], x.itemsize, src, dst, _frozen(shape), *options)
+    reorder = transdata_reorder(x.shape[1:], x.itemsize, src, dst, shape, *options)
     formats = parse_format("src", src), parse_format("dst", dst)
     if NZ in formats or ND in formats:  # these take any leading dims
         names = (NZ.name if fmt == NZ else ND.name for fmt in formats)
@@ -95,25 +82,20 @@ def _transdata_batched(
     return wide.unflatten(outer, (reorder.output_shape[outer], batch)).movedim(outer + 1, 0)
 
 
-transdata: Kernel = register_linear(
+transdata: Op = register_linear(
     "transdata(Tensor input, str src, str dst, SymInt[]? shape=None, int groups=1, "
     'SymInt? c0=None, str group_layout="stacked") -> Tensor',
-    _transdata_kernel,
+    _check_transdata,
     adjoint=_transdata_adjoint,
     batched=_transdata_batched,
 )
 
 
-def _scene_kernel(backward: bool, mode: Mode) -> Kernel:
-    op, checked = "confusion_transpose" + "_backward" * backward, mode.memoize(scene_reorder)
-
-    def kernel(x: Tensor, scene: str, shape: _Sizes = None) -> Tensor:
-        return _run(mode, op, x, checked(x.shape, scene, _frozen(shape), backward))
-
-    return kernel
+def _check_scene(backward: bool, x: Tensor, scene: str, shape: _Sizes = None) -> Task:
+    return _task(scene_reorder(x.shape, scene, shape, backward))
 
 
-def _scene_op(backward: bool) -> Kernel:
+def _scene_op(backward: bool) -> Op:
     return confusion_transpose_backward if backward else confusion_transpose
 
 
@@ -122,7 +104,7 @@ def _scene_adjoint(backward: bool, stored: Shape, itemsize: int, *args: Any) -> 
 
 
 def _scene_batched(backward: bool, x: Tensor, scene: str, shape: _Sizes = None) -> Tensor:
-    scene_reorder(x.shape[1:], scene, _frozen(shape), backward)
+    scene_reorder(x.shape[1:], scene, shape, backward)
     if shape is None:
         order = PERMUTATIONS[scene.upper()][x.dim() - 1]
         return x.permute(0, *(dim + 1 for dim in order)).clone(
@@ -132,10 +114,10 @@ def _scene_batched(backward: bool, x: Tensor, scene: str, shape: _Sizes = None) 
     return out.unflatten(0, x.shape[:2])
 
 
-def _register_scenes(head: str, backward: bool) -> Kernel:
+def _register_scenes(head: str, backward: bool) -> Op:
     return register_linear(
         f"{head}, str scene, SymInt[]? shape=None) -> Tensor",
-        partial(_scene_kernel, backward),
+        partial(_check_scene, backward),
         adjoint=partial(_scene_adjoint, backward),
         batched=partial(_scene_batched, backward),
     )

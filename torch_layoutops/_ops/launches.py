@@ -1,0 +1,84 @@
+"""The launch cache, and the fast path through it.
+
+A launch is a call that has been checked and planned, for every tensor of one device, dtype, shape
+and strides. The dispatcher's kernels and the fast path take theirs from the same cache. The fast
+path only saves the trip through the dispatcher, which takes longer than a small op, and callers
+take it only where `unwatched` shows that nobody can tell.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from .. import _backends
+from .._arguments import is_plain
+from .._backends.task import Run, Task
+from .._tiling.nest import reach_elems
+from .._torch_private import autograd_records, hidden_from_dynamo, unwatched
+
+Args = tuple[Any, ...]  # those after the tensor
+Call = tuple["Op", Args]
+Resolve = Callable[..., Call]  # may look at no more of its tensor than the shape and the dtype
+
+MOST_ENTRIES = 2048  # a call through a public function takes two
+# First in, first out. Each step is atomic, so there is no lock for a fork to inherit.
+CACHE: OrderedDict[Args, "Launch"] = OrderedDict()
+
+
+class Op:
+    """A registered op. Call it with arguments of the schema's types, and tuples for its lists."""
+
+    record: Callable[..., Tensor]  # see autograd.py
+
+    def __init__(self, name: str, overload: Any, check: Callable[..., Task]) -> None:
+        self.name, self.overload, self.check = name, overload, check
+
+    def __call__(self, x: Tensor, *args: Any) -> Tensor:
+        return fast_path(self, x, args) if unwatched(x) else self.overload(x, *args)
+
+
+class Launch(NamedTuple):
+    op: Op
+    args: Args
+    reach_elems: int  # of the input; 0 if it is not read
+    run: Run
+
+    def compute(self, x: Tensor) -> Tensor:
+        if self.reach_elems:
+            needed_bytes = (x.storage_offset() + self.reach_elems) * x.itemsize
+            if (held_bytes := x.untyped_storage().nbytes()) < needed_bytes:
+                raise RuntimeError(
+                    f"{self.op.name}: expected input's storage to hold {needed_bytes} bytes, "
+                    f"but got {held_bytes}: it was freed or shrunk"
+                )
+        return self.run(x)
+
+
+def launch_for(entry: Op | Resolve, x: Tensor, args: Args) -> Launch:
+    """`entry` is an op, or turns arguments as the user wrote them into a call of one."""
+    # Unlike ==, the text takes lists, and tells 1 from 1.0 and True, and 0.0 from -0.0.
+    key = entry, repr(args), x.device, x.dtype, x.shape, x.stride()
+    if launch := CACHE.get(key):
+        return launch
+    if isinstance(entry, Op):
+        task = entry.check(x, *args)
+        reach = reach_elems(x.shape, x.stride()) if task.reads else 0
+        launch = Launch(entry, args, reach, _backends.prepare(task, x))
+    else:
+        op, op_args = entry(x, *args)
+        launch = launch_for(op, x, op_args)
+    if is_plain(args):  # or else the text need not say what they hold
+        CACHE[key] = launch
+        if len(CACHE) > MOST_ENTRIES:
+            CACHE.popitem(last=False)
+    return launch
+
+
+@hidden_from_dynamo
+def fast_path(entry: Op | Resolve, x: Tensor, args: Args) -> Tensor:
+    launch = launch_for(entry, x, args)
+    if autograd_records(x):
+        return launch.op.record(x, launch.compute, launch.args)
+    return launch.compute(x)

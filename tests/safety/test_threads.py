@@ -6,6 +6,7 @@ from threading import Barrier
 
 import pytest
 import torch
+from support.programs import run_python
 from support.tensors import random_terms, to_cells
 from torch.utils.data import DataLoader, Dataset
 
@@ -68,6 +69,26 @@ def test_eight_python_threads_at_once(expected):
     with ThreadPoolExecutor(8) as pool:
         for first, digests in enumerate(pool.map(work, range(8))):
             assert digests == (expected * 2)[first : first + 3]
+
+
+FORKING = """
+import os, signal, torch
+import torch_layoutops as lo
+
+torch.set_num_threads(3)
+x = torch.ones(1, 64 * 9, 128 * 128)
+for start_the_threads in (x.sum, lambda: lo.fold(x, 130, 3)):
+    start_the_threads()
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(int(lo.fold(x, 130, 3).double().sum() != x.numel()))
+    assert os.waitpid(child, 0)[1] == 0
+    assert torch.get_num_threads() == 3
+"""
+
+
+def test_a_forked_child_can_use_our_threads_and_torch_s():
+    run_python("-c", FORKING)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

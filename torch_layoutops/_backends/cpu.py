@@ -22,6 +22,7 @@ from .task import Run, Task
 
 _ISAS = ("baseline", "avx2", "avx512bw", "avx512")  # in rising order
 _FILL_BYTES = 32
+_OMP_PAUSE_SOFT = 1
 # A pad has about 3 ** dims pieces. Past this many dims, planning would cost more than it saves.
 _MAX_PADDED_DIMS = 6
 
@@ -52,16 +53,28 @@ _core: Any = None
 _isa = ""
 
 
-def _share_torch_threads() -> None:
-    """Find the OpenMP runtime that torch's own kernels call. Without one, we use one thread.
+def _torch_openmp(*names: str) -> list[Any]:
+    """Functions of the OpenMP runtime that torch's own kernels call, or none.
 
     Linking OpenMP ourselves would start a second pool wherever torch's wheel renames its runtime.
     """
     for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
         with suppress(AttributeError, OSError):
             library = ctypes.CDLL(str(path), mode=os.RTLD_NOLOAD)
-            entries = library.GOMP_parallel, library.omp_get_thread_num
-            _core.use_threads(*(ctypes.cast(entry, ctypes.c_void_p).value for entry in entries))
+            return [getattr(library, name) for name in names]
+    return []
+
+
+def _share_torch_threads() -> None:
+    """Without them, the kernels use one thread."""
+    if entries := _torch_openmp("GOMP_parallel", "omp_get_thread_num"):
+        _core.use_threads(*(ctypes.cast(entry, ctypes.c_void_p).value for entry in entries))
+
+
+# GNU OpenMP's threads do not survive a fork, and a child would wait for them for ever, in our
+# kernels or in torch's. Ending them first lets both processes start their own.
+for _pause in _torch_openmp("omp_pause_resource_all"):
+    os.register_at_fork(before=partial(_pause, _OMP_PAUSE_SOFT))
 
 
 def available() -> bool:

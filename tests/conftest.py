@@ -16,6 +16,9 @@ import torch_layoutops as lo
 from torch_layoutops import _backends
 from torch_layoutops._ops import launches
 
+# Inductor's probing of the vector units and its precompiled headers would take a third of its time.
+os.environ.update(TORCHINDUCTOR_VEC_ISA_OK="0", TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS="0")
+
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
 settings.register_profile("long", max_examples=3000, derandomize=False, print_blob=True, **_COMMON)

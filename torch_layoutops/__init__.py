@@ -3,11 +3,7 @@
 Importing this package registers `torch.ops.layoutops.*`.
 """
 
-import torch.fx as _fx
-
 from . import nn
-from ._convert import _new_converted, convert
-from ._export import decompositions
 from ._functional import (
     backend_for,
     circular_pad,
@@ -17,7 +13,10 @@ from ._functional import (
     transdata,
     unfold,
 )
-from ._patch import Patch, patch
+from ._interop.convert import _new_converted as _new_converted
+from ._interop.convert import convert, revert
+from ._interop.export import decompositions
+from ._interop.patch import Patch, patch
 
 col2im = fold
 im2col = unfold
@@ -35,13 +34,11 @@ __all__ = [
     "nn",
     "pad",
     "patch",
+    "revert",
     "transdata",
     "unfold",
 ]
 
-for _name in "circular_pad col2im confusion_transpose fold im2col pad transdata unfold".split():  # noqa: SIM905
-    # fx records the call whole, as it does F.fold, so sizes may be proxies too.
-    _fx.wrap(_name)
-    # A pickle names a function by its module, and the private ones may move.
-    globals()[_name].__module__ = __name__
-_new_converted.__module__ = __name__
+for _name in __all__:
+    if _name != "nn":  # a pickle names a function by its module, and the private ones may move
+        globals()[_name].__module__ = __name__

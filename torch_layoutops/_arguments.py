@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ._geometry.checks import INT64_MAX
 
@@ -15,6 +17,7 @@ WindowPadding = int | str | Iterable[int | Iterable[int]]
 
 _PLAIN_SEQUENCES = (tuple, list, torch.Size)
 _PLAIN_VALUES = (int, bool, float, str, type(None), torch.memory_format)
+_MOST_ENTRIES = 256  # two for each dim of any tensor
 _FORMAT_IDS = {
     0: "NCHW",
     1: "NHWC",
@@ -47,18 +50,29 @@ def require_type(op: str, name: str, value: object, kind: type) -> None:
         raise bad_type(op, name, f"a {kind.__name__}", value)
 
 
+def word(op: str, name: str, value: Any) -> str:
+    require_type(op, name, value, str)
+    return value.lower()
+
+
+def _is_traced_size(value: Any) -> bool:
+    if not (isinstance(value, Tensor) and torch.jit.is_tracing()):
+        return isinstance(value, torch.SymInt)
+    return value.dim() == 0 and value.dtype == torch.int64
+
+
 def integer(op: str, name: str, value: Any) -> int:
-    if isinstance(value, torch.SymInt):
-        return value  # type: ignore[return-value]
-    if isinstance(value, bool):
-        raise bad_type(op, name, "an int", value)
-    if not isinstance(value, int):
+    if type(value) is not int:
+        if _is_traced_size(value):
+            return value
+        if isinstance(value, bool):
+            raise bad_type(op, name, "an int", value)
         try:
             value = operator.index(value)
         except TypeError:
             raise bad_type(op, name, "an int", value) from None
     # A size that Dynamo traces also passes for an int; comparing it would add a guard.
-    if not torch.compiler.is_compiling() and not -INT64_MAX <= value <= INT64_MAX:
+    if not is_dynamo_compiling() and not -INT64_MAX <= value <= INT64_MAX:
         raise RuntimeError(f"{op}: expected {name} to fit in int64, but got {value}")
     return value
 
@@ -66,48 +80,35 @@ def integer(op: str, name: str, value: Any) -> int:
 def _is_sequence(value: Any) -> bool:
     if isinstance(value, (tuple, list)):
         return True
-    if isinstance(value, (int, torch.SymInt, str, bytes)):
+    if isinstance(value, (int, torch.SymInt, str, bytes, torch.fx.Proxy)):
         return False
     return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
 
 
+def _entries(op: str, name: str, values: Any) -> list[Any]:
+    """Reads no further than it must, since a range or an iterator can be endless."""
+    first = slice(_MOST_ENTRIES + 1)
+    sliceable = isinstance(values, (tuple, list, Tensor))
+    entries = list(values[first] if sliceable else islice(values, first.stop))
+    if len(entries) > _MOST_ENTRIES:
+        raise RuntimeError(f"{op}: expected {name} to have at most {_MOST_ENTRIES} entries")
+    return entries
+
+
 def integers(op: str, name: str, values: Any) -> list[int]:
-    if type(values) in _PLAIN_SEQUENCES and not torch.compiler.is_compiling():
-        for value in values:
-            if type(value) is not int or abs(value) > INT64_MAX:
-                break
-        else:
-            return list(values)
     if not _is_sequence(values):
         raise bad_type(op, name, "a sequence of ints", values)
     # Stock checks the type of the first entry alone, so it takes (2, True).
     return [
-        integer(op, name, int(v) if i and isinstance(v, bool) else v) for i, v in enumerate(values)
+        integer(op, name, int(v) if i and isinstance(v, bool) else v)
+        for i, v in enumerate(_entries(op, name, values))
     ]
-
-
-def _plain_pairs(values: Iterable[Any]) -> list[list[int]] | None:
-    """A quick way for what nearly every call passes: ints and pairs of ints."""
-    pairs = []
-    for value in values:
-        if type(value) is int:
-            a = b = value
-        elif type(value) in _PLAIN_SEQUENCES and len(value) == 2:
-            a, b = value
-        else:
-            return None
-        if type(a) is not int or type(b) is not int or not 0 <= a | b <= INT64_MAX:
-            return None
-        pairs.append([a, b])
-    return pairs
 
 
 def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], list[int] | None]:
     """One list for each named argument, and the padding as the op takes it (None for "same")."""
-    if not torch.compiler.is_compiling() and (pairs := _plain_pairs((*named.values(), padding))):
-        return pairs[:-1], pairs[-1]
     given = {name: integers(op, name, v) for name, v in named.items() if _is_sequence(v)}
-    entries = list(padding) if _is_sequence(padding) else None
+    entries = _entries(op, "padding", padding) if _is_sequence(padding) else None
     lengths = {name: len(values) for name, values in given.items()}
     if entries is not None:
         lengths["padding"] = len(entries)
@@ -124,13 +125,14 @@ def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], 
         return lists, integers(op, "padding", [n for entry in entries for n in _sides(op, entry)])
     if not isinstance(padding, str):
         return lists, [integer(op, "padding", padding)] * rank
+    padding = padding.lower()
     if padding not in ("same", "valid"):
         raise RuntimeError(f"{op}: expected padding to be 'same' or 'valid', but got {padding!r}")
     return lists, None if padding == "same" else [0] * rank
 
 
 def _sides(op: str, entry: Any) -> list[Any]:
-    sides = list(entry) if _is_sequence(entry) else [entry, entry]
+    sides = _entries(op, "padding", entry) if _is_sequence(entry) else [entry, entry]
     if len(sides) != 2:
         raise RuntimeError(f"{op}: expected padding's pairs to be (before, after), but got {entry}")
     return sides
@@ -148,8 +150,10 @@ def same_padding(
     for n, k, d, s in zip(sizes, kernel_size, dilation, stride, strict=False):
         # With a stride below 1 any padding will do: the op refuses the call.
         total = d * (k - 1) - (n - 1) % s if s > 0 else 0
-        # torch 2.7's Dynamo refuses sym_max of plain ints.
-        total = torch.sym_max(total, 0) if isinstance(total, torch.SymInt) else max(total, 0)
+        if isinstance(total, Tensor):
+            total = total.clamp(min=0)
+        else:  # torch 2.7's Dynamo refuses sym_max of plain ints
+            total = torch.sym_max(total, 0) if isinstance(total, torch.SymInt) else max(total, 0)
         sides += [total // 2, total - total // 2]
     return integers(op, "padding", sides)
 
@@ -157,7 +161,7 @@ def same_padding(
 def format_name(name: str, value: Any, c0: int | None) -> tuple[str, int | None]:
     """A format's name, and `c0` as completed by an id that carries its own."""
     if isinstance(value, str):
-        return value, c0
+        return value.upper(), c0
     try:
         number = int(integer("transdata", name, value))
     except TypeError:
@@ -177,14 +181,24 @@ def format_name(name: str, value: Any, c0: int | None) -> tuple[str, int | None]
     return "FRACTAL_NZ", own
 
 
+def constant_dims(mode: Any) -> tuple[bool, ...] | None:
+    """The op's flags, for `"circular"` or for a mode on each dim."""
+    if isinstance(mode, str):
+        return None
+    if not isinstance(mode, (tuple, list)):
+        raise bad_type("pad", "mode", "a str or a sequence of str", mode)
+    names = [word("pad", "each mode", name) for name in mode]
+    for name in names:
+        if name not in ("circular", "constant"):
+            raise RuntimeError(
+                f"pad: expected each mode to be 'circular' or 'constant', but got {name!r}"
+            )
+    return tuple([name == "constant" for name in names])
+
+
 def fill_value(value: Any) -> float | None:
     if value is None:
         return None
     if not isinstance(value, (int, float, Real, Tensor, torch.SymInt, torch.SymFloat)):
         raise bad_type("pad", "value", "a real number or None", value)
     return float(value)
-
-
-def require_input(op: str, value: object) -> None:
-    if not isinstance(value, (Tensor, torch.fx.Proxy)):
-        raise bad_type(op, "input", "a Tensor", value)

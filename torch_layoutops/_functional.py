@@ -1,14 +1,16 @@
 """The public functions: they settle the forms of their arguments, then call the ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from . import _arguments as arguments
 from . import _backends
 from ._arguments import IntOrInts, WindowPadding
+from ._interop import fx, tracing
 from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
 from ._ops import reorder as reorder_ops
@@ -16,16 +18,24 @@ from ._ops.launches import Call, Resolve, fast_path
 from ._ops.registration import frozen
 from ._torch_private import unwatched
 
-# Bound now, because patch() replaces the name in torch.nn.functional with our own.
+# Bound now, so that a program may put our `pad` in its place.
 _stock_pad = torch.nn.functional.pad
 
 
-def _call(name: str, resolve: Resolve, input: Tensor, *given: Any) -> Tensor:
+def _call(public: Callable[..., Tensor], resolve: Resolve, input: Any, *given: Any) -> Tensor:
+    """`given` are the public function's other arguments, in its order."""
     if unwatched(input):
-        return fast_path(resolve, input, given)
-    arguments.require_input(name, input)
+        try:
+            return fast_path(resolve, input, given)
+        except TypeError:  # a constant input may come with fx's proxies for sizes
+            if (proxy := fx.recorded(public, input, given)) is None:
+                raise
+            return proxy
+    if not is_dynamo_compiling() and (proxy := fx.recorded(public, input, given)) is not None:
+        return proxy
+    arguments.require_type(public.__name__, "input", input, Tensor)
     op, args = resolve(input, *given)
-    return op.overload(input, *args)
+    return tracing.traced(op, input, *args) if torch.jit.is_tracing() else op.overload(input, *args)
 
 
 def fold(
@@ -50,7 +60,7 @@ def fold(
         layout: `"nlc"` takes the columns as `(N, L, C*K)`.
     """
     return _call(
-        "fold", _fold, input, output_size, kernel_size, dilation, padding, stride, reduce, layout
+        fold, _fold, input, output_size, kernel_size, dilation, padding, stride, reduce, layout
     )
 
 
@@ -64,8 +74,8 @@ def _fold(
     reduce: Any,
     layout: Any,
 ) -> Call:
-    arguments.require_type("fold", "reduce", reduce, str)
-    arguments.require_type("fold", "layout", layout, str)
+    reduce = arguments.word("fold", "reduce", reduce)
+    layout = arguments.word("fold", "layout", layout)
     (size, kernel, dilation, stride), sides = arguments.window_lists(
         "fold", padding, output_size=size, kernel_size=kernel, dilation=dilation, stride=stride
     )
@@ -87,13 +97,13 @@ def unfold(
 
     As `F.unfold`, for every dtype and in 1 to 3 spatial dims. The arguments are `fold`'s.
     """
-    return _call("unfold", _unfold, input, kernel_size, dilation, padding, stride, layout)
+    return _call(unfold, _unfold, input, kernel_size, dilation, padding, stride, layout)
 
 
 def _unfold(
     input: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any, layout: Any
 ) -> Call:
-    arguments.require_type("unfold", "layout", layout, str)
+    layout = arguments.word("unfold", "layout", layout)
     (kernel, dilation, stride), sides = arguments.window_lists(
         "unfold", padding, kernel_size=kernel, dilation=dilation, stride=stride
     )
@@ -114,21 +124,18 @@ def circular_pad(
     Negative pads crop first; the rest wraps, as often as it needs to.
     `memory_format=torch.preserve_format` keeps channels_last.
     """
-    return _call("circular_pad", _wrap, input, "circular_pad", pad, None, None, memory_format)
+    return _call(circular_pad, _circular_pad, input, pad, memory_format)
 
 
-def _wrap(
-    input: Tensor,
-    op: str,
-    pad: Sequence[int],
-    constant: tuple[bool, ...] | None,
-    value: float | None,
-    memory_format: torch.memory_format,
-) -> Call:
-    arguments.require_type(op, "memory_format", memory_format, torch.memory_format)
-    layout = None if memory_format == torch.contiguous_format else memory_format
-    sides = tuple(arguments.integers(op, "pad", pad))
-    return pad_ops.circular_pad, (sides, constant, value, layout)
+def _circular_pad(input: Tensor, pad: Any, memory_format: Any) -> Call:
+    sides = tuple(arguments.integers("circular_pad", "pad", pad))
+    return pad_ops.circular_pad, (sides, None, None, _format("circular_pad", memory_format))
+
+
+def _format(op: str, asked: Any) -> torch.memory_format | None:
+    if asked is not None:
+        arguments.require_type(op, "memory_format", asked, torch.memory_format)
+    return None if asked == torch.contiguous_format else asked
 
 
 def pad(
@@ -137,32 +144,42 @@ def pad(
     mode: str | Sequence[str] = "constant",
     value: float | None = None,
     *,
-    memory_format: torch.memory_format = torch.contiguous_format,
+    memory_format: torch.memory_format | None = None,
 ) -> Tensor:
     """Stand in for `F.pad`: `"circular"` runs `circular_pad`, other single modes go to `F.pad`.
 
     `mode` may also be `"circular"` or `"constant"` for each padded dim, in `pad`'s order, done in
-    one pass. A cell outside the input on any constant dim is `value`. `memory_format` applies to
-    these and to `"circular"`; what `F.pad` returns is left as it is.
+    one pass. A cell outside the input on any constant dim is `value`. With no `memory_format`, the
+    result has the strides that `F.pad` gives it: contiguous, if any dim is circular.
     """
-    if isinstance(mode, str):
-        if mode != "circular":
-            return _stock_pad(input, pad, mode, value)
-        return _call(
-            "pad", _wrap, input, "pad", pad, None, arguments.fill_value(value), memory_format
-        )
-    if not isinstance(mode, (tuple, list)):
-        raise arguments.bad_type("pad", "mode", "a str or a sequence of str", mode)
-    for name in mode:
-        arguments.require_type("pad", "each mode", name, str)
-        if name not in ("circular", "constant"):
-            raise RuntimeError(
-                f"pad: expected each mode to be 'circular' or 'constant', but got {name!r}"
-            )
-    constant = tuple([name == "constant" for name in mode])
-    return _call(
-        "pad", _wrap, input, "pad", pad, constant, arguments.fill_value(value), memory_format
-    )
+    if isinstance(mode, str) and mode.lower() != "circular":
+        return _pad_by_stock(input, pad, mode.lower(), value, memory_format)
+    return _call(_public_pad, _pad, input, pad, mode, value, memory_format)
+
+
+_public_pad = pad  # inside it, its argument hides it
+
+
+def _pad(input: Tensor, pad: Any, mode: Any, value: Any, memory_format: Any) -> Call:
+    constant, fill = arguments.constant_dims(mode), arguments.fill_value(value)
+    sides = tuple(arguments.integers("pad", "pad", pad))
+    return pad_ops.circular_pad, (sides, constant, fill, _format("pad", memory_format))
+
+
+def _pad_by_stock(input: Tensor, *given: Any) -> Tensor:
+    if not is_dynamo_compiling() and (proxy := fx.recorded(pad, input, given)) is not None:
+        return proxy
+    sides, mode, value, memory_format = given
+    if not isinstance(sides, (tuple, list)):
+        sides = arguments.integers("pad", "pad", sides)
+    if memory_format is None:
+        return _stock_pad(input, sides, mode, value)
+    arguments.require_type("pad", "input", input, Tensor)
+    layout = pad_ops.output_format("pad", input, _format("pad", memory_format))
+    out = _stock_pad(input, sides, mode, value)
+    # The op, unlike Tensor.contiguous, takes any format under vmap and on an NPU.
+    fits = out.stride() == torch.empty(out.shape, device="meta", memory_format=layout).stride()
+    return out if fits else circular_pad(out, (), memory_format=layout)
 
 
 def transdata(
@@ -186,14 +203,14 @@ def transdata(
         c0: the block's width. It defaults to 32 bytes, or to the input's last dim when unpacking.
         group_layout: `"stacked"` packs each group alone; `"diagonal"` is CANN's, for Z formats.
     """
-    return _call("transdata", _transdata, input, src, dst, shape, groups, c0, group_layout)
+    return _call(transdata, _transdata, input, src, dst, shape, groups, c0, group_layout)
 
 
 def _transdata(
     input: Tensor, src: Any, dst: Any, shape: Any, groups: Any, c0: Any, group_layout: Any
 ) -> Call:
     op = "transdata"
-    arguments.require_type(op, "group_layout", group_layout, str)
+    group_layout = arguments.word(op, "group_layout", group_layout)
     c0 = None if c0 is None else arguments.integer(op, "c0", c0)
     src, c0 = arguments.format_name("src", src, c0)
     dst, c0 = arguments.format_name("dst", dst, c0)
@@ -208,12 +225,12 @@ def confusion_transpose(input: Tensor, scene: str, shape: Sequence[int] | None =
     `scene` is one of Ascend C's ten names, such as `"NZ2ND_0213"`. The six NZ scenes need
     `shape=(B, N, S, P)`: batch, heads, sequence and head size.
     """
-    return _call("confusion_transpose", _confusion_transpose, input, scene, shape)
+    return _call(confusion_transpose, _confusion_transpose, input, scene, shape)
 
 
 def _confusion_transpose(input: Tensor, scene: Any, shape: Any) -> Call:
     op = "confusion_transpose"
-    arguments.require_type(op, "scene", scene, str)
+    scene = arguments.word(op, "scene", scene).upper()
     sizes = None if shape is None else tuple(arguments.integers(op, "shape", shape))
     return reorder_ops.confusion_transpose, (scene, sizes)
 

@@ -156,8 +156,12 @@ def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
+# Export
+
 # What torch.compile and torch.export pass in place of a plain tensor.
 TRACED_TYPES = (
     _optional("torch._subclasses.fake_tensor", "FakeTensor"),
     _optional("torch._subclasses.functional_tensor", "FunctionalTensor"),
 )
+# The mode under which an exported program is decomposed.
+FUNCTIONALIZING_MODE = _optional("torch._subclasses.functional_tensor", "FunctionalTensorMode")

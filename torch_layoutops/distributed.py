@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from . import _drop_in
 from ._geometry.formats import parse_format, transdata_reorder
 from ._geometry.layouts import BLOCK, GROUP, Digit, Reorder
 from ._geometry.scenes import scene_reorder
+from ._interop import drop_in, overrides
 from ._torch_private import trailing_defaults
 
 __all__: list[str] = []
@@ -152,4 +152,22 @@ for _name, _rule in _RULES.items():
     torch.library.register_torch_dispatch(
         f"layoutops::{_name}", DTensor, partial(_run_on_shards, _rule)
     )
-_drop_in.KNOWN_TYPES.append(DTensor)
+
+
+# In inference mode, stock's ops reach DTensor with none of the drop-ins' overrides on the way.
+def _stock_fold(ours: Any, cls: type, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """DTensor has no rule of its own for these, so there is nothing to fall back on."""
+    return ours(*args)
+
+
+def _stock_pad(cls: type, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    out = overrides.take(op, *args) if op in overrides.TAKERS else None
+    return op.decompose(*args) if out is None else out
+
+
+drop_in.SHARDED_TYPES.append(DTensor)
+for _name in ("col2im", "im2col"):
+    _ours = partial(_stock_fold, getattr(torch.ops.layoutops, _name))
+    torch.library.register_torch_dispatch(f"aten::{_name}", DTensor, _ours)
+for _name in ("pad", "_pad_circular"):
+    torch.library.register_torch_dispatch(f"aten::{_name}", DTensor, _stock_pad)

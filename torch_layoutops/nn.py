@@ -6,22 +6,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+# Not torch.nn's names, which programs rebind, even to functions.
+from torch.nn.modules import fold as stock_folds
+from torch.nn.modules import padding as stock_pads
+
 from . import _arguments
 from ._functional import fold, pad, transdata, unfold
+from ._interop.tracing import MEMORY_FORMATS
 
 __all__ = ["CircularPad1d", "CircularPad2d", "CircularPad3d", "Fold", "TransData", "Unfold"]
-
-# fx records these calls whole, since it has no sizes to give them.
-for _name in ("fold", "pad", "transdata", "unfold"):
-    torch.fx.wrap(_name)
-
-# TorchScript holds a memory format as its index here.
-_MEMORY_FORMATS = (
-    torch.contiguous_format,
-    torch.preserve_format,
-    torch.channels_last,
-    torch.channels_last_3d,
-)
 
 
 class _Twin(torch.nn.Module):
@@ -46,7 +39,7 @@ def _same_padding(size: list[int], window: list[list[int]]) -> list[int]:
     return sides
 
 
-class Fold(_Twin, torch.nn.Fold):
+class Fold(_Twin, stock_folds.Fold):
     """`fold` as a module: `(N, C*K, L)` to `(N, C, *output_size)`, in 1 to 3 spatial dims."""
 
     def __init__(
@@ -70,13 +63,14 @@ class Fold(_Twin, torch.nn.Fold):
             "fold", self.padding, **{name: getattr(self, name) for name in names}
         )
         self._lists = [size, *window, sides or _same_padding(size, window)]
+        self._reduce, self._layout = self.reduce.lower(), self.layout.lower()
         return self
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
             size, kernel, dilation, stride, sides = self._lists
             return torch.ops.layoutops.col2im(
-                input, size, kernel, dilation, sides, stride, self.reduce, self.layout
+                input, size, kernel, dilation, sides, stride, self._reduce, self._layout
             )
         window = self.kernel_size, self.dilation, self.padding, self.stride
         return fold(input, self.output_size, *window, reduce=self.reduce, layout=self.layout)
@@ -85,7 +79,7 @@ class Fold(_Twin, torch.nn.Fold):
         return super().extra_repr() + self._changed(reduce="sum", layout="ncl")
 
 
-class Unfold(_Twin, torch.nn.Unfold):
+class Unfold(_Twin, stock_folds.Unfold):
     """`unfold` as a module: `(N, C, *size)` to `(N, C*K, L)`, in 1 to 3 spatial dims."""
 
     def __init__(
@@ -106,6 +100,7 @@ class Unfold(_Twin, torch.nn.Unfold):
             "unfold", self.padding, **{name: getattr(self, name) for name in names}
         )
         self._lists = [*window, sides] if sides else window
+        self._layout = self.layout.lower()
         return self
 
     def forward(self, input: Tensor) -> Tensor:
@@ -114,7 +109,7 @@ class Unfold(_Twin, torch.nn.Unfold):
             size = list(input.shape[-len(lists[0]) :])
             sides = lists[3] if len(lists) > 3 else _same_padding(size, lists)
             return torch.ops.layoutops.im2col(
-                input, lists[0], lists[1], sides, lists[2], "sum", self.layout
+                input, lists[0], lists[1], sides, lists[2], "sum", self._layout
             )
         window = self.kernel_size, self.dilation, self.padding, self.stride
         return unfold(input, *window, layout=self.layout)
@@ -138,20 +133,31 @@ class _CircularPad(_Twin):
         memory_format: torch.memory_format = torch.contiguous_format,
     ) -> None:
         super().__init__(padding)
-        if mode != "circular" and (isinstance(mode, str) or set(mode) - {"circular", "constant"}):
+        names = {mode.lower()} if isinstance(mode, str) else {str(name).lower() for name in mode}
+        if names - ({"circular"} if isinstance(mode, str) else {"circular", "constant"}):
             raise RuntimeError(
                 f"{type(self).__name__}: expected mode to be 'circular', or 'circular' or "
                 f"'constant' for each padded dim, but got {mode!r}"
             )
         self.mode = mode
         self.value = value
-        self.memory_format = memory_format
+        self.memory_format = memory_format or torch.contiguous_format
+
+    def __getstate__(self) -> dict[str, Any]:
+        """torch.save's protocol cannot hold a memory format, so its name stands in."""
+        name = str(self.memory_format).removeprefix("torch.")
+        return super().__getstate__() | {"memory_format": name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.memory_format = getattr(torch, str(self.memory_format).removeprefix("torch."))
 
     def __prepare_scriptable__(self) -> "_CircularPad":
         self._pad = _arguments.integers("pad", "pad", self.padding)
-        self._constant = None if self.mode == "circular" else [m == "constant" for m in self.mode]
+        constant = _arguments.constant_dims(self.mode)
+        self._constant = None if constant is None else list(constant)
         self._fill = _arguments.fill_value(self.value)
-        self._format = _MEMORY_FORMATS.index(self.memory_format)
+        self._format = MEMORY_FORMATS.index(self.memory_format)
         return self
 
     def forward(self, input: Tensor) -> Tensor:
@@ -169,15 +175,15 @@ class _CircularPad(_Twin):
         return super().extra_repr() + self._changed(**defaults)
 
 
-class CircularPad1d(_CircularPad, torch.nn.CircularPad1d):
+class CircularPad1d(_CircularPad, stock_pads.CircularPad1d):
     """Wrap the last dim of `(N, C, W)` or `(C, W)`. The options are `pad`'s."""
 
 
-class CircularPad2d(_CircularPad, torch.nn.CircularPad2d):
+class CircularPad2d(_CircularPad, stock_pads.CircularPad2d):
     """Wrap the last two dims of `(N, C, H, W)` or `(C, H, W)`. The options are `pad`'s."""
 
 
-class CircularPad3d(_CircularPad, torch.nn.CircularPad3d):
+class CircularPad3d(_CircularPad, stock_pads.CircularPad3d):
     """Wrap the last three dims of `(N, C, D, H, W)` or `(C, D, H, W)`. The options are `pad`'s."""
 
 
@@ -205,14 +211,15 @@ class TransData(_Twin):
     def __prepare_scriptable__(self) -> "TransData":
         self._src, c0 = _arguments.format_name("src", self.src, self.c0)
         self._dst, self._c0 = _arguments.format_name("dst", self.dst, c0)
-        shape = self.shape
+        self._groups = _arguments.integer("transdata", "groups", self.groups)
+        self._group_layout, shape = self.group_layout.lower(), self.shape
         self._shape = None if shape is None else _arguments.integers("transdata", "shape", shape)
         return self
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
             return torch.ops.layoutops.transdata(
-                input, self._src, self._dst, self._shape, self.groups, self._c0, self.group_layout
+                input, self._src, self._dst, self._shape, self._groups, self._c0, self._group_layout
             )
         return transdata(
             input,

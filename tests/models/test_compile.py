@@ -3,14 +3,14 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from support.programs import run_python
 from torch import nn
 from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend
-from torch._inductor import config as inductor_config
 
 import torch_layoutops as lo
 
-from .watching import ops_run, our_ops, stock_ops
+from .watching import ops_run, our_ops
 
 # N, H, W. torch specialises on any size of 1, so each side fills more than one block of 16.
 SIZES = [(2, 19, 22), (3, 34, 21), (5, 20, 55), (4, 31, 31)]
@@ -63,11 +63,7 @@ def assert_one_graph(function, reference, backend, memory_format=torch.contiguou
 
 
 def test_one_inductor_graph_for_all_sizes():
-    # Probing the vector units and precompiling headers would take a third of the time.
-    slow = ("cpp.vec_isa_ok", "cpp_cache_precompile_headers")
-    known = inductor_config.get_config_copy()  # older torch lacks the second
-    with inductor_config.patch({name: False for name in slow if name in known}):
-        assert len(our_ops(assert_one_graph(every_op, every_op, "inductor"))) == 7
+    assert len(our_ops(assert_one_graph(every_op, every_op, "inductor"))) == 7
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
@@ -78,12 +74,13 @@ def test_a_converted_model(memory_format):
     assert our_ops(ran) == {"circular_pad", "circular_pad_backward", "im2col", "col2im"}
 
 
-def test_a_compiled_conv_follows_padding_mode():
+def test_a_compiled_conv_follows_its_attributes():
     stock = stock_model()[0]
     ours = lo.convert(copy.deepcopy(stock))
     compiled, x = torch.compile(ours, backend="eager", fullgraph=True), torch.randn(2, 3, 5, 6)
-    for mode in ("circular", "zeros", "circular"):
+    for mode, stride in [("circular", 1), ("zeros", 1), ("circular", 1), ("circular", 2)]:
         ours.padding_mode = stock.padding_mode = mode
+        ours.stride = stock.stride = stride, stride
         assert torch.equal(compiled(x), stock(x))
 
 
@@ -102,7 +99,7 @@ def test_under_patch():
     with lo.patch():
         ran = assert_one_graph(third_party, third_party, "inductor")
     assert len(our_ops(ran)) == 4
-    assert not stock_ops(ran)
+    assert not {"aten::im2col", "aten::col2im", "aten::_pad_circular"} & set(ran)
 
 
 @pytest.mark.parametrize("function", [third_party, stock_model()], ids=["functions", "modules"])
@@ -120,14 +117,62 @@ def test_compiled_code_follows_the_patch(function):
     assert not ran()
 
 
-def test_only_unfold_follows_the_patch_too():
-    compiled = torch.compile(lambda x: F.unfold(x, 2), backend="aot_eager", fullgraph=True)
+def test_a_patch_costs_one_more_graph_and_only_where_it_matters():
+    lo.patch().undo()  # the first one drops what was compiled before it
     x = torch.randn(2, 3, 5, 6)
-    compiled(x)
-    with lo.patch():
+    for function, graphs in [(lambda x: F.unfold(x, 2), 2), (lambda x: F.pad(x, (1, 1)), 1)]:
+        counter = CompileCounter()
+        compiled = torch.compile(function, backend=counter, fullgraph=True)
+        for _ in range(3):
+            compiled(x)
+            with lo.patch():
+                compiled(x)
+        assert counter.frame_count == graphs
+
+
+def test_a_patch_inside_compiled_code():
+    def function(x):
+        with lo.patch():
+            return third_party(x)
+
+    compiled, x = torch.compile(function, backend="aot_eager"), torch.randn(2, 3, 5, 6)
+    assert torch.equal(compiled(x), third_party(x))
+    assert len(our_ops(ops_run(compiled, x))) == 3
+
+
+def test_converted_blocks_of_one_kind_share_a_graph():
+    counter, x = CompileCounter(), torch.randn(2, 3, 5, 6)
+    for _ in range(3):
+        stock = stock_model()
+        ours = lo.convert(copy.deepcopy(stock))
+        assert torch.equal(torch.compile(ours, backend=counter, fullgraph=True)(x), stock(x))
+    assert counter.frame_count == 1
+
+
+ACROSS_PROCESSES = """
+import sys, torch, torch.nn.functional as F
+import torch_layoutops as lo
+
+def step(x):
+    return F.fold(F.unfold(F.pad(x, (1, 1, 1, 1), "circular"), 2), 6, 2)
+
+x = torch.randn(1, 2, 4, 4)
+expected, compiled = step(x), None
+for patched in map(int, sys.argv[1]):
+    handle = lo.patch() if patched else None
+    compiled = compiled or torch.compile(step, fullgraph=True)  # the first imports Dynamo
+    torch.testing.assert_close(compiled(x), expected)
+    with torch.autograd.profiler.profile() as profile:
         compiled(x)
-        assert our_ops(ops_run(compiled, x)) == {"im2col"}
-    assert not our_ops(ops_run(compiled, x))
+    ours = {e.name for e in profile.function_events if e.name.startswith("layoutops::")}
+    assert len(ours) == 3 * patched, ours
+    handle and handle.undo()
+"""
+
+
+def test_whichever_was_compiled_first_and_whatever_the_disk_holds(tmp_path):
+    for turns in ("010", "101"):
+        run_python("-c", ACROSS_PROCESSES, turns, TORCHINDUCTOR_CACHE_DIR=tmp_path)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

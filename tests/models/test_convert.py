@@ -1,9 +1,7 @@
 import copy
-import gc
 import io
 import itertools
 import pickle
-import weakref
 
 import numpy as np
 import pytest
@@ -89,9 +87,9 @@ def test_matches_stock_and_runs_our_op(name, how):
     ours, x = COPIES[how](ours), torch.randn(shape)
     assert_same_step(ours, stock, x)
     if how != "fx":
-        assert isinstance(ours, type(stock))
+        assert type(ours) is type(stock)
         assert repr(ours) == repr(stock)
-    # fx traces through a user's subclass, and its proxies are not tensors that we know.
+    # fx traces through a user's subclass, and records stock's calls.
     traced_through = how == "fx" and name.startswith("own")
     assert ours_run(ours, x) == (set() if traced_through else {op})
 
@@ -113,28 +111,26 @@ def test_keeps_the_model_and_its_state():
     assert calls == ["pre", "post", "backward"]
 
 
-def test_converting_twice_keeps_the_class_and_twins_are_left_alone():
-    model = lo.convert(nn.Sequential(circular(Scaled), lo.nn.Unfold(2, layout="nlc")))
-    classes = [type(module) for module in model]
-    assert [type(module) for module in lo.convert(model)] == classes
-    assert classes[1] is lo.nn.Unfold
+def test_twins_are_left_alone():
+    twin = lo.nn.Unfold(2, layout="nlc")
+    assert vars(lo.convert(copy.deepcopy(twin))) == vars(twin)
 
 
-def test_refuses_what_is_not_a_module():
-    with pytest.raises(TypeError, match="convert: expected model to be a Module, but got list"):
-        lo.convert([circular()])
+@pytest.mark.parametrize("how", ["itself", "twice", "deepcopy", "copy", "torch.save"])
+@pytest.mark.parametrize("name", MODULES)
+def test_revert_leaves_nothing_behind(name, how):
+    make, shape, _ = MODULES[name]
+    ours, stock = pair(make())
+    ours = COPIES[how](ours)
+    assert lo.revert(ours) is ours
+    assert vars(ours).keys() == vars(stock).keys()
+    assert not ours_run(ours, torch.randn(shape))
 
 
-def test_keeps_no_class_alive():
-    class Passing(nn.Unfold):
-        pass
-
-    lo.convert(Passing(2))
-    watch = weakref.ref(Passing)
-    del Passing
-    gc.collect()  # frees our class, which releases theirs
-    gc.collect()
-    assert watch() is None
+@pytest.mark.parametrize("name", ["convert", "revert"])
+def test_refuses_what_is_not_a_module(name):
+    with pytest.raises(TypeError, match=f"{name}: expected model to be a Module, but got list"):
+        getattr(lo, name)([circular()])
 
 
 def test_reads_padding_mode_and_the_pad_on_each_call():
@@ -172,7 +168,8 @@ def test_output_strides_are_stocks_for_every_layout(kind, rank, dtype):
             torch.testing.assert_close(ours(x), stock(x), rtol=0, atol=0, check_stride=True)
 
 
-def test_skips_a_zero_pad_where_strides_allow():
+@torch.no_grad()
+def test_skips_a_zero_pad_where_nothing_is_saved_and_strides_allow():
     conv = lo.convert(circular(kernel=1, padding=0))
     x = torch.randn(2, 2, 5, 6)
     channels_last = x.to(memory_format=torch.channels_last)
@@ -181,11 +178,18 @@ def test_skips_a_zero_pad_where_strides_allow():
     assert ours_run(conv.to(memory_format=torch.channels_last), channels_last) == set()
 
 
-def test_a_skipped_pad_never_hides_an_in_place_change():
-    conv, x = lo.convert(circular(kernel=1, padding=0, channels=(2, 2))), torch.randn(2, 2, 5, 6)
+def test_never_saves_the_callers_own_tensor():
+    conv = lo.convert(circular(kernel=1, padding=0, channels=(4, 4)))
+    buffer = np.ones((2, 4, 6, 6), np.float32)
+    out = conv(torch.from_numpy(buffer))
+    buffer[:] = 5
+    out.sum().backward()
+    assert conv.weight.grad.unique().tolist() == [72]
+
+    conv.weight.grad, x = None, torch.ones(2, 4, 6, 6)
     x += conv(x)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        x.sum().backward()
+    x.sum().backward()
+    assert conv.weight.grad.unique().tolist() == [72]
 
 
 @pytest.mark.parametrize("weight_format", [torch.contiguous_format, torch.channels_last])
@@ -249,7 +253,7 @@ def test_a_lazy_conv_stays_converted():
         assert ours_run(saved_and_loaded(lazy), x) == {"circular_pad"}
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
 @pytest.mark.parametrize("name", MODULES)
 def test_torchscript_gets_stock_ops(name):
     make, shape, _ = MODULES[name]
@@ -272,6 +276,7 @@ def test_torchscript_gets_stock_ops(name):
         (nn.Unfold(2, padding="same"), (1, 4, 4)),
         (nn.Unfold(2.0), (1, 4, 4)),
         (nn.Unfold(5), (1, 4, 4)),
+        (nn.Unfold(2, stride=2**64), (1, 4, 4)),
         (nn.Fold(4, 2), (4,)),
         (nn.Fold(4, 2), (1, 4, 8)),
         (nn.CircularPad2d(1), (4, 4)),
@@ -289,20 +294,6 @@ def test_raises_stocks_error_type(module, shape):
     assert errors[0] is errors[1]
 
 
-def test_a_pickle_of_the_first_release_opens():
-    # Written out, so that it cannot follow a change in how modules are pickled.
-    state = pickle.dumps(vars(nn.Unfold(2)), 2)[2:-1]
-    stored = (
-        b"ctorch_layoutops\n_new_converted\nctorch.nn.modules.fold\nUnfold\n\x85R" + state + b"b."
-    )
-    x = torch.randn(1, 2, 3, 3)
-    module = pickle.loads(stored)
-    assert ours_run(module, x) == {"im2col"}
-    assert torch.equal(module(x), nn.Unfold(2)(x))
-    assert b"ctorch_layoutops\n_new_converted\n" in pickle.dumps(module, 2)
-    assert b"torch_layoutops._" not in pickle.dumps(module, 2)
-
-
 def test_autocast_gives_stocks_dtypes():
     for make, shape, _ in MODULES.values():
         ours, stock = pair(make())
@@ -315,5 +306,4 @@ def test_module_arguments_are_checked_like_any_others():
     conv, x = circular(padding=(np.int64(1), np.int64(2))), torch.randn(1, 2, 5, 5)
     expected = conv(x)
     assert torch.equal(lo.convert(conv)(x), expected)
-    with pytest.raises(RuntimeError, match="stride to fit in int64"):
-        lo.convert(nn.Unfold(2, stride=2**64))(x)
+    assert ours_run(conv, x) == {"circular_pad"}

@@ -9,6 +9,7 @@ from torch.export import Dim
 import torch_layoutops as lo
 
 from .test_compile import SIZES, every_op, stock_model, third_party
+from .watching import Calling
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
@@ -18,15 +19,6 @@ pytestmark = [
 # Named ranges fail the export if an op puts any condition of its own on a size.
 DYNAMIC = ({0: Dim("n", max=16), 2: Dim("h", min=17, max=256), 3: Dim("w", min=17, max=256)},)
 SHAPES = [(n, 3, h, w) for n, h, w in SIZES]
-
-
-class Calling(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def windows(x):
@@ -86,13 +78,9 @@ def assert_matches(run, reference, **tolerances):
         torch.testing.assert_close(run(x), reference(x), **tolerances)
 
 
-def in_onnxruntime(exportable, *args, **options):
-    pytest.importorskip("onnxscript")
+def onnx_runner(serialized):
     onnxruntime = pytest.importorskip("onnxruntime")
-    model = torch.onnx.export(exportable, args, dynamo=True, verbose=False, **options).model_proto
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), providers=["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(serialized, providers=["CPUExecutionProvider"])
 
     def run(x):
         feed = {session.get_inputs()[0].name: x.numpy()}
@@ -100,6 +88,19 @@ def in_onnxruntime(exportable, *args, **options):
         return outputs if len(outputs) > 1 else outputs[0]
 
     return run
+
+
+def in_onnxruntime(exportable, *args, **options):
+    pytest.importorskip("onnxscript")
+    model = torch.onnx.export(exportable, args, dynamo=True, verbose=False, **options).model_proto
+    run = onnx_runner(model.SerializeToString())
+    run.nodes = [node.op_type for node in model.graph.node]
+    return run
+
+
+announced = pytest.mark.skipif(
+    torch.__version__ < "2.8", reason="its exporter does not say that it runs"
+)
 
 
 @pytest.fixture(scope="module", params=FUNCTIONS, ids=lambda function: function.__name__)
@@ -124,23 +125,60 @@ def test_decompositions_leave_only_aten(exported):
     assert_matches(decomposed.module(), function, check_stride=True)
 
 
-def test_onnx_with_dynamic_sizes(exported):
-    function, _, decomposed = exported
-    assert_matches(in_onnxruntime(decomposed), function)
+@announced
+@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
+def test_onnx_takes_direct_calls_with_dynamic_sizes(function):
+    module, x = Calling(function).eval(), torch.randn(SHAPES[0])
+    assert_matches(in_onnxruntime(module, x, dynamic_shapes=DYNAMIC), function)
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 7, 8), (3, 7, 8)])
-def test_onnx_with_fixed_sizes(shape):
+@pytest.mark.filterwarnings("ignore:Constant folding")
+@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
+def test_so_does_the_torchscript_exporter(function):
+    file, axes = io.BytesIO(), {"x": {0: "n", 2: "h", 3: "w"}}
+    module, x = Calling(function), torch.randn(SHAPES[0])
+    pytest.importorskip("onnx")
+    torch.onnx.export(module, (x,), file, dynamo=False, input_names=["x"], dynamic_axes=axes)
+    assert_matches(onnx_runner(file.getvalue()), function)
+
+
+# name: (module, input shape, its nodes that are not mere bookkeeping)
+NODES = {
+    "fold": (lo.nn.Fold((7, 8), (3, 2), (1, 2), (1, 0), 2), (2, 12, 12), ["Col2Im"]),
+    "fold_unbatched": (lo.nn.Fold(4, 2), (8, 9), ["Col2Im"]),
+    "fold_1d_same": (lo.nn.Fold([6], 4, padding="same", layout="nlc"), (2, 6, 8), ["Col2Im"]),
+    "fold_3d": (lo.nn.Fold((3, 4, 5), 2, padding=(1, 0, (0, 1))), (2, 16, 60), ["Col2Im"] * 2),
+    "pad": (lo.nn.CircularPad2d((1, 2, 3, 0)), (2, 3, 4, 5), ["Pad"]),
+    "pad_crops_first": (lo.nn.CircularPad1d((-1, 2)), (1, 4), ["Pad"]),
+    "pad_mixed": (
+        lo.nn.CircularPad2d(1, mode=("constant", "circular"), value=5),
+        (2, 3, 4),
+        ["Pad"] * 2,
+    ),
+    "pad_any_rank": (Calling(lambda x: lo.circular_pad(x, (2, 1))), (2, 2, 2, 2, 3), ["Pad"]),
+}
+
+
+@announced
+@pytest.mark.parametrize("name", NODES)
+def test_onnx_gets_its_own_nodes(name):
+    module, shape, expected = NODES[name]
     x = torch.randn(shape)
-    program = torch.export.export(Calling(windows), (x,)).run_decompositions(lo.decompositions())
-    torch.testing.assert_close(in_onnxruntime(program)(x), windows(x))
+    run = in_onnxruntime(module.eval(), x)
+    torch.testing.assert_close(run(x), module(x))
+    assert [
+        n for n in run.nodes if n.startswith(("Col2Im", "Pad", "Scatter", "Gather"))
+    ] == expected
 
 
-def test_onnx_crops_before_it_wraps():
-    x = torch.tensor([0.0, 1, 2, 3])
-    program = torch.export.export(Calling(lambda x: lo.circular_pad(x, (-1, 2))), (x,))
-    run = in_onnxruntime(program.run_decompositions(lo.decompositions()))
-    assert run(x).tolist() == [1, 2, 3, 1, 2]
+def test_onnx_gets_them_from_a_program_too():
+    module = Calling(lambda x: windows(lo.circular_pad(x, (1, 1, 1, 1)))[1])
+    program = export(module)
+    routes = [program.run_decompositions(lo.decompositions())]
+    for exportable in routes + [program] * (torch.__version__ >= "2.8"):
+        run = in_onnxruntime(exportable)
+        assert {"Col2Im", "Pad"} <= set(run.nodes)
+        assert_matches(run, module)
 
 
 def test_the_table_has_every_op_and_is_the_callers_own():
@@ -152,20 +190,24 @@ def test_the_table_has_every_op_and_is_the_callers_own():
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_converted_and_patched_models_export(strict):
+def test_converted_and_patched_models_export_as_stock(strict):
     stock = stock_model()
     converted = export(lo.convert(copy.deepcopy(stock)), strict=strict)
     with lo.patch():
         patched = export(Calling(third_party), strict=strict)
     for program, reference in ((converted, stock), (patched, third_party)):
-        assert "layoutops" in namespaces(program)
-        assert not {"aten::im2col", "aten::col2im"} & {
-            node.target.name() for node in program.graph.nodes if hasattr(node.target, "namespace")
-        }
+        assert namespaces(program) == {"aten"}
         assert_matches(program.module(), reference)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.8", reason="its exporter does not announce itself")
+@pytest.mark.parametrize("strict", [False, True])
+def test_what_stock_refuses_exports_as_our_op(strict):
+    model = lo.convert(nn.Sequential(nn.CircularPad1d(5), nn.Unfold(1)))
+    x = torch.arange(6).view(1, 2, 3)
+    program = torch.export.export(model, (x,), strict=strict)
+    assert torch.equal(program.module()(x), model(x))
+
+
 def test_onnx_takes_a_converted_or_patched_model_as_it_is():
     stock, x = stock_model()[:2].eval(), torch.randn(SHAPES[0])
     ours = nn.Sequential(lo.convert(copy.deepcopy(stock)), Calling(third_party)).eval()

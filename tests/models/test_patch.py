@@ -1,16 +1,18 @@
-import subprocess
-import sys
+import io
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from support.programs import run_python
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_layoutops as lo
 
-from .watching import environment, ours_run
+from .watching import ours_run
 
 STOCK_UNFOLD, STOCK_FOLD, STOCK_PAD = F.unfold, F.fold, F.pad
 ALL_THREE = {"im2col", "col2im", "circular_pad"}
@@ -50,52 +52,86 @@ def test_lasts_until_every_handle_is_undone(order, x):
     still = ours_run(third_party, x)
     handles[order[1]].undo()
     assert still == ALL_THREE
-    assert F.pad is STOCK_PAD
+    assert not ours_run(third_party, x)
 
 
-def test_undoes_after_an_exception():
+def test_undoes_after_an_exception(x):
     with pytest.raises(KeyError), lo.patch(), lo.patch():
         raise KeyError
-    assert (F.unfold, F.fold, F.pad) == (STOCK_UNFOLD, STOCK_FOLD, STOCK_PAD)
+    assert not ours_run(third_party, x)
 
 
-def test_a_name_bound_under_the_patch_follows_it(x):
+def test_rebinds_no_name_and_reaches_those_bound_before_it(x):
+    names, early = dict(vars(F)), partial(STOCK_PAD, pad=(1, 1, 1, 1), mode="circular")
     with lo.patch():
-        unfold = F.unfold
-    assert ours_run(unfold, x, 2) == set()
+        assert vars(F) == names
+        assert ours_run(early, x) == {"circular_pad"}
+        torch.save(early, file := io.BytesIO())
+    assert b"layoutops" not in file.getvalue()
+
+
+@pytest.mark.parametrize("order", ["pwuv", "pwvu", "wpuv", "wpvu"])
+def test_another_librarys_wrapper_works_in_any_order(order, x):
+    """Patch and undo; wrap and (v) unwrap."""
+    expected, patched, wrapped = third_party(x), False, False
+
+    def wrapper(*args, **kwargs):
+        calls.append(args)
+        return inner(*args, **kwargs)
+
+    for event in order:
+        if event == "p":
+            handle, patched = lo.patch(), True
+        elif event == "u":
+            patched = handle.undo() or False
+        elif event == "w":
+            inner, F.pad, wrapped = F.pad, wrapper, True
+        else:
+            F.pad, wrapped = inner, False
+        calls = []
+        assert torch.equal(third_party(x), expected)
+        assert len(calls) == 2 * wrapped
+        assert bool(ours_run(third_party, x)) == patched
+
+
+def test_a_backward_pass_follows_its_forward_pass(x):
     with lo.patch():
-        assert ours_run(unfold, x, 2) == {"im2col"}
+        total = third_party(x.requires_grad_()).sum()
+    assert ours_run(total.backward) == {"im2col", "col2im", "circular_pad_backward"}
 
 
-def test_keeps_another_librarys_wrapper(monkeypatch, x):
-    modes = []
-
-    def wrapper(input, pad, mode="constant", value=None):
-        modes.append(mode)
-        return STOCK_PAD(input, pad, mode, value)
-
-    with monkeypatch.context() as context:
-        context.setattr(F, "pad", wrapper)
-        with lo.patch():
-            third_party(x)
-        assert F.pad is wrapper
-    assert modes == ["constant"]
+def test_folds_stay_ours_below_a_mode(x):
+    with lo.patch(), FlopCounterMode(display=False):
+        assert ours_run(third_party, x) == {"im2col", "col2im"}
 
 
-def test_threads_can_patch_at_once(x):
+def test_threads_can_patch_while_others_call(x):
     expected, agreed = third_party(x), []
 
-    def work():
-        for _ in range(20):
-            with lo.patch():
-                agreed.append(F.pad is not STOCK_PAD and torch.equal(third_party(x), expected))
+    def work(patches):
+        for _ in range(50):
+            handle = lo.patch() if patches else None
+            agreed.append(torch.equal(third_party(x), expected))
+            if patches:
+                F.unfold(x.int(), 2)  # stock refuses it
+                handle.undo()
 
-    threads = [threading.Thread(target=work) for _ in range(4)]
+    threads = [threading.Thread(target=work, args=(i % 2,)) for i in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert agreed == [True] * 80
+    assert agreed == [True] * 200
+
+
+def test_a_call_that_has_no_plan_does_not_come_back_to_us(x):
+    """The portable path takes taps this far apart, and calls stock's op."""
+    row = torch.randn(1, 1, 2**11, 2**11)
+    window = 2, 2**11 - 1
+    with lo.patch():
+        assert torch.equal(
+            F.unfold(row, *window).flatten(), row[0, 0, :: window[1], :: window[1]].flatten()
+        )
 
 
 def test_a_subclass_sees_the_stock_functions(x):
@@ -171,6 +207,28 @@ def test_mends_the_pads_that_stock_refuses_or_leaves_unwritten():
             F.pad(x, (4, -4), "circular")
 
 
+@pytest.mark.parametrize(
+    "context", [torch.enable_grad, torch.inference_mode, partial(FlopCounterMode, display=False)]
+)
+def test_what_stock_refuses_stays_allowed(context, backend):
+    x = torch.arange(3).view(1, 1, 3)
+    model = nn.Sequential(nn.CircularPad1d((4, 0)), nn.Unfold((1, 2)), nn.Fold((1, 7), (1, 2)))
+    expected = [[[2, 0, 2, 4, 0, 2, 2]]]
+    with context():
+        with lo.patch():
+            assert model(x).tolist() == expected
+        assert lo.convert(model)(x).tolist() == expected
+
+
+def test_leaves_stock_alone_where_we_have_no_kernel(x, environment):
+    model = nn.Sequential(nn.CircularPad2d(1), nn.Unfold(1), nn.Fold((7, 8), 1))
+    for x_there, variables in [(x.to("meta"), {}), (x, {"LAYOUTOPS_BACKEND": "portable"})]:
+        environment(**variables)
+        with lo.patch():
+            assert not ours_run(third_party, x_there)
+        assert not ours_run(lo.convert(model), x_there)
+
+
 def test_our_own_functions_work_under_it(x):
     with lo.patch():
         assert torch.equal(
@@ -178,7 +236,7 @@ def test_our_own_functions_work_under_it(x):
         )
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
 def test_torchscript_and_fx_record_stock_calls(x):
     with lo.patch():
         graphs = torch.jit.script(third_party), torch.jit.trace(third_party, x)
@@ -198,38 +256,27 @@ def test_torch_func_works_through_it(x):
 
 
 FRESH_PROCESS = """
-import sys, torch, torch.nn.functional as F
+import functools, sys, torch, torch.nn.functional as F
+stock = torch.nn.Conv1d(1, 1, 3, padding=1, padding_mode="circular")
+for name in ("Conv1d", "Fold", "CircularPad2d"):  # as scripts do to change a default
+    setattr(torch.nn, name, functools.partial(getattr(torch.nn, name)))
 before = set(sys.modules)
 import torch_layoutops as lo
 
-def step(x):
-    x = F.pad(x, (1, 1, 1, 1), "circular")
-    return F.fold(F.unfold(x, 2), x.shape[-2:], 2)
+def kernels():
+    return [torch._C._dispatch_dump(f"aten::{op}") for op in ("im2col", "col2im", "_pad_circular")]
 
-x = torch.randn(1, 2, 4, 4)
-expected = step(x)
+x, unpatched = torch.randn(1, 1, 4), kernels()
+expected = stock(x)
 with lo.patch():
-    assert lo.backend_for(x) == "portable"
-    assert torch.equal(step(x), expected)
-lo.convert(torch.nn.Unfold(2))(x)
+    assert kernels() != unpatched
+    assert torch.equal(stock(x), expected)
+assert torch.equal(lo.convert(stock)(x), expected)
+assert kernels() == unpatched
 heavy = ("torch_npu", "torch._dynamo", "torch.distributed", "torch.onnx")
 assert not [name for name in set(sys.modules) - before if name.startswith(heavy)]
-
-# Dynamo lists torch's functions once, on first use: here it finds our stand-ins in their place.
-compiled = torch.compile(step, backend="aot_eager", fullgraph=True)
-for patched in (True, False, True):
-    handle = lo.patch()
-    if not patched:
-        handle.undo()
-    assert torch.equal(compiled(x), expected)
-    with torch.autograd.profiler.profile() as profile:
-        compiled(x)
-    handle.undo()
-    ours = {e.name for e in profile.function_events if e.name.startswith("layoutops::")}
-    assert len(ours) == 3 * patched, ours
 """
 
 
-def test_a_fresh_process_on_the_portable_path():
-    env = environment(LAYOUTOPS_BACKEND="portable")
-    subprocess.run([sys.executable, "-c", FRESH_PROCESS], env=env, check=True, timeout=300)
+def test_a_fresh_process_prints_nothing_and_is_left_as_it_was():
+    assert run_python("-W", "error", "-c", FRESH_PROCESS) == ""

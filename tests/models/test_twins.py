@@ -27,7 +27,7 @@ def wrap(x, pad):
 # name: (twin, input shape, the same in stock calls)
 TWINS = {
     "fold": (lo.nn.Fold((4, 5), 2, padding=1), (2, 8, 30), nn.Fold((4, 5), 2, padding=1)),
-    "fold_mean": (lo.nn.Fold([5], 2, reduce="mean", layout="nlc"), (2, 4, 6), mean_fold),
+    "fold_mean": (lo.nn.Fold([5], 2, reduce="Mean", layout="NLC"), (2, 4, 6), mean_fold),
     "fold_same": (
         lo.nn.Fold(4, 2, padding="same"),
         (8, 16),
@@ -46,7 +46,7 @@ TWINS = {
     ),
     "pad1d": (lo.nn.CircularPad1d((2, -1)), (2, 5), nn.CircularPad1d((2, -1))),
     "pad2d_mixed": (
-        lo.nn.CircularPad2d(1, mode=("circular", "constant"), value=5),
+        lo.nn.CircularPad2d(1, mode=("Circular", "constant"), value=5),
         (2, 3, 4),
         lambda x: F.pad(wrap(x, (1, 1)), (0, 0, 1, 1), value=5),
     ),
@@ -71,9 +71,17 @@ def scripted(module):
     return torch.jit.load(file)
 
 
+def safely_loaded(module):
+    torch.save(module, file := io.BytesIO())
+    file.seek(0)
+    with torch.serialization.safe_globals([type(module)]):
+        return torch.load(file, weights_only=True)
+
+
 FORMS = {
     "itself": lambda module: module,
     "pickle": lambda module: pickle.loads(pickle.dumps(module)),
+    "torch.save": safely_loaded,
     "script": scripted,
     "fx": lambda module: pickle.loads(pickle.dumps(torch.fx.symbolic_trace(module))),
     "compile": lambda module: torch.compile(module, backend="eager", fullgraph=True),
@@ -98,7 +106,7 @@ def test_twins_are_instances_of_stock_and_train_like_it():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("form", ["itself", "script"])
+@pytest.mark.parametrize("form", ["itself", "script", "torch.save"])
 @pytest.mark.parametrize(
     "asked, expected",
     [(torch.contiguous_format,) * 2, (KEEP, torch.channels_last), (torch.channels_last,) * 2],
@@ -119,19 +127,8 @@ def test_errors():
 
 def test_repr_adds_only_the_options_in_use():
     assert repr(TWINS["fold"][0]) == repr(TWINS["fold"][2])
-    assert repr(TWINS["fold_mean"][0]).endswith("stride=1, reduce='mean', layout='nlc')")
+    assert repr(TWINS["fold_mean"][0]).endswith("stride=1, reduce='Mean', layout='NLC')")
     assert repr(TWINS["pack"][0]) == "TransData(0, 'NC1HWC0', c0=4)"
-
-
-def test_fx_takes_proxies_for_sizes():
-    def round_trip(x):
-        return lo.fold(lo.unfold(x, 3, padding="same"), x.shape[-2:], 3, padding=1, reduce="mean")
-
-    traced = torch.fx.symbolic_trace(round_trip)
-    assert b"_functional" not in pickle.dumps(traced)
-    for size in (4, 7):
-        x = torch.randn(1, 2, size, 5)
-        torch.testing.assert_close(traced(x), x)
 
 
 WINDOW = "kernel_size, dilation=1, padding=0, stride=1, *"
@@ -144,6 +141,7 @@ SIGNATURES = {
     lo.nn.CircularPad3d: PAD,
     lo.nn.TransData: "(src, dst, *, shape=None, groups=1, c0=None, group_layout='stacked')",
     lo.convert: "(model)",
+    lo.revert: "(model)",
     lo.patch: "()",
     lo.decompositions: "()",
 }

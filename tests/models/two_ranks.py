@@ -161,6 +161,19 @@ def patched_and_compiled(mesh):
         torch.testing.assert_close(grad.full_tensor(), expected_grad)
 
 
+def drop_ins_in_inference_mode(mesh):
+    model = nn.Sequential(nn.CircularPad2d(1), nn.Unfold(3), nn.Fold((6, 8), 3))
+    whole = torch.randn(4, 2, 4, 6)
+    x, expected = spread(whole, mesh, [Shard(0)]), model(whole)
+    with torch.inference_mode():
+        with lo.patch():
+            outs = [model(x)]
+        outs.append(lo.convert(model)(x))
+    for out in outs:
+        assert out.placements == x.placements
+        assert torch.equal(out.to_local(), expected.chunk(2)[dist.get_rank()])
+
+
 def ddp(mesh):
     stock = nn.Sequential(nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular"), nn.Unfold(2))
     ours = nn.parallel.DistributedDataParallel(lo.convert(copy.deepcopy(stock)))
@@ -175,7 +188,14 @@ def ddp(mesh):
 
 CHECKS = {name: partial(check_call, *call) for name, call in CALLS.items()} | {
     check.__name__: check
-    for check in (two_mesh_dims, channels_last, every_rank_raises, patched_and_compiled, ddp)
+    for check in (
+        two_mesh_dims,
+        channels_last,
+        every_rank_raises,
+        patched_and_compiled,
+        drop_ins_in_inference_mode,
+        ddp,
+    )
 }
 
 

@@ -9,6 +9,15 @@ import torch
 import torch_layoutops as lo
 
 
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def environment(**variables):
     """For a child process, which must import the same copy of the package."""
     path = [str(Path(lo.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -24,13 +33,6 @@ def ops_run(function, *args):
 
 def our_ops(names):
     return {name.removeprefix("layoutops::") for name in names if name.startswith("layoutops::")}
-
-
-def stock_ops(names):
-    replaced = {"aten::_pad_circular"}
-    if lo.backend_for(torch.empty(0)) != "portable":  # which is built on these two
-        replaced |= {"aten::im2col", "aten::col2im"}
-    return replaced & set(names)
 
 
 def ours_run(function, *args):

@@ -1,5 +1,7 @@
 """The forms that arguments may take, and the error for each kind of bad one."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -57,6 +59,62 @@ def test_pad_takes_stock_s_forms(form):
 def test_a_circular_pad_takes_stock_s_values(value):
     args = COLUMNS, (1, 1), "circular", value
     assert outcome(lo.pad, *args) == outcome(F.pad, *args)
+
+
+def test_names_take_any_letter_case():
+    def calls(case):
+        window = {"padding": case("same"), "layout": case("nlc")}
+        columns = lo.unfold(IMAGE, 2, **window)
+        return [
+            lo.fold(columns, 5, 2, reduce=case("mean"), **window),
+            *(lo.pad(IMAGE, (1, 1, 1, 1), case(mode)) for mode in ("circular", "reflect")),
+            lo.pad(IMAGE, (1, 1, 1, 1), [case("constant"), case("circular")]),
+            lo.transdata(IMAGE, case("nchw"), 4, groups=2, group_layout=case("diagonal")),
+            lo.confusion_transpose(COLUMNS, case("nd2nd_210")),
+        ]
+
+    for case in (str.upper, str.title, np.str_):
+        torch.testing.assert_close(calls(case), calls(str), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "endless",
+    [
+        lambda: range(10**12),
+        itertools.count,
+        lambda: torch.ones(1, dtype=torch.long).expand(10**12),
+    ],
+)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n: lo.unfold(IMAGE, n),
+        lambda n: lo.unfold(IMAGE, 2, padding=n),
+        lambda n: lo.unfold(IMAGE, 2, padding=(n, 0)),
+        lambda n: lo.fold(COLUMNS, n, 2),
+        lambda n: lo.circular_pad(IMAGE, n),
+        lambda n: lo.pad(IMAGE, n),
+        lambda n: lo.transdata(PACKED, 3, 0, shape=n),
+        lambda n: lo.confusion_transpose(IMAGE, "NZ2ND_0213", n),
+    ],
+)
+def test_an_endless_sequence_is_refused_at_once(call, endless):
+    with pytest.raises(RuntimeError, match="to have at most 256 entries"):
+        call(endless())
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+def test_memory_format_applies_to_every_mode(mode):
+    first, last = torch.contiguous_format, torch.channels_last
+    for stored in (first, last):
+        x = IMAGE.to(memory_format=stored)
+        stock = F.pad(x, (1, 1, 2, 0), mode)
+        assert lo.pad(x, (1, 1, 2, 0), mode).stride() == stock.stride()
+        for asked, layout in [(first, first), (last, last), (torch.preserve_format, stored)]:
+            out = lo.pad(x, (1, 1, 2, 0), mode, memory_format=asked)
+            torch.testing.assert_close(out, stock.clone(memory_format=layout), check_stride=True)
+    with pytest.raises(RuntimeError, match="memory_format to fit input's 3 dims"):
+        lo.pad(COLUMNS, (1, 1), mode, memory_format=last)
 
 
 def test_the_ops_take_aten_s_arguments():

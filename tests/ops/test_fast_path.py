@@ -1,6 +1,7 @@
 """Calls on plain CPU tensors skip the dispatcher, and repeated ones the checks. None may notice."""
 
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.tensors import assert_same_bits
-from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -122,16 +122,6 @@ def test_a_repeat_reads_lazy_bits():
     assert call(torch._neg_view(x)).tolist() == [-3 - 4j, -1 - 2j, -3 - 4j]
 
 
-def test_a_repeat_carries_tangents():
-    x, tangent = torch.ones(2), torch.tensor([5.0, 6.0])
-    call = _called_before(x)
-    with forward_ad.dual_level():
-        out = call(forward_ad.make_dual(x, tangent))
-        assert forward_ad.unpack_dual(out).tangent.tolist() == [6, 5, 6]
-    assert torch.func.jvp(call, (x,), (tangent,))[1].tolist() == [6, 5, 6]
-    assert torch.vmap(call)(torch.stack([x, tangent])).tolist() == [[1, 1, 1], [6, 5, 6]]
-
-
 @pytest.mark.parametrize("base", [TorchFunctionMode, TorchDispatchMode])
 def test_a_mode_sees_a_repeat(base):
     seen = []
@@ -148,15 +138,21 @@ def test_a_mode_sees_a_repeat(base):
     assert seen == ["layoutops.circular_pad.default"] * 2
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*")
-def test_the_profiler_and_the_tracer_see_a_repeat():
+@pytest.mark.parametrize("other_thread", [False, True])
+def test_a_profile_shows_a_repeat(other_thread):
     x = torch.ones(2)
     call = _called_before(x)
-    with torch.autograd.profiler.profile() as profile:
-        call(x)
-    assert "layoutops::circular_pad" in {event.name for event in profile.function_events}
-    traced = torch.jit.trace(lambda t: call(t), x)
-    assert traced(torch.tensor([5.0, 6.0])).tolist() == [6, 5, 6]
+    if other_thread and torch.__version__ < "2.8":
+        pytest.skip("its profiler follows only one thread")
+    options = torch.profiler._ExperimentalConfig(
+        **{"profile_all_threads": True} if other_thread else {}
+    )
+    with (
+        ThreadPoolExecutor(1) as pool,
+        torch.profiler.profile(experimental_config=options) as profile,
+    ):
+        pool.submit(call, x).result() if other_thread else call(x)
+    assert "layoutops::circular_pad" in {event.name for event in profile.events()}
 
 
 @pytest.mark.filterwarnings("ignore:.*(beta|prototype).*")

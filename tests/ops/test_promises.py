@@ -36,7 +36,7 @@ SIGNATURES = {
     ),
     "unfold": "(input, kernel_size, dilation=1, padding=0, stride=1, *, layout='ncl')",
     "circular_pad": "(input, pad, *, memory_format=torch.contiguous_format)",
-    "pad": "(input, pad, mode='constant', value=None, *, memory_format=torch.contiguous_format)",
+    "pad": "(input, pad, mode='constant', value=None, *, memory_format=None)",
     "transdata": "(input, src, dst, *, shape=None, groups=1, c0=None, group_layout='stacked')",
     "confusion_transpose": "(input, scene, shape=None)",
     "backend_for": "(tensor)",

@@ -1,4 +1,7 @@
-"""Every op under opcheck, meta tensors, torch.compile and torch.export."""
+"""Every op under opcheck, meta tensors, torch.compile, torch.export and the tracers."""
+
+import io
+import pickle
 
 import pytest
 import torch
@@ -7,6 +10,7 @@ from support.tensors import assert_same_bits
 from torch.testing import assert_close
 
 import torch_layoutops as lo
+from torch_layoutops import fold, pad
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +84,36 @@ def test_the_wrappers_export_with_symbolic_sizes(strict):
     for size in SIZES[1:]:
         x = torch.randn(size)
         assert_same_bits(program.module()(x), Wrappers()(x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
+def test_a_saved_trace_is_right_at_other_sizes():
+    def strided(x):
+        columns = lo.unfold(x, 3, padding="same", stride=2)
+        image = lo.fold(columns, x.shape[-2:], 3, padding="same", stride=2)
+        wide = lo.circular_pad(image, (x.shape[-1] // 2, 0), memory_format=torch.channels_last)
+        return columns, wide, Wrappers()(x)
+
+    torch.jit.save(torch.jit.trace(strided, torch.randn(1, 2, 16, 16)), file := io.BytesIO())
+    file.seek(0)
+    traced = torch.jit.load(file)
+    assert traced(torch.ones(1, 2, 17, 17))[0].shape == (1, 18, 81)
+    for size in SIZES:
+        x = torch.randn(size)
+        assert_close(traced(x), strided(x), rtol=0, atol=0, check_stride=True)
+
+
+def test_fx_records_the_functions_whole_under_any_name():
+    def function(x):
+        cover = fold(torch.ones(1, 9, 1), x.shape[:2], 3, padding=1, stride=99)
+        x = pad(pad(x, (1, 1), "circular"), [0, x.shape[0]], memory_format=torch.channels_last)
+        return cover, Wrappers().forward(x)
+
+    pickled = pickle.dumps(torch.fx.symbolic_trace(function))
+    assert b"_functional" not in pickled
+    for size in SIZES:
+        x = torch.randn(size)
+        assert_close(pickle.loads(pickled)(x), function(x), rtol=0, atol=0)
 
 
 def test_func_transforms_inside_a_compiled_function():

@@ -9,8 +9,6 @@ import pytest
 import torch
 from models.watching import ours_run
 
-import torch_layoutops as lo
-
 FOLDER = Path(__file__).with_name("version_1")
 RESULTS = torch.load(FOLDER / "results.pt")
 X = RESULTS.pop("input")
@@ -43,8 +41,7 @@ def test_a_stored_model_gives_the_same_results_on_our_ops(name):
 def test_functions_that_were_stored_under_a_patch():
     name = "patched_functions.pickle"
     steps = LOADERS[".pickle"](FOLDER / name).steps
-    with lo.patch():
-        assert torch.equal(reduce(lambda x, step: step(x), steps, X), RESULTS[name])
+    assert torch.equal(reduce(lambda x, step: step(x), steps, X), RESULTS[name])
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -14,7 +14,8 @@ INT64_MAX = 2**63 - 1
 def require(condition: bool | torch.SymBool, message: Callable[[], str]) -> None:
     """Raise RuntimeError unless the condition holds; a symbolic one becomes a guard."""
     if condition is not True:
-        check(condition, message)
+        # Under torch.jit.trace a size is a tensor.
+        check(bool(condition) if isinstance(condition, torch.Tensor) else condition, message)
 
 
 def require_fits(op: str, what: str, sizes: Sequence[int]) -> None:

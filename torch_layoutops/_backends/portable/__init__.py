@@ -1,6 +1,6 @@
 """The ops in ATen calls: for other devices, for export, and for a machine with no compiler.
 
-Sizes may be symbolic. Nothing here calls torch.nn.functional, which `patch()` points back at us.
+Sizes may be symbolic.
 """
 
 from .fold import col2im, im2col

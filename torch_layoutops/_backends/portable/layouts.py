@@ -26,8 +26,10 @@ def _unpack(x: Tensor, layout: Layout) -> Tensor:
 def _pack(x: Tensor, layout: Layout) -> Tensor:
     for axis, split in enumerate(layout.splits):
         if not (isinstance(split.lanes, int) and split.lanes == 1):
-            x = x.unflatten(axis, (split.groups, split.span))
-            x = _resized(x, axis + 1, split.extents[1] * split.lanes).flatten(axis, axis + 1)
+            # Not by unflatten, whose sizes the TorchScript exporter to ONNX takes as fixed.
+            outer, inner, span = x.shape[:axis], x.shape[axis + 1 :], split.extents[1] * split.lanes
+            x = _resized(x.reshape(*outer, split.groups, split.span, *inner), axis + 1, span)
+            x = x.reshape(*outer, split.groups * span, *inner)
     stored = [digit for dim in layout.dims for digit in dim]
     logical = sorted(stored)
     x = x.reshape([layout.extent(digit) for digit in logical])

@@ -1,0 +1,1 @@
+"""Where the ops meet torch's own functions, modules and tools."""

@@ -1,0 +1,213 @@
+"""convert() and revert(): one method of each module is overridden, on the instance.
+
+Where the method and the function that it calls are torch's own, the override calls our op. Anywhere
+else it runs whatever the class has, with the dispatcher's overrides on for this thread.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Module
+
+# From where they are defined: programs rebind the names in torch.nn, even to functions.
+from torch.nn.modules.conv import Conv1d, Conv2d, Conv3d
+from torch.nn.modules.fold import Fold, Unfold
+from torch.nn.modules.padding import CircularPad1d, CircularPad2d, CircularPad3d
+from torch.overrides import has_torch_function_unary
+
+from .. import _arguments as arguments
+from .._ops import pad as pad_ops
+from .._torch_private import PLAIN_TYPES, TRACED_TYPES
+from ..nn import _Twin
+from . import drop_in, methods, overrides
+
+_Model = TypeVar("_Model", bound=Module)
+_CONVS = Conv1d, Conv2d, Conv3d
+_MARK = "_layoutops_converted"  # in a pickle, in place of the overrides
+
+
+def _fold(module: Any, input: Tensor) -> Tensor | None:
+    window = module.kernel_size, module.dilation, module.padding, module.stride
+    return drop_in.fold(input, module.output_size, *window)
+
+
+def _unfold(module: Any, input: Tensor) -> Tensor | None:
+    return drop_in.unfold(input, module.kernel_size, module.dilation, module.padding, module.stride)
+
+
+def _pad(module: Any, input: Tensor) -> Tensor | None:
+    module._check_input_dim(input)
+    return drop_in.pad(input, module.padding)
+
+
+def _is_packed(x: Tensor, innermost_first: Iterable[int]) -> bool:
+    """Stricter than is_contiguous: a conv also infers a layout from dims of size 1."""
+    expected = 1
+    for dim in innermost_first:
+        if x.stride(dim) != expected:
+            return False
+        expected = expected * x.shape[dim]
+    return True
+
+
+def _forces_channels_last(weight: Tensor, rank: int) -> bool:
+    """Whether this weight settles the layout of the output, for an input of this rank."""
+    return (
+        type(weight) in PLAIN_TYPES
+        and weight.dim() == rank > 3
+        and weight.is_cpu  # other devices' convs have rules of their own
+        and _is_packed(weight, (1, *range(rank - 1, 1, -1), 0))
+        and weight.stride(0) != 1  # with one cell for each filter, it counts as contiguous
+    )
+
+
+def _conv_input(input: Tensor, weight: Tensor, sides: tuple[int, ...]) -> Tensor:
+    """The padded input, in any layout that leaves the conv's output as stock's."""
+    any_layout = _forces_channels_last(weight, input.dim())
+    # A conv saves its input for backward, and that must not be a tensor that its caller can change.
+    needless = not torch.is_grad_enabled() and not any(sides)
+    if needless and (any_layout or _is_packed(input, range(input.dim() - 1, -1, -1))):
+        return input
+    if any_layout:
+        return pad_ops.circular_pad(input, sides, None, None, torch.preserve_format)
+    return pad_ops.circular_pad(input, sides)
+
+
+def _conv(name: str) -> Callable[..., Tensor | None]:
+    def conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        sides = drop_in.our_sides(input, module._reversed_padding_repeated_twice)
+        if sides is None:
+            return None
+        padded, no_padding = _conv_input(input, weight, sides), (0,) * (len(sides) // 2)
+        return getattr(F, name)(
+            padded, weight, bias, module.stride, no_padding, module.dilation, module.groups
+        )
+
+    return conv
+
+
+def _function_mode_on(x: Any) -> bool:
+    """It must see stock's function. Export's modes do not count: `drop_in` has rules for it."""
+    return type(x) not in TRACED_TYPES and has_torch_function_unary(x)
+
+
+def _override(
+    kind: type, name: str, calls: str, direct: Callable[..., Tensor | None]
+) -> dict[str, Callable[..., Any]]:
+    """For the method of this name, which in `kind` calls that function of torch.nn.functional."""
+    stock_method = drop_in.as_torch_wrote_it(kind, name, kind.__module__)
+    stock_function = drop_in.as_torch_wrote_it(F, calls, F.__name__)
+    is_conv = kind in _CONVS
+
+    def run(module: Any, *args: Any, **kwargs: Any) -> Any:
+        method = getattr(type(module), name)
+        if stock_method is not None and method is stock_method:
+            if is_conv and module.padding_mode != "circular":  # tools flip this between calls
+                return method(module, *args, **kwargs)
+            x = args[0] if args else kwargs.get("input")
+            if getattr(F, calls) is stock_function and not _function_mode_on(x):
+                out = direct(module, *args, **kwargs)
+                if out is not None:
+                    return out
+        if is_dynamo_compiling():
+            return method(module, *args, **kwargs)
+        return overrides.in_this_thread(method, module, *args, **kwargs)
+
+    return {name: run}
+
+
+_OVERRIDES: dict[type, dict[str, Callable[..., Any]]] = {
+    Fold: _override(Fold, "forward", "fold", _fold),
+    Unfold: _override(Unfold, "forward", "unfold", _unfold),
+    **{
+        kind: _override(kind, "forward", "pad", _pad)
+        for kind in (CircularPad1d, CircularPad2d, CircularPad3d)
+    },
+    **{
+        kind: _override(kind, "_conv_forward", "pad", _conv(f"conv{rank}d"))
+        for rank, kind in enumerate(_CONVS, 1)
+    },
+}
+
+
+def _without_overrides(state: dict[str, Any]) -> dict[str, Any]:
+    ours = "forward", "_conv_forward", *_COPYING
+    return {k: v for k, v in state.items() if k not in ours or not methods.is_override(v)}
+
+
+def _get_state(module: Module) -> Any:
+    state = type(module).__getstate__(module)
+    return _without_overrides(state) | {_MARK: True} if isinstance(state, dict) else state
+
+
+def _replicate(module: Module) -> Module:
+    replica = type(module)._replicate_for_data_parallel(module)
+    replica.__dict__ = _without_overrides(vars(replica))
+    return _converted(replica)
+
+
+# Each of these would hand a new module the overrides of the old one.
+_COPYING: dict[str, Callable[..., Any]] = {
+    "__getstate__": _get_state,
+    "_replicate_for_data_parallel": _replicate,
+}
+
+
+def _converted(module: _Model) -> _Model:
+    kind = next(base for base in type(module).__mro__ if base in _OVERRIDES)
+    methods.override(module, _OVERRIDES[kind] | _COPYING)
+    return module
+
+
+def _convert_on_load(kind: Any) -> None:
+    """A pickle holds only the mark, so that it opens with no more than torch and its own classes.
+
+    torch has no hook for loading, so `kind`, which only inherits this method, gets one of its own.
+    """
+
+    def __setstate__(self: Module, state: Any) -> None:
+        super(kind, self).__setstate__(state)
+        if vars(self).pop(_MARK, False):
+            _converted(self)
+
+    if "__setstate__" not in vars(kind):
+        kind.__setstate__ = __setstate__
+
+
+for _kind in _OVERRIDES:
+    _convert_on_load(_kind)
+
+
+def _new_converted(original: type[Module]) -> Module:
+    """Format version 1 pickled a converted module as a call of `torch_layoutops._new_converted`."""
+    return _converted(object.__new__(original))
+
+
+def convert(model: _Model) -> _Model:
+    """Make a model's Fold, Unfold, CircularPadNd and circular ConvNd modules run our kernels.
+
+    Works in place, on subclasses and on the root too, and returns `model`. Classes, parameters,
+    state-dict keys, hooks, output values and output strides stay as they were.
+    """
+    arguments.require_type("convert", "model", model, Module)
+    for module in model.modules():
+        if isinstance(module, _CONVS) and module.padding_mode != "circular":
+            continue
+        if isinstance(module, tuple(_OVERRIDES)) and not isinstance(module, _Twin):
+            _converted(module)
+    return model
+
+
+def revert(model: _Model) -> _Model:
+    """Undo `convert`, in place, and return `model`."""
+    arguments.require_type("revert", "model", model, Module)
+    for module in model.modules():
+        state = vars(module)
+        for name in state.keys() - _without_overrides(state).keys():
+            del state[name]
+        state.pop(_MARK, None)  # it was loaded before this package was imported
+    return model

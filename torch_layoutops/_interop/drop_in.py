@@ -1,0 +1,143 @@
+"""Which of stock's calls the drop-ins take over, under stock's argument rules.
+
+Each function has the signature of its namesake in torch.nn.functional, and returns None for a call
+that stays with stock. Dynamo traces all of this.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling, is_exporting
+
+from .. import _backends
+from .._geometry.checks import INT64_MAX
+from .._ops import fold as fold_ops
+from .._ops import pad as pad_ops
+from .._torch_private import PLAIN_TYPES, TRACED_TYPES, ops_may_be_recorded
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Subclasses that have rules for our ops, and none as good for stock's. `distributed` adds DTensor.
+SHARDED_TYPES: list[type] = []
+_STOCK_FOLDS = (
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.complex64, torch.complex128, torch.bool),
+)
+
+
+def as_torch_wrote_it(owner: Any, name: str, module: str) -> Callable[..., Any] | None:
+    """The function of this name, unless another library has replaced or wrapped it."""
+    function = getattr(owner, name)
+    return function if getattr(function, "__globals__", {}).get("__name__") == module else None
+
+
+def _untraced(function: _Function) -> _Function:
+    """What torch.compiler.assume_constant_result does, without importing Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@_untraced
+def _has_kernel(device_type: str, dtype: torch.dtype, adds: bool) -> bool:
+    native = _backends.for_device(device_type)[1]
+    return native is not None and native.has_kernel(dtype, adds)
+
+
+@_untraced
+def _exporting() -> bool:
+    return is_exporting()  # older Dynamos trace this as True, whatever they trace for
+
+
+def _is_known(x: Any) -> bool:
+    """By exact type: a subclass may give F.fold a meaning of its own."""
+    if not (type(x) in PLAIN_TYPES or type(x) in TRACED_TYPES or type(x) in SHARDED_TYPES):
+        return False
+    dense = x.layout == torch.strided and not x.is_nested and not x.is_quantized
+    return dense and not torch.jit.is_tracing()  # where even reading a size is recorded
+
+
+def _gains(x: Tensor, adds: bool) -> bool:
+    """Whether we have a faster kernel, and nothing that keeps a list of ops would see the swap.
+
+    Such a list may be saved and run without us, or matched against a second run, as in selective
+    checkpointing. Compiled code is neither.
+    """
+    if type(x) in SHARDED_TYPES:
+        return True
+    if _exporting() if is_dynamo_compiling() else ops_may_be_recorded():
+        return False
+    adds = adds or (x.requires_grad and torch.is_grad_enabled())
+    return type(x) in PLAIN_TYPES and _has_kernel(x.device.type, x.dtype, adds)
+
+
+def _ints(values: Any, lengths: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Stock's parser settles any other form, and then the dispatcher hands us plain ints."""
+    if not isinstance(values, (tuple, list)) or len(values) not in lengths:
+        return None
+    for value in values:
+        if type(value) is not int and not isinstance(value, torch.SymInt):
+            return None
+        # Dynamo passes a traced size off as an int, and comparing it would add a guard.
+        if not is_dynamo_compiling() and type(value) is int and abs(value) > INT64_MAX:
+            return None
+    return tuple(values)
+
+
+def _windows(op: Any, ranks: tuple[int, int], x: Any, *given: Any) -> Tensor | None:
+    if not _is_known(x) or x.dim() not in ranks:
+        return None
+    if x.dtype in _STOCK_FOLDS and not _gains(x, op is fold_ops.col2im):
+        return None
+    pairs = []
+    for value in given:
+        pair = _ints(value if isinstance(value, (tuple, list)) else (value, value), (2,))
+        if pair is None:
+            return None
+        pairs.append(pair)
+    return op(x, *pairs)
+
+
+def fold(
+    input: Any,
+    output_size: Any,
+    kernel_size: Any,
+    dilation: Any = 1,
+    padding: Any = 0,
+    stride: Any = 1,
+) -> Tensor | None:
+    window = kernel_size, dilation, padding, stride
+    return _windows(fold_ops.col2im, (2, 3), input, output_size, *window)
+
+
+def unfold(
+    input: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+) -> Tensor | None:
+    return _windows(fold_ops.im2col, (3, 4), input, kernel_size, dilation, padding, stride)
+
+
+def _wraps_again(x: Tensor, sides: tuple[int, ...]) -> bool:
+    """Stock refuses such a pad, or after a crop leaves cells unwritten."""
+    for i in range(len(sides) // 2):
+        before, after = sides[2 * i], sides[2 * i + 1]
+        if max(before, after) > x.shape[-1 - i] + min(before, 0) + min(after, 0):
+            return True
+    return False
+
+
+def our_sides(x: Any, pad: Any) -> tuple[int, ...] | None:
+    """A circular `pad` as our op takes it, if the call is ours."""
+    if not _is_known(x):
+        return None
+    sides = _ints(pad, (2, 4, 6))
+    if sides is None or x.dim() - len(sides) // 2 not in (1, 2):
+        return None
+    return sides if _gains(x, False) or _wraps_again(x, sides) else None
+
+
+def pad(input: Any, pad: Any, mode: Any = "circular", value: Any = None) -> Tensor | None:
+    if mode != "circular" or not (value is None or (type(value) in (int, float) and value == 0)):
+        return None
+    sides = our_sides(input, pad)
+    return None if sides is None else pad_ops.circular_pad(input, sides)

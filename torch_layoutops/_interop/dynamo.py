@@ -1,0 +1,94 @@
+"""Shows patch() to torch.compile.
+
+Neither Dynamo's guards nor the compile caches on disk can see the dispatcher. So Dynamo traces the
+drop-in rules in place of stock's calls: its graph then names our ops, which the caches key on, and
+it guards on the switch as on any global that it reads.
+
+This uses Dynamo's private table of call handlers. Without it, compiled code stays stock.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import drop_in, overrides
+
+_VARIABLES = "torch._dynamo.variables.torch"
+
+
+def _fold(*args: Any, **kwargs: Any) -> Tensor | None:
+    return drop_in.fold(*args, **kwargs) if overrides.everywhere else None
+
+
+def _unfold(*args: Any, **kwargs: Any) -> Tensor | None:
+    return drop_in.unfold(*args, **kwargs) if overrides.everywhere else None
+
+
+def _pad(input: Any, pad: Any, mode: Any = "constant", value: Any = None) -> Tensor | None:
+    ours = mode == "circular" and overrides.everywhere  # other modes need no guard
+    return drop_in.pad(input, pad, mode, value) if ours else None
+
+
+_RULES: dict[Any, Callable[..., Tensor | None]] = {
+    drop_in.as_torch_wrote_it(F, "fold", F.__name__): _fold,
+    drop_in.as_torch_wrote_it(F, "unfold", F.__name__): _unfold,
+    drop_in.as_torch_wrote_it(F, "pad", F.__name__): _pad,
+    torch._C._nn.pad: _pad,  # newer Dynamos trace into F.pad
+}
+
+
+def _add_handlers(variables: ModuleType) -> None:
+    def handle(function: Any, tx: Any, *args: Any, **kwargs: Any) -> Any:
+        rule = variables.VariableTracker.build(tx, _RULES[function.value])
+        out = tx.inline_user_function_return(rule, list(args), kwargs)
+        return None if out.is_python_constant() else out
+
+    with suppress(AttributeError):
+        owner = variables.TorchInGraphFunctionVariable
+        stock_handlers = owner._get_handlers
+
+        @cache  # the table cannot be built while Dynamo is being imported
+        def handlers() -> dict[Any, Any]:
+            table = stock_handlers()
+            table.update(dict.fromkeys(filter(None, _RULES), handle))
+            return table
+
+        owner._get_handlers = staticmethod(handlers)
+
+
+class _OnImport:
+    """Importing Dynamo takes seconds, so wait until the program does."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name != _VARIABLES:
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = find_spec(name)
+        if spec is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_add(module: ModuleType) -> None:
+                execute(module)
+                _add_handlers(module)
+
+            spec.loader.exec_module = execute_and_add
+        return spec
+
+
+@cache
+def follow_patches() -> None:
+    if _VARIABLES not in sys.modules:
+        sys.meta_path.insert(0, _OnImport())
+        return
+    _add_handlers(sys.modules[_VARIABLES])
+    # What was compiled until now has no guard on the switch.
+    getattr(torch._dynamo, "reset_code_caches", torch.compiler.reset)()

@@ -1,0 +1,20 @@
+"""torch.fx.symbolic_trace, which has no sizes to give, so a public function is recorded whole."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from torch.fx import Proxy
+from torch.fx.node import map_aggregate
+
+
+def recorded(function: Callable[..., Any], input: Any, given: tuple[Any, ...]) -> Any:
+    """A proxy for the call if any argument holds one, else None. `given` is all after `input`."""
+    leaves: list[Any] = []
+    map_aggregate((input, given), leaves.append)
+    proxy = next((leaf for leaf in leaves if isinstance(leaf, Proxy)), None)
+    if proxy is None:
+        return None
+    _, *names = inspect.signature(function).parameters
+    keywords = dict(zip(names, given, strict=True))
+    return proxy.tracer.create_proxy("call_function", function, (input,), keywords)

@@ -1,7 +1,7 @@
-"""Learn the next state of a field on a torus, once with stock torch and once with torch_layoutops.
+"""Learn the next state of a field on a torus, with stock torch and with torch_layoutops.
 
 Both runs start from the same weights and see the same batches, so their losses should agree and
-only their step times differ.
+only their step times differ. They take their steps in turns, so a busy machine slows both alike.
 """
 
 import argparse
@@ -87,34 +87,27 @@ def simulate(count: int, size: int) -> tuple[Tensor, Tensor]:
     return now / now.std(), later / now.std()
 
 
-def train(
-    name: str, ops: type[StockOps] | type[LayoutOps], now: Tensor, later: Tensor, steps: int
-) -> float:
-    """Print the loss on a held-out batch before and after, and return the median step time."""
-    torch.manual_seed(1)
-    model = Stepper(ops).to(now.device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+class Run:
+    """One model in training, and the time of each of its steps."""
 
-    def held_out_loss() -> float:
-        with torch.no_grad():
-            return F.mse_loss(model(now[:BATCH]), later[:BATCH]).item()
+    def __init__(self, ops: type[StockOps] | type[LayoutOps], device: str) -> None:
+        torch.manual_seed(1)
+        self.model = Stepper(ops).to(device)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=3e-3)
+        self.seconds: list[float] = []
 
-    first_loss, seconds = held_out_loss(), []
-    progress = trange(steps, desc=name, leave=False)
-    for _ in progress:
-        batch = torch.randint(BATCH, len(now), (BATCH,))
+    def loss(self, now: Tensor, later: Tensor) -> Tensor:
+        return F.mse_loss(self.model(now), later)
+
+    def step(self, now: Tensor, later: Tensor) -> float:
         start = perf_counter()
-        optimizer.zero_grad()
-        loss = F.mse_loss(model(now[batch]), later[batch])
+        self.optimizer.zero_grad()
+        loss = self.loss(now, later)
         loss.backward()
-        optimizer.step()
-        progress.set_postfix(loss=loss.item(), refresh=False)  # item() waits for the device
-        seconds.append(perf_counter() - start)
-    print(
-        f"{name:<16} loss {first_loss:.5f} -> {held_out_loss():.5f}, "
-        f"{median(seconds) * 1e3:.1f} ms a step"
-    )
-    return median(seconds)
+        self.optimizer.step()
+        value = loss.item()  # waits for the device
+        self.seconds.append(perf_counter() - start)
+        return value
 
 
 def main() -> None:
@@ -127,9 +120,23 @@ def main() -> None:
         parser.error("expected at least 1 step and a size of at least 2")
     torch.manual_seed(0)
     now, later = (fields.to(args.device) for fields in simulate(256, args.size))
-    stock = train("stock torch", StockOps, now, later, args.steps)
-    ours = train("torch_layoutops", LayoutOps, now, later, args.steps)
-    print(f"A whole training step runs at {stock / ours:.2f} times stock's speed.")
+    stock, ours = Run(StockOps, args.device), Run(LayoutOps, args.device)
+    runs, held_out = {"stock torch": stock, "torch_layoutops": ours}, (now[:BATCH], later[:BATCH])
+    first_loss = {name: run.loss(*held_out).item() for name, run in runs.items()}
+
+    progress = trange(args.steps, desc="training both", leave=False)
+    for _ in progress:
+        batch = torch.randint(BATCH, len(now), (BATCH,))
+        losses = {name: run.step(now[batch], later[batch]) for name, run in runs.items()}
+        progress.set_postfix(losses, refresh=False)
+
+    for name, run in runs.items():
+        print(
+            f"{name:<16} loss {first_loss[name]:.5f} -> {run.loss(*held_out).item():.5f}, "
+            f"{median(run.seconds) * 1e3:.1f} ms a step"
+        )
+    speed = median(old / new for old, new in zip(stock.seconds, ours.seconds, strict=True))
+    print(f"A whole training step runs at {speed:.2f} times stock's speed.")
 
 
 if __name__ == "__main__":

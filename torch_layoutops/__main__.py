@@ -5,10 +5,11 @@ Exits with status 1 if any result differs.
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from math import inf
 from time import perf_counter
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from . import _backends, backend_for, circular_pad, confusion_transpose, fold, t
 
 _Op = Callable[[Tensor], Tensor]
 _ROW = "  {:<20} {:<9} {:<9} {:>8} {:>9} {:>9}"
+_TURN_SECONDS = 0.01  # longer than a scheduler's time slice
 
 
 class _Case(NamedTuple):
@@ -88,15 +90,22 @@ def _passes(op: _Op, x: Tensor, grad: Tensor) -> dict[str, Callable[[], Tensor]]
     return {"forward": partial(op, x), "backward": backward}
 
 
-def _best_seconds(run: Callable[[], Tensor], device: torch.device, repeats: int) -> float:
-    synchronize, times = getattr(torch, device.type).synchronize, []
-    for _ in range(repeats):
-        synchronize()
-        start = perf_counter()
-        run()
-        synchronize()
-        times.append(perf_counter() - start)
-    return min(times)
+def _best_seconds(
+    rivals: Sequence[Callable[[], Tensor]], device: torch.device, turns: int
+) -> list[float]:
+    """Rivals take turns, so that a busy spell of the machine cannot fall on one of them alone."""
+    synchronize, best = getattr(torch, device.type).synchronize, [inf] * len(rivals)
+    for _ in range(turns):
+        for i, run in enumerate(rivals):
+            synchronize()
+            now = perf_counter()
+            turn_ends = now + _TURN_SECONDS
+            while (start := now) < turn_ends:
+                run()
+                synchronize()
+                now = perf_counter()
+                best[i] = min(best[i], now - start)
+    return best
 
 
 def _check(case: _Case, device: torch.device, repeats: int) -> bool:
@@ -110,7 +119,7 @@ def _check(case: _Case, device: torch.device, repeats: int) -> bool:
     for name, run in ours.items():
         equal, speed = torch.equal(run().cpu(), reference[name]()), ("", "", "")
         if repeats:
-            new, old = (_best_seconds(f, device, repeats) for f in (run, stock[name]))
+            new, old = _best_seconds((run, stock[name]), device, repeats)
             speed = f"{new * 1e3:.3f}", f"{old * 1e3:.3f}", f"{old / new:.1f}x"
         print(_ROW.format(case.name, name, "ok" if equal else "MISMATCH", *speed).rstrip())
         matched &= equal
@@ -120,7 +129,10 @@ def _check(case: _Case, device: torch.device, repeats: int) -> bool:
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m torch_layoutops", description=__doc__)
     parser.add_argument(
-        "--repeats", type=int, default=10, help="time the best of this many calls; 0 only checks"
+        "--repeats",
+        type=int,
+        default=10,
+        help="time the best call of this many turns; 0 only checks",
     )
     repeats = parser.parse_args(argv).repeats
     if repeats < 0:

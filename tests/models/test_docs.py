@@ -31,6 +31,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = PAGES[page], {"__name__": "__main__"}
     for example in EXAMPLE.finditer(text):
+        if "torch.onnx.export(program" in example[1] and torch.__version__ < "2.8":
+            continue  # as the page says
         above = "\n" * text.count("\n", 0, example.start(1))  # so that a traceback has the line
         try:
             exec(compile(above + example[1], str(page), "exec"), namespace)

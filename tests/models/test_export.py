@@ -191,10 +191,15 @@ def test_the_table_has_every_op_and_is_the_callers_own():
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_converted_and_patched_models_export_as_stock(strict):
+    if strict and torch.__version__ < "2.8":
+        pytest.skip("this torch's strict export cannot be told from torch.compile")
     stock = stock_model()
-    converted = export(lo.convert(copy.deepcopy(stock)), strict=strict)
+    # Stock's ops may put conditions on a size, which a named range would refuse.
+    options = {"dynamic_shapes": (dict.fromkeys(DYNAMIC[0], Dim.DYNAMIC),), "strict": strict}
+    example = (torch.randn(SHAPES[0]),)
+    converted = torch.export.export(lo.convert(copy.deepcopy(stock)), example, **options)
     with lo.patch():
-        patched = export(Calling(third_party), strict=strict)
+        patched = torch.export.export(Calling(third_party), example, **options)
     for program, reference in ((converted, stock), (patched, third_party)):
         assert namespaces(program) == {"aten"}
         assert_matches(program.module(), reference)

@@ -20,6 +20,7 @@ import workloads
 from torch import Tensor
 
 from torch_layoutops._backends.ascend.runtime import chip_of
+from torch_layoutops._ops.launches import CACHE
 from torch_layoutops._tiling.ascend.fold import plan_col2im_vector
 
 MAX_TRAFFIC = 1.15
@@ -90,12 +91,13 @@ def measure(op: Callable[[Tensor], Tensor], x: Tensor, expected: Tensor) -> Resu
     def allocations() -> int:
         return torch.npu.memory_stats()["allocation.all.allocated"]
 
+    op(x)  # a first call also tries out its allocation
     before = allocations()
     with npu_sim.counting() as counted:
         out = op(x)
     workspaces = allocations() - before - 1
     equal = torch.equal(out.detach().cpu(), expected)
-    return Result(counted, x.nbytes + out.nbytes, workspaces, chip_of(x).vector_cores, equal)
+    return Result(counted, x.nbytes + out.nbytes, workspaces, chip_of(x.device).vector_cores, equal)
 
 
 def passes(row: workloads.Workload) -> Iterator[tuple[str, str, Result]]:
@@ -116,9 +118,9 @@ def passes(row: workloads.Workload) -> Iterator[tuple[str, str, Result]]:
 
     for (name, run), kernel in zip(runs.items(), KERNELS[row.op], strict=False):
         yield name, kernel, run()
-        if kernel == "col2im" and chip_of(x_npu).simt:
+        if kernel == "col2im" and chip_of(x_npu.device).simt:
             planner = "torch_layoutops._backends.ascend.fold.plan_col2im"
-            with mock.patch(planner, plan_col2im_vector):
+            with mock.patch(planner, plan_col2im_vector), mock.patch.dict(CACHE, clear=True):
                 result = run()
             yield f"{name}, vector", kernel, result
 

@@ -1,4 +1,4 @@
-"""Builds the Ascend library: bisheng compiles the kernels, and the host's compiler the launcher.
+"""Builds the Ascend library: bisheng compiles the kernels, and the host's compiler the rest.
 
 setup.py calls `build_libraries`. The emulator in tests/npu_sim reuses the other public functions.
 """
@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import warnings
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -17,7 +18,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 KERNEL_DIR = ROOT / "csrc" / "ascend"
-LAUNCHER = KERNEL_DIR / "launcher.cpp"
+HOST_SOURCES = sorted(KERNEL_DIR.glob("*.cpp"))
 _TILING_DIR = ROOT / "torch_layoutops" / "_tiling" / "ascend"
 
 _SOC_VARIABLE = "LAYOUTOPS_ASCEND_SOC"
@@ -51,25 +52,33 @@ def kernel_sources(chip: Any, folder: Path = KERNEL_DIR) -> list[Path]:
     return [source for source in sources if chip.simt or not source.stem.endswith("_simt")]
 
 
+def kernel_macros(chip: Any) -> list[str]:
+    return ["-DLAYOUTOPS_CHIP_HAS_SIMT"] if chip.simt else []
+
+
 def host_compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX", "g++"))
 
 
-def launcher_flags(torch_dir: Path, torch_npu_dir: Path, cxx11_abi: bool) -> list[str]:
+def host_flags(
+    torch_dir: Path, torch_npu_dir: Path, torch_version: str, cxx11_abi: bool
+) -> list[str]:
+    # Newer headers need C++20. Older ones stay on C++17, which the compilers of older hosts know.
+    standard = 20 if tuple(map(int, torch_version.split(".")[:2])) >= (2, 14) else 17
     includes = [
         torch_dir / "include",
         torch_npu_dir / "include",
         torch_npu_dir / "include/third_party/acl/inc",
     ]
     return [
-        *("-std=c++17", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"),
+        *(f"-std=c++{standard}", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}",
         *(f"-isystem{folder}" for folder in includes),
     ]
 
 
 def link_flags(torch_dir: Path, torch_npu_dir: Path) -> list[str]:
-    # No rpath: torch_npu has loaded all of these before the first NPU tensor exists.
+    # No rpath: torch_npu has loaded all of these, and CANN's runtime, before any NPU tensor exists.
     folders = [f"-L{torch_dir / 'lib'}", f"-L{torch_npu_dir / 'lib'}"]
     return ["-shared", *folders, "-lc10", "-ltorch_cpu", "-ltorch_npu"]
 
@@ -79,6 +88,7 @@ class _Toolchain:
     bisheng: str
     torch_dir: Path
     torch_npu_dir: Path
+    torch_version: str
     cxx11_abi: bool
 
 
@@ -125,13 +135,20 @@ def _run(command: list[str], remedy: str) -> str:
     return done.stdout
 
 
-def _ask_python(imports: str, expression: str, remedy: str) -> str:
-    """In a process of its own, so that the build never holds a device."""
-    program = f"import {imports}; print('answer:', {expression})"
-    return _run([sys.executable, "-c", program], remedy).partition("answer:")[2].split()[0]
+def _ask_python(imports: str, expression: str, remedy: str) -> list[str]:
+    """In a process of its own, so that the build never holds a device.
+
+    `import torch` would load torch_npu, which fails where there is no driver, as in a container.
+    """
+    program = (
+        "import os; os.environ['TORCH_DEVICE_BACKEND_AUTOLOAD'] = '0'; "
+        f"import {imports}; print('answer:', {expression})"
+    )
+    output = _run([sys.executable, "-c", program], remedy)
+    return output.partition("answer:")[2].splitlines()[0].split()
 
 
-def _find_toolchain(cann: Path) -> _Toolchain:
+def _find_toolchain(cann: Path, torch_dir: Path, torch_npu_dir: Path) -> _Toolchain:
     folders = [cann / "bin", cann / "compiler/ccec_compiler/bin", os.environ.get("PATH", "")]
     bisheng = shutil.which("bisheng", path=os.pathsep.join(map(str, folders)))
     if bisheng is None:
@@ -139,49 +156,62 @@ def _find_toolchain(cann: Path) -> _Toolchain:
             f"bisheng is neither under {cann} nor on PATH",
             "Install the CANN toolkit: the runtime packages hold no compiler.",
         )
-    torch_dir, torch_npu_dir = _package_dir("torch"), _package_dir("torch_npu")
-    cxx11_abi = _ask_python(
+    torch_version, cxx11_abi = _ask_python(
         "torch",
-        "torch.compiled_with_cxx11_abi()",
-        "Check that the versions of torch, torch_npu and CANN belong together.",
+        "torch.__version__, torch.compiled_with_cxx11_abi()",
+        "Check that `import torch` works.",
     )
-    return _Toolchain(bisheng, torch_dir, torch_npu_dir, cxx11_abi == "True")
+    return _Toolchain(bisheng, torch_dir, torch_npu_dir, torch_version, cxx11_abi == "True")
 
 
 def _chips() -> list[Any]:
-    """One chip for each architecture to build."""
+    """One chip for each architecture to build. A chip that has no kernels is left out."""
     remedy = f"Name the chip to build for, as in {_SOC_VARIABLE}=Ascend910B1."
-    socs = os.environ.get(_SOC_VARIABLE) or _ask_python(
+    socs = os.environ.get(_SOC_VARIABLE, "").replace(",", " ").split() or _ask_python(
         "torch_npu", "torch_npu.npu.get_device_name(0)", remedy
     )
-    try:
-        chips = [tiling_module("chips").chip_named(soc.strip()) for soc in socs.split(",")]
-    except RuntimeError as error:
-        raise AscendBuildError(str(error), remedy) from None
-    return list({chip.arch: chip for chip in chips}.values())
+    chips = {}
+    for soc in socs:
+        try:
+            chip = tiling_module("chips").chip_named(soc)
+        except RuntimeError as error:
+            if not soc.lower().startswith("ascend"):  # a slip, since it is no chip's name
+                raise AscendBuildError(str(error), remedy) from None
+            warnings.warn(
+                f"{error}. The install goes on without kernels for it: there, convert() and "
+                "patch() leave torch_npu's ops alone, and direct calls take the portable path.",
+                stacklevel=1,
+            )
+        else:
+            chips[chip.arch] = chip
+    return list(chips.values())
 
 
 def build_libraries(package_dir: Path, scratch_dir: Path) -> list[Path]:
     """Build into the torch_layoutops folder given. Does nothing on a machine without CANN."""
-    if os.environ.get(_SOC_VARIABLE) == "none" or (cann := _cann_home()) is None:
+    if os.environ.get(_SOC_VARIABLE, "").lower() == "none" or (cann := _cann_home()) is None:
         return []
-    tools = _find_toolchain(cann)
-    chips = _chips()
+    torch_dirs = _package_dir("torch"), _package_dir("torch_npu")
+    if not (chips := _chips()):  # before the toolchain, which such a host need not have
+        return []
+    tools = _find_toolchain(cann, *torch_dirs)
     write_struct_headers(scratch_dir)
 
-    launcher = str(scratch_dir / "launcher.o")
-    flags = launcher_flags(tools.torch_dir, tools.torch_npu_dir, tools.cxx11_abi)
-    _run(
-        [*host_compiler(), *flags, "-O2", "-c", str(LAUNCHER), "-o", launcher],
-        "Install a C++17 compiler, or name one in CXX.",
-    )
+    host_objects = [str(scratch_dir / f"{source.stem}.o") for source in HOST_SOURCES]
+    flags = host_flags(tools.torch_dir, tools.torch_npu_dir, tools.torch_version, tools.cxx11_abi)
+    for source, target in zip(HOST_SOURCES, host_objects, strict=True):
+        _run(
+            [*host_compiler(), *flags, "-O2", "-c", str(source), "-o", target],
+            f"Install a compiler that takes {flags[0]}, or name one in CXX.",
+        )
 
-    remedy = "The kernels need a CANN release whose bisheng takes `-x asc` and `--npu-arch`."
+    remedy = "The kernels need CANN 8.5 or later, and the 950's need 9.0 or later."
     libraries = []
     for chip in chips:
         bisheng = [tools.bisheng, f"--npu-arch={chip.arch}", "-fPIC"]
-        flags = ["-std=c++17", "-O2", "-DASCENDC_DUMP=0", f"-I{KERNEL_DIR}", f"-I{scratch_dir}"]
-        objects = [launcher]
+        flags = ["-std=c++17", "-O2", "-DASCENDC_DUMP=0", *kernel_macros(chip)]
+        flags += [f"-I{KERNEL_DIR}", f"-I{scratch_dir}"]
+        objects = host_objects.copy()
         for source in kernel_sources(chip):
             objects.append(str(scratch_dir / f"{source.stem}-{chip.arch}.o"))
             _run([*bisheng, *flags, "-c", "-x", "asc", str(source), "-o", objects[-1]], remedy)

@@ -94,6 +94,7 @@ def environment(monkeypatch):
 
     def forget():
         _backends.for_device.cache_clear()
+        _backends.tag_reader.cache_clear()
         launches.CACHE.clear()
 
     def switch(**variables):

@@ -139,7 +139,7 @@ def test_sampled_cells_have_the_right_terms(name, fold, chip):
     windows = windows_of(*HUGE[name])
     plan = (plan_col2im if fold else plan_im2col)(windows, torch.float32, chip)
     tiling, rng = plan.tiling, random.Random(0)
-    assert plan.packed_tiling  # every field fits its C++ type
+    assert bytes(plan.tiling)  # every field fits its C++ type
     output_elems = prod(windows.image_shape if fold else windows.columns_shape)
     # Enough tiles, and no more work than the tensors themselves account for.
     assert output_elems / tiling.target.ub_elems <= tiling.tiles <= 8 * output_elems
@@ -168,7 +168,7 @@ def test_buffers_fit_with_mean_and_tokens(name):
     for plan, image in ((plan_col2im_vector, "target"), (plan_im2col, "source")):
         launch = plan(windows, torch.bfloat16, A2)
         tiling = launch.tiling
-        assert launch.packed_tiling
+        assert bytes(launch.tiling)
         queues_bytes = 2 * 2 * (tiling.source.ub_elems + tiling.target.ub_elems)
         table_bytes = 4 * tiling.passes * tiling.target.ub_elems
         divisors_bytes = 4 * getattr(tiling, image).ub_elems

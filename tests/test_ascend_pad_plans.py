@@ -85,7 +85,7 @@ def test_offsets_past_32_bits(shape, pad, chip):
         assert (bounds[0], bounds[-1], len(bounds)) == (0, written, launch.blocks + 1)
         assert bounds == sorted(bounds)
         # Packing refuses a value that overflows its field. The rest shows that nothing grew.
-        assert len(launch.packed_tiling) < 1536
+        assert len(bytes(launch.tiling)) < 1536
         assert len(repr(launch)) < 4096
 
 

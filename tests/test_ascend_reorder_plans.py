@@ -51,7 +51,7 @@ def piece_sizes(axis, end):
 def test_sizes_past_32_bits(shape, plain, blocked, itemsize, soc):
     assert math.prod(shape) > 2**32
     for (launch,), src_elems, dst_elems in plans(shape, itemsize, plain, blocked, chip_named(soc)):
-        assert len(launch.packed_tiling) <= 4096  # packing raises if a field overflows
+        assert len(bytes(launch.tiling)) <= 4096  # packing raises if a field overflows
         cells = copied = last_read = last_written = 0
         for box in launch.tiling.boxes:
             program = launch.tiling.programs[box.program]

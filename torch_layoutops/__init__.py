@@ -3,7 +3,7 @@
 Importing this package registers `torch.ops.layoutops.*`.
 """
 
-from . import nn
+from . import nn, npu
 from ._functional import (
     backend_for,
     circular_pad,
@@ -32,6 +32,7 @@ __all__ = [
     "fold",
     "im2col",
     "nn",
+    "npu",
     "pad",
     "patch",
     "revert",
@@ -40,5 +41,5 @@ __all__ = [
 ]
 
 for _name in __all__:
-    if _name != "nn":  # a pickle names a function by its module, and the private ones may move
+    if _name not in ("nn", "npu"):  # a pickle names a function by its module, and ours may move
         globals()[_name].__module__ = __name__

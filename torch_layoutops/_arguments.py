@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._geometry.checks import INT64_MAX
+from ._geometry.tags import FORMAT_NAMES, NZ_C0, TAG_IDS
 
 IntOrInts = int | Iterable[int]
 WindowPadding = int | str | Iterable[int | Iterable[int]]
@@ -18,20 +19,6 @@ WindowPadding = int | str | Iterable[int | Iterable[int]]
 _PLAIN_SEQUENCES = (tuple, list, torch.Size)
 _PLAIN_VALUES = (int, bool, float, str, type(None), torch.memory_format)
 _MOST_ENTRIES = 256  # two for each dim of any tensor
-_FORMAT_IDS = {
-    0: "NCHW",
-    1: "NHWC",
-    2: "ND",
-    3: "NC1HWC0",
-    4: "FRACTAL_Z",
-    16: "HWCN",
-    27: "NDHWC",
-    29: "FRACTAL_NZ",
-    30: "NCDHW",
-    32: "NDC1HWC0",
-    33: "FRACTAL_Z_3D",
-}
-_NZ_IDS_C0 = {50: 16, 51: 32, 52: 2, 53: 4, 54: 8}
 
 
 def is_plain(value: Any) -> bool:
@@ -166,19 +153,33 @@ def format_name(name: str, value: Any, c0: int | None) -> tuple[str, int | None]
         number = int(integer("transdata", name, value))
     except TypeError:
         raise bad_type("transdata", name, "a str or a format id", value) from None
-    if number in _FORMAT_IDS:
-        return _FORMAT_IDS[number], c0
-    if number not in _NZ_IDS_C0:
-        known = sorted([*_FORMAT_IDS, *_NZ_IDS_C0])
+    if number in FORMAT_NAMES:
+        return FORMAT_NAMES[number], c0
+    if number not in NZ_C0:
+        known = sorted([*FORMAT_NAMES, *NZ_C0])
         raise RuntimeError(
             f"transdata: expected {name} to be one of the ids {known}, but got {number}"
         )
-    own = _NZ_IDS_C0[number]
+    own = NZ_C0[number]
     if c0 is not None and c0 != own:
         raise RuntimeError(
             f"transdata: expected c0 to be {own} for format id {number}, but got {c0}"
         )
     return "FRACTAL_NZ", own
+
+
+def tag_id(op: str, value: Any) -> int:
+    """torch_npu's id for a format's name or id."""
+    if not isinstance(value, str):
+        try:
+            return int(integer(op, "format", value))
+        except TypeError:
+            raise bad_type(op, "format", "a format's name or id", value) from None
+    if value.upper() not in TAG_IDS:
+        raise RuntimeError(
+            f"{op}: expected format to be one of {', '.join(TAG_IDS)}, but got {value!r}"
+        )
+    return TAG_IDS[value.upper()]
 
 
 def constant_dims(mode: Any) -> tuple[bool, ...] | None:

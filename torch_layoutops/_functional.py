@@ -10,19 +10,21 @@ from torch.compiler import is_dynamo_compiling
 from . import _arguments as arguments
 from . import _backends
 from ._arguments import IntOrInts, WindowPadding
+from ._geometry.formats import stored_rank
+from ._geometry.tags import BASE_OF, TAG_IDS, name_of
 from ._interop import fx, tracing
 from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
 from ._ops import reorder as reorder_ops
 from ._ops.launches import Call, Resolve, fast_path
 from ._ops.registration import frozen
-from ._torch_private import unwatched
+from ._torch_private import holds_memory, unwatched
 
 # Bound now, so that a program may put our `pad` in its place.
 _stock_pad = torch.nn.functional.pad
 
 
-def _call(public: Callable[..., Tensor], resolve: Resolve, input: Any, *given: Any) -> Tensor:
+def call_op(public: Callable[..., Tensor], resolve: Resolve, input: Any, *given: Any) -> Tensor:
     """`given` are the public function's other arguments, in its order."""
     if unwatched(input):
         try:
@@ -59,7 +61,7 @@ def fold(
         reduce: `"mean"` divides each cell by the number of windows that cover it.
         layout: `"nlc"` takes the columns as `(N, L, C*K)`.
     """
-    return _call(
+    return call_op(
         fold, _fold, input, output_size, kernel_size, dilation, padding, stride, reduce, layout
     )
 
@@ -97,7 +99,7 @@ def unfold(
 
     As `F.unfold`, for every dtype and in 1 to 3 spatial dims. The arguments are `fold`'s.
     """
-    return _call(unfold, _unfold, input, kernel_size, dilation, padding, stride, layout)
+    return call_op(unfold, _unfold, input, kernel_size, dilation, padding, stride, layout)
 
 
 def _unfold(
@@ -124,7 +126,7 @@ def circular_pad(
     Negative pads crop first; the rest wraps, as often as it needs to.
     `memory_format=torch.preserve_format` keeps channels_last.
     """
-    return _call(circular_pad, _circular_pad, input, pad, memory_format)
+    return call_op(circular_pad, _circular_pad, input, pad, memory_format)
 
 
 def _circular_pad(input: Tensor, pad: Any, memory_format: Any) -> Call:
@@ -154,7 +156,7 @@ def pad(
     """
     if isinstance(mode, str) and mode.lower() != "circular":
         return _pad_by_stock(input, pad, mode.lower(), value, memory_format)
-    return _call(_public_pad, _pad, input, pad, mode, value, memory_format)
+    return call_op(_public_pad, _pad, input, pad, mode, value, memory_format)
 
 
 _public_pad = pad  # inside it, its argument hides it
@@ -203,7 +205,25 @@ def transdata(
         c0: the block's width. It defaults to 32 bytes, or to the input's last dim when unpacking.
         group_layout: `"stacked"` packs each group alone; `"diagonal"` is CANN's, for Z formats.
     """
-    return _call(transdata, _transdata, input, src, dst, shape, groups, c0, group_layout)
+    return call_op(transdata, _transdata, input, src, dst, shape, groups, c0, group_layout)
+
+
+def _is_tagged_as(x: Tensor, src: str) -> bool:
+    """Whether `src` names the format tag of `x` itself, and not a packing of its values."""
+    if x.device.type != "npu":
+        return False
+    if not is_dynamo_compiling() and (tag := _backends.tag_of(x)) is not None:
+        return name_of(tag.id) == src
+    # The tag may be out of sight. Then too few dims leave no other meaning, and that needs no tag.
+    return x.dim() < stored_rank(src) and not holds_memory(x)
+
+
+def _for_values(src: str, dst: str, c0: int | None) -> tuple[str, int | None]:
+    """`src` and `c0` for a tagged tensor's logical values. The kernel reads the storage itself."""
+    base = name_of(BASE_OF[TAG_IDS[src]])
+    if stored_rank(dst):
+        return base, c0
+    return dst if "ND" in (base, dst) else base, None  # ND's dims take any letters as they are
 
 
 def _transdata(
@@ -214,6 +234,8 @@ def _transdata(
     c0 = None if c0 is None else arguments.integer(op, "c0", c0)
     src, c0 = arguments.format_name("src", src, c0)
     dst, c0 = arguments.format_name("dst", dst, c0)
+    if _is_tagged_as(input, src):
+        src, c0 = _for_values(src, dst, c0)
     sizes = None if shape is None else arguments.integers(op, "shape", shape)
     groups = arguments.integer(op, "groups", groups)
     return reorder_ops.transdata, frozen((src, dst, sizes, groups, c0, group_layout))
@@ -225,7 +247,7 @@ def confusion_transpose(input: Tensor, scene: str, shape: Sequence[int] | None =
     `scene` is one of Ascend C's ten names, such as `"NZ2ND_0213"`. The six NZ scenes need
     `shape=(B, N, S, P)`: batch, heads, sequence and head size.
     """
-    return _call(confusion_transpose, _confusion_transpose, input, scene, shape)
+    return call_op(confusion_transpose, _confusion_transpose, input, scene, shape)
 
 
 def _confusion_transpose(input: Tensor, scene: Any, shape: Any) -> Call:

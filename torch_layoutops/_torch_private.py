@@ -88,7 +88,14 @@ def _all_but(*names: str) -> int:
 
 
 _ALWAYS_ON = "ADInplaceOrView", "BackendSelect"
-_NOT_INERT = _all_but(*_ALWAYS_ON, "CPU", "AutogradCPU", "AutocastCPU")
+_NOT_INERT = _all_but(
+    *_ALWAYS_ON,
+    *(
+        level + device
+        for level in ("", "Autograd", "Autocast")
+        for device in ("CPU", "PrivateUse1")
+    ),
+)
 _MAY_RECORD = _all_but(
     *_ALWAYS_ON,
     *("FuncTorchDynamicLayerFrontMode", "FuncTorchDynamicLayerBackMode", "FuncTorchVmapMode"),
@@ -128,6 +135,25 @@ def autograd_records(x: Tensor) -> bool:
 def ops_may_be_recorded() -> bool:
     """False only if this thread has nothing but torch.func on, which keeps no list of ops."""
     return not _CAN_TELL or bool(_keys_switched_on().raw_repr() & _MAY_RECORD)
+
+
+def holds_memory(x: Tensor) -> bool:
+    """Whether `x` is real, and what is done to its memory need not show as ops."""
+    return (
+        not is_dynamo_compiling()
+        and type(x) in PLAIN_TYPES
+        and not functorch_active()
+        and not (_CAN_TELL and ops_may_be_recorded())
+    )
+
+
+def dynamo_backend_name() -> str | None:
+    """That of the compilation in progress, if this torch lets it be known."""
+    tracer = _optional("torch._dynamo.symbolic_convert", "InstructionTranslator.current_tx")
+    try:
+        return tracer().output.compiler_fn._compiler_name
+    except (AttributeError, TypeError):
+        return None
 
 
 # Speed

@@ -4,34 +4,107 @@
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 #include <torch_npu/csrc/framework/OpCommand.h>
 
+#include <atomic>
+#include <chrono>
 #include <exception>
+#include <memory>
 #include <string>
+#include <thread>
 
 #include "entry.h"
 
-// Returns null, or an error message that lasts until this thread's next call.
+namespace layoutops {
+
+// What stays the same from call to call. The twin of _Step in runtime.py.
+struct Step {
+  const char* name;  // lasts as long as the process
+  KernelEntry entry;
+  const char* tiling;
+  uint32_t tiling_bytes;
+  uint32_t blocks;
+  uint32_t dynamic_ub_bytes;
+  int32_t device;
+  std::atomic<uint32_t> was_accepted;
+};
+
+namespace {
+
+// A failure on the queue's thread ends the queue. torch_npu raises once, and from then on drops
+// every task in silence, which would leave our results unwritten.
+std::atomic<const char*> ended_the_queue{nullptr};
+
+// `<<<>>>` returns nothing. The runtime keeps each thread's last error until it is read, so an
+// older one is cleared first.
+aclError Start(KernelEntry entry, const KernelCall& call) {
+  static_cast<void>(aclrtGetLastError(ACL_RT_THREAD_LEVEL));
+  entry(&call);
+  return aclrtGetLastError(ACL_RT_THREAD_LEVEL);
+}
+
+// torch_npu empties a failed queue a moment before it marks it so, and a thread that starts to wait
+// in between sees no error. The pause lets one that is about to read our result start before that.
+void EndTheQueue(const char* name) {
+  ended_the_queue = name;
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+}
+
+std::string Explained(aclError error) {
+  const char* const detail = aclGetRecentErrMsg();
+  return "the runtime rejected it with error " + std::to_string(error) + ". " +
+         (detail ? detail : "");
+}
+
+// A step that the runtime rejects is nearly always rejected the first time. So that time the caller
+// waits for the queue, not for the device, and gets the error itself, with the queue still alive.
 //
 // The task holds addresses, not tensors. That is safe because the caching allocator hands a freed
 // block only to later work on the same stream, which queues up behind this task.
-LAYOUTOPS_EXPORT const char* layoutops_launch(const char* name, layoutops::KernelEntry entry,
-                                              int32_t device, uint8_t* src, uint8_t* dst,
-                                              const char* tiling, size_t tiling_bytes,
-                                              uint32_t blocks, uint32_t dynamic_ub_bytes) {
-  try {
-    const c10::DeviceGuard guard(
-        c10::Device(c10::DeviceType::PrivateUse1, static_cast<c10::DeviceIndex>(device)));
-    // The stream is per thread, so it is read here and not in the task. `false` leaves the task
-    // queue undrained; RunOpApi keeps the order instead.
-    void* const stream = c10_npu::getCurrentNPUStream().stream(false);
-    at_npu::native::OpCommand::RunOpApi(name, [=, packed = std::string(tiling, tiling_bytes)] {
-      const layoutops::KernelCall call{src, dst, packed.data(), blocks, dynamic_ub_bytes, stream};
-      entry(&call);
+void Submit(Step& step, uint8_t* src, uint8_t* dst) {
+  const char* const rejected = ended_the_queue;
+  TORCH_CHECK(rejected == nullptr, "the runtime rejected an earlier launch of ", rejected,
+              ", and torch_npu's task queue has stopped: restart the process");
+  const c10::DeviceGuard guard(
+      c10::Device(c10::DeviceType::PrivateUse1, static_cast<c10::DeviceIndex>(step.device)));
+  // The stream is per thread, so it is read here and not in the task. `false` leaves the task
+  // queue undrained; RunOpApi keeps the order instead.
+  const c10_npu::NPUStream stream = c10_npu::getCurrentNPUStream();
+  const KernelCall call{
+      src, dst, nullptr, step.blocks, step.dynamic_ub_bytes, stream.stream(false)};
+  const auto first_error = step.was_accepted ? nullptr : std::make_shared<std::string>();
+  const auto task = [call, first_error, name = step.name, entry = step.entry,
+                     tiling = std::string(step.tiling, step.tiling_bytes),
+                     caller = std::this_thread::get_id()]() -> int {
+    KernelCall complete = call;
+    complete.tiling = tiling.data();
+    const aclError error = Start(entry, complete);
+    if (error == 0) return 0;
+    if (first_error) {
+      *first_error = Explained(error);
       return 0;
-    });
+    }
+    if (std::this_thread::get_id() != caller) EndTheQueue(name);
+    return error;
+  };
+  at_npu::native::OpCommand::RunOpApi(step.name, task);
+  if (!first_error) return;
+  static_cast<void>(stream.stream(true));
+  TORCH_CHECK(first_error->empty(), *first_error);
+  step.was_accepted = 1;
+}
+
+}  // namespace
+}  // namespace layoutops
+
+// Returns null, or an error message that lasts until this thread's next call.
+LAYOUTOPS_EXPORT const char* layoutops_submit(layoutops::Step* step, uint8_t* src, uint8_t* dst) {
+  static thread_local std::string message;
+  try {
+    layoutops::Submit(*step, src, dst);
     return nullptr;
+  } catch (const c10::Error& error) {
+    message = error.what_without_backtrace();
   } catch (const std::exception& error) {
-    static thread_local std::string message;
     message = error.what();
-    return message.c_str();
   }
+  return message.c_str();
 }

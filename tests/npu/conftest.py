@@ -1,5 +1,7 @@
 """These tests need `--device npu`: real hardware, or tests/npu_sim/run around pytest."""
 
+from importlib import import_module
+
 import pytest
 import torch
 
@@ -17,6 +19,29 @@ def _on_the_ascend_kernels(device):
 @pytest.fixture(scope="session")
 def soc(device):
     return torch.npu.get_device_name(device)
+
+
+@pytest.fixture(scope="session")
+def torch_npu(device):
+    return import_module("torch_npu")
+
+
+@pytest.fixture
+def their_cast(device, soc, torch_npu):
+    """torch_npu's own, of a CPU tensor."""
+    is_950 = soc.startswith("Ascend950")
+
+    def cast(x, acl_format):
+        if is_950 and acl_format != 29:
+            pytest.skip("the 950 documents no private format but FRACTAL_NZ")
+        if not is_950:
+            torch.npu.config.allow_internal_format = True
+        try:
+            return torch_npu.npu_format_cast(x.to(device), acl_format)
+        finally:
+            torch.npu.config.allow_internal_format = False
+
+    return cast
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import torch_layoutops as lo
-from torch_layoutops._backends.ascend.runtime import launch
+from torch_layoutops._backends.ascend.runtime import bind
 from torch_layoutops._geometry.windows import unfold_windows
 from torch_layoutops._tiling.ascend import fold as planner
 from torch_layoutops._tiling.ascend.fold_search import footprints
@@ -60,9 +60,18 @@ def assert_bits(got, expected, *context):
     assert got.cpu().view(torch.uint8).equal(expected.view(torch.uint8)), context
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_sums_do_not_saturate(device, dtype):
+    most = torch.finfo(dtype).max
+    columns = torch.tensor([[inf, most, nan, -most], [most, 1, -most, -inf]], dtype=dtype)
+    expected = torch.tensor([[inf, inf, nan, -inf, -inf]], dtype=dtype)
+    got = lo.fold(columns.to(device), (5,), (2,)).cpu()
+    torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
 def run(plan, x, like, device):
     out = torch.empty(like.shape, dtype=like.dtype, device=device)
-    launch(plan, x.to(device), out)
+    bind(plan, out.device)(x.to(device), out)
     return out
 
 

@@ -1,18 +1,18 @@
-"""What every op shares: streams, the task queue, private formats and the choice of path."""
+"""What every op shares: streams, devices, the task queue and the choice of path."""
 
 import os
 import subprocess
 import sys
-from importlib import import_module
+from contextlib import ExitStack
 from unittest import mock
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_layoutops as lo
 from torch_layoutops._backends import portable
-
-NC1HWC0, FRACTAL_NZ = 3, 29
+from torch_layoutops._ops import registration
 
 # Each takes a (2, 18, 6, 10) tensor.
 OPS = {
@@ -66,36 +66,36 @@ def test_without_the_task_queue(device, variable):
     assert f"{len(OPS)} passed" in done.stdout, done.stdout + done.stderr
 
 
-@pytest.fixture
-def in_private_format(device, soc):
-    torch_npu = import_module("torch_npu")
-    is_950 = soc.startswith("Ascend950")
-
-    def cast(x, acl_format):
-        if is_950 and acl_format != FRACTAL_NZ:
-            pytest.skip("the 950 has no private format but FRACTAL_NZ")
-        private = torch_npu.npu_format_cast(x.to(device), acl_format)
-        assert torch_npu.get_npu_format(private) == acl_format
-        return private
-
-    if not is_950:
-        torch.npu.config.allow_internal_format = True
-    yield cast
-    torch.npu.config.allow_internal_format = False
-
-
-@pytest.mark.parametrize("acl_format", [NC1HWC0, FRACTAL_NZ])
 @pytest.mark.parametrize("name", OPS)
-def test_private_formats(in_private_format, name, acl_format):
-    x = sample(dtype=torch.float16)
-    assert torch.equal(OPS[name](in_private_format(x, acl_format)).cpu(), OPS[name](x))
+def test_a_tensor_on_another_device_than_the_current_one(name):
+    if torch.npu.device_count() < 2:
+        pytest.skip("needs two devices")
+    expected, side = there_and_back(OPS[name], sample()), torch.npu.Stream(1)
+    for index in (0, 1, 0):  # the same call, which the launch cache must tell apart
+        with torch.npu.stream(side), torch.npu.device(1 - index):
+            result = there_and_back(OPS[name], sample().to(f"npu:{index}"))
+            assert (result.device.index, torch.npu.current_device()) == (index, 1 - index)
+            assert torch.equal(result.cpu(), expected)
 
 
-@pytest.mark.parametrize("view", [lambda x: x[1:], lambda x: x.mT[:, ::2]], ids=["tail", "strided"])
-def test_views_of_a_private_format(in_private_format, view):
-    x = sample(dtype=torch.float16)
-    pad = OPS["circular_pad"]
-    assert torch.equal(pad(view(in_private_format(x, FRACTAL_NZ))).cpu(), pad(view(x)))
+@pytest.mark.parametrize("name", OPS)
+def test_a_repeated_call_skips_the_dispatcher_unless_it_is_watched(device, name):
+    x = sample().to(device)
+    OPS[name](x)
+    with ExitStack() as stack:
+        for op in registration.OPS:
+            stack.enter_context(mock.patch.object(op, "overload", side_effect=LookupError))
+        assert torch.equal(there_and_back(OPS[name], x).cpu(), there_and_back(OPS[name], sample()))
+    graph = make_fx(OPS[name])(x.detach())
+    assert torch.equal(graph(sample(1).to(device)).cpu(), OPS[name](sample(1)))
+
+
+def test_one_shape_at_addresses_of_every_alignment(device):
+    cells = torch.arange(67, dtype=torch.int8)
+    for start in (0, 1, 2, 3):
+        views = (x[start : start + 64].view(4, 16) for x in (cells.to(device), cells))
+        got, expected = (lo.circular_pad(x, (4, 4)) for x in views)
+        assert torch.equal(got.cpu(), expected)
 
 
 @pytest.mark.parametrize(
@@ -112,18 +112,3 @@ def test_what_has_no_kernel_takes_the_portable_path(device, function, dtype, op)
     # Intercepted, because the emulator lacks the built-in ops that the portable path calls.
     with mock.patch.object(portable, function, side_effect=LookupError), pytest.raises(LookupError):
         op(sample(dtype=dtype).to(device))
-
-
-def test_a_missing_library_warns_once_with_the_cause(device, environment, monkeypatch):
-    ascend = import_module("torch_layoutops._backends.ascend")
-    x = torch.empty(1, device=device)
-    monkeypatch.setenv("LAYOUTOPS_ASCEND_LIBRARY", "/nowhere/kernels.so")
-    try:
-        ascend.library.cache_clear()
-        ascend.available.cache_clear()
-        environment()
-        with pytest.warns(RuntimeWarning, match="/nowhere/kernels.so") as warned:
-            assert [lo.backend_for(x), lo.backend_for(x)] == ["portable", "portable"]
-        assert len(warned) == 1
-    finally:
-        ascend.available.cache_clear()

@@ -52,10 +52,10 @@ def check_both_ways(device, shape, dtype, plain, blocked, **options):
 
 
 def check_plan(device, plan, x, expected):
-    from torch_layoutops._backends.ascend.runtime import launch  # loads torch_npu
+    from torch_layoutops._backends.ascend.runtime import bind  # loads torch_npu
 
     got = torch.empty(expected.shape, dtype=x.dtype, device=device)
-    launch(plan, x.to(device), got)
+    bind(plan, got.device)(x.to(device), got)
     assert_same_bits(got, expected)
 
 

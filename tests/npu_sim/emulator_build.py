@@ -42,6 +42,7 @@ _LOOKED_UP = (
     "aclrtSetDeviceSatMode",
     "aclrtSetOpExecuteTimeOut",
     "aclrtSetOpWaitTimeout",
+    "aclrtSetStreamAttribute",
     "aclrtSetStreamFailureMode",
     "aclrtSetStreamOverflowSwitch",
 )
@@ -75,7 +76,8 @@ def _cached(stem: str, key: object, make: Callable[[Path], object]) -> Path:
 
 def _torch_npu_site() -> Path:
     """In a folder of its own, because without CANN an installed torch_npu breaks `import torch`."""
-    wheel = f"torch-npu=={version('torch').partition('+')[0]}"
+    release = os.environ.get("NPU_SIM_TORCH_NPU") or version("torch").partition("+")[0]
+    wheel = f"torch-npu=={release}"
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", wheel, "pyyaml"]
     key = (wheel, sys.implementation.cache_tag)
     return _cached("site", key, lambda folder: _run(*pip, "--target", folder))
@@ -103,7 +105,8 @@ def kernel_includes(chip: Any, prefix: str = "") -> list[str]:
             for header in sorted(Path(scratch).iterdir())
         ]
     folders = [HERE / "include", ascend.KERNEL_DIR, *headers]
-    return [f"-D__NPU_ARCH__={chip.arch.removeprefix('dav-')}", *(f"-I{f}" for f in folders)]
+    macros = [f"-D__NPU_ARCH__={chip.arch.removeprefix('dav-')}", *ascend.kernel_macros(chip)]
+    return [*macros, *(f"-I{folder}" for folder in folders)]
 
 
 def _folder_with(folder: Path, file: Path) -> None:
@@ -117,18 +120,18 @@ def _kernel_object(source: Path, includes: list[str], sanitize: bool) -> Path:
     return _compile(source, includes, [*_FLAGS, *_CODE, *watch, *(_UBSAN if sanitize else [])])
 
 
-def _launcher_object(torch_dir: Path, npu_dir: Path) -> Path:
+def _host_object(source: Path, torch_dir: Path, npu_dir: Path) -> Path:
     # Every torch that the package supports uses the C++11 ABI on Linux.
-    command = [*CXX, *ascend.launcher_flags(torch_dir, npu_dir, True), "-Werror", "-c"]
-    sources = [path.read_text() for path in (ascend.LAUNCHER, ascend.KERNEL_DIR / "entry.h")]
-    key = (sources, npu_dir, version("torch"))
-    return _cached("launcher", key, lambda out: _run(*command, ascend.LAUNCHER, "-o", out))
+    flags = ascend.host_flags(torch_dir, npu_dir, version("torch"), True)
+    command = [*CXX, *flags, "-O2", "-Werror", "-c", source]
+    key = ([path.read_text() for path in (source, ascend.KERNEL_DIR / "entry.h")], command)
+    return _cached(source.stem, key, lambda out: _run(*command, "-o", out))
 
 
 def _link_runtime(folder: Path, objects: list[Path], npu_dir: Path) -> None:
     folder.mkdir()
     imports = _run("nm", "-Du", *npu_dir.glob("lib/libt*.so"), *npu_dir.glob("_C*.so"))
-    names = {*re.findall(r" U ((?:acl|Msprof|rt[A-Z])\w+)", imports), *_LOOKED_UP}
+    names = {*re.findall(r" U ((?:acl|Hccl|Msprof|rt[A-Z])\w+)", imports), *_LOOKED_UP}
     stubs = "".join(f"__attribute__((weak)) int {name}() {{ return 0; }}\n" for name in names)
     link = [*CXX, "-shared", "-fPIC"]
     _run(*link, *objects, "-xc", "-", "-ldl", "-o", folder / "libascendcl.so", stdin=stubs)
@@ -150,7 +153,7 @@ def environment(soc: str, only: str = "", sanitize: bool = False) -> dict[str, s
     runtime_flags = [*_FLAGS, *_CODE, *(_ASAN + _UBSAN if sanitize else [])]
 
     with ThreadPoolExecutor(int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)) as pool:
-        launcher = pool.submit(_launcher_object, torch_dir, npu_dir)
+        host = pool.map(lambda path: _host_object(path, torch_dir, npu_dir), ascend.HOST_SOURCES)
         parts = pool.map(
             lambda source: _compile(source, [f"-I{HERE / 'include'}"], runtime_flags),
             sorted(HERE.glob("src/*.cpp")),
@@ -159,9 +162,11 @@ def environment(soc: str, only: str = "", sanitize: bool = False) -> dict[str, s
             lambda source: _kernel_object(source, includes, sanitize),
             [source for source in sources if source.name.startswith(only)],
         )
-        parts, objects = list(parts), [launcher.result(), *kernels]
+        parts, objects = list(parts), [*host, *kernels]
 
-    runtime = _cached("runtime", (parts, site), lambda out: _link_runtime(out, parts, npu_dir))
+    runtime = _cached(
+        "runtime", (parts, site, _LOOKED_UP), lambda out: _link_runtime(out, parts, npu_dir)
+    )
     link = [*CXX, *objects, *ascend.link_flags(torch_dir, npu_dir), f"-L{runtime}", "-lascendcl"]
     library = _cached("kernels", objects, lambda out: _run(*link, "-o", out))
 
@@ -170,6 +175,7 @@ def environment(soc: str, only: str = "", sanitize: bool = False) -> dict[str, s
 
     variables = {
         "NPU_SIM_SOC": soc,
+        "NPU_SIM_CANN": os.environ.get("NPU_SIM_CANN", "9.1.0"),
         "LAYOUTOPS_ASCEND_LIBRARY": str(library),
         **prepend("PYTHONPATH", HERE / "python", site),
         **prepend("LD_LIBRARY_PATH", runtime),

@@ -28,10 +28,14 @@ class Variant(Struct):
     variant: I32
 
 
+def launch(plan, src, dst):
+    runtime.bind(plan, src.device)(src, dst)
+
+
 def run(kernel, variant, x=None):
     x = torch.ones(2 * ELEMS) if x is None else x
     out = torch.empty(x.shape, device="npu")
-    runtime.launch(Launch(kernel, x.numel() // ELEMS, Variant(variant)), x.npu(), out)
+    launch(Launch(kernel, x.numel() // ELEMS, Variant(variant)), x.npu(), out)
     torch.npu.synchronize()
     return out.cpu()
 
@@ -179,7 +183,7 @@ def test_a_stream_that_nothing_waits_for_does_not_run():
     x, out = torch.ones(ELEMS).npu(), torch.zeros(ELEMS).npu()
     side = torch.npu.Stream()
     with torch.npu.stream(side):
-        runtime.launch(Launch("partial_overlap", 1, Variant(0)), x, out)
+        launch(Launch("partial_overlap", 1, Variant(0)), x, out)
     assert out.cpu().sum() == 0
     side.synchronize()
     assert out.cpu().sum() == ELEMS
@@ -211,4 +215,4 @@ def test_a_library_built_from_other_structs_is_refused():
     x = torch.ones(ELEMS).npu()
     for stale in (Launch("short_row", 1, Wider(0)), Launch("no_such_kernel", 1, Variant(0))):
         with pytest.raises(RuntimeError, match="reinstall"):
-            runtime.launch(stale, x, x)
+            launch(stale, x, x)

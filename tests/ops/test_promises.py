@@ -1,6 +1,7 @@
 """What programs, exported graphs and stored weights rely on. Add rows, but change none."""
 
 import inspect
+from operator import attrgetter
 
 import pytest
 import torch
@@ -28,6 +29,7 @@ SCHEMAS = {
     ),
     "confusion_transpose": "Tensor input, str scene, SymInt[]? shape=None",
     "confusion_transpose_backward": "Tensor grad, str scene, SymInt[]? shape=None",
+    "format_cast": "Tensor input, int format",
 }
 SIGNATURES = {
     "fold": (
@@ -40,6 +42,9 @@ SIGNATURES = {
     "transdata": "(input, src, dst, *, shape=None, groups=1, c0=None, group_layout='stacked')",
     "confusion_transpose": "(input, scene, shape=None)",
     "backend_for": "(tensor)",
+    "npu.format_cast": "(input, format, *, out=None)",
+    "npu.from_packed": "(packed, format, shape)",
+    "npu.as_packed": "(tensor)",
 }
 
 
@@ -49,12 +54,12 @@ def test_op_schemas():
 
 
 def test_the_shared_samples_cover_every_op():
-    assert {sample.name for sample in SAMPLES} == set(SCHEMAS)
+    assert {sample.name for sample in SAMPLES} == set(SCHEMAS) - {"format_cast"}  # in tests/npu
 
 
 @pytest.mark.parametrize("name", SIGNATURES)
 def test_signatures(name):
-    parameters = inspect.signature(getattr(lo, name)).parameters.values()
+    parameters = inspect.signature(attrgetter(name)(lo)).parameters.values()
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
     assert str(bare) == SIGNATURES[name]
 

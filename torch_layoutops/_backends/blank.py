@@ -1,5 +1,8 @@
 """The back end for results that read no input: empty ones, all-fill ones, and fake tensors."""
 
+from collections.abc import Callable
+from operator import methodcaller
+
 import torch
 from torch import Tensor
 
@@ -10,11 +13,17 @@ from .._geometry.windows import Windows
 from .._tiling.nest import channels_last_order, dense_strides
 
 
-def allocate(x: Tensor, shape: Shape, layout: torch.memory_format) -> Tensor:
+def allocator(shape: Shape, layout: torch.memory_format) -> Callable[[Tensor], Tensor]:
+    """Of tensors with the dtype and the device of its argument."""
     if layout is torch.contiguous_format:
-        return x.new_empty(*shape) if shape else x.new_empty(())  # unpacked sizes parse faster
+        return methodcaller("new_empty", *(shape or [()]))  # unpacked sizes parse faster
     # By strides, since torch_npu refuses to allocate in a memory format.
-    return x.new_empty_strided(shape, dense_strides(shape, channels_last_order(len(shape))))
+    strides = dense_strides(shape, channels_last_order(len(shape)))
+    return methodcaller("new_empty_strided", shape, strides)
+
+
+def allocate(x: Tensor, shape: Shape, layout: torch.memory_format) -> Tensor:
+    return allocator(shape, layout)(x)
 
 
 def col2im(x: Tensor, windows: Windows) -> Tensor:
@@ -27,7 +36,7 @@ def im2col(x: Tensor, windows: Windows) -> Tensor:
 
 def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
     out = allocate(x, padding.output_shape, layout)
-    return out.zero_() if fill is None else out.copy_(fill)
+    return out.zero_() if fill is None else out.fill_(fill)  # a copy could not be captured
 
 
 def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:

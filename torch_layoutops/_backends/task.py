@@ -9,7 +9,7 @@ from torch import Tensor
 from .._geometry.checks import Shape
 from . import blank
 
-Run = Callable[[Tensor], Tensor]
+Run = Callable[..., Tensor]  # of the input; a format_cast's also takes a tensor to refill
 
 
 class Task(NamedTuple):
@@ -29,6 +29,7 @@ class Task(NamedTuple):
     adds: bool
     shape: Shape  # of the result
     layout: torch.memory_format = torch.contiguous_format
+    format_id: int | None = None  # for a result that torch_npu's tag is to describe
 
     def run_on(self, functions: Any, x: Tensor) -> Tensor:
         """`functions` is a module that has those five."""

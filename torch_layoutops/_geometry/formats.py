@@ -52,6 +52,11 @@ def parse_format(argument: str, text: str) -> Format:
     )
 
 
+def stored_rank(name: str) -> int:
+    """The fewest dims of a tensor that is packed in this format; 0 if the format is plain."""
+    return len(_NAMED[name].spelling.split()) if name in _NAMED else 0
+
+
 def _require_pair(src: Format, dst: Format) -> None:
     paired = src.blocked != dst.blocked if NZ in (src, dst) else src.axes == dst.axes
     if not paired:
@@ -147,7 +152,9 @@ def nz_layout(sizes: Shape, c0: int) -> Layout:
     return Layout((*map(whole, sizes[:-2]), *matrix), spell(NZ.spelling, "mk", len(sizes) - 2))
 
 
-def _layout(fmt: Format, axes: str, sizes: Shape, c0: int, groups: int, diagonal: bool) -> Layout:
+def format_layout(
+    fmt: Format, axes: str, sizes: Shape, c0: int, groups: int, diagonal: bool
+) -> Layout:
     if not fmt.blocked:
         order = map(axes.index, fmt.name.lower()) if axes else range(len(sizes))
         return plain(sizes, tuple(order))
@@ -210,8 +217,8 @@ def transdata_reorder(
     sizes = _logical_sizes(src, dst, axes, stored, shape)
     diagonal = group_layout == "diagonal"
     dst_c0 = max(_C0_BYTES // itemsize, 1) if c0 is None else c0
-    src_layout = _layout(src, axes, sizes, src_c0, groups, diagonal)
-    dst_layout = _layout(dst, axes, sizes, dst_c0, groups, diagonal)
+    src_layout = format_layout(src, axes, sizes, src_c0, groups, diagonal)
+    dst_layout = format_layout(dst, axes, sizes, dst_c0, groups, diagonal)
     why = src.name if shape is None else f"{src.name} of the given shape"
     require_stored("transdata", stored, src_layout, why + (f" in {groups} groups" * (groups > 1)))
     require_fits("transdata", "the output's size", dst_layout.shape)

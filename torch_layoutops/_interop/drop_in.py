@@ -15,12 +15,14 @@ from .. import _backends
 from .._geometry.checks import INT64_MAX
 from .._ops import fold as fold_ops
 from .._ops import pad as pad_ops
-from .._torch_private import PLAIN_TYPES, TRACED_TYPES, ops_may_be_recorded
+from .._torch_private import PLAIN_TYPES, TRACED_TYPES, dynamo_backend_name, ops_may_be_recorded
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Subclasses that have rules for our ops, and none as good for stock's. `distributed` adds DTensor.
 SHARDED_TYPES: list[type] = []
+# Any other may be, or may wrap, torchair's graph engine, which has no fallback for a custom op.
+_NPU_COMPILERS_OF_ANY_OP = ("inductor", "npugraph_ex", "npugraphs", "aot_eager", "eager")
 _STOCK_FOLDS = (
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.complex64, torch.complex128, torch.bool),
@@ -46,8 +48,11 @@ def _has_kernel(device_type: str, dtype: torch.dtype, adds: bool) -> bool:
 
 
 @_untraced
-def _exporting() -> bool:
-    return is_exporting()  # older Dynamos trace this as True, whatever they trace for
+def _compiles_any_op(device_type: str) -> bool:
+    """Of the Dynamo trace in progress."""
+    if is_exporting():  # older Dynamos would trace this as True, whatever they trace for
+        return False
+    return device_type != "npu" or dynamo_backend_name() in _NPU_COMPILERS_OF_ANY_OP
 
 
 def _is_known(x: Any) -> bool:
@@ -66,7 +71,7 @@ def _gains(x: Tensor, adds: bool) -> bool:
     """
     if type(x) in SHARDED_TYPES:
         return True
-    if _exporting() if is_dynamo_compiling() else ops_may_be_recorded():
+    if not _compiles_any_op(x.device.type) if is_dynamo_compiling() else ops_may_be_recorded():
         return False
     adds = adds or (x.requires_grad and torch.is_grad_enabled())
     return type(x) in PLAIN_TYPES and _has_kernel(x.device.type, x.dtype, adds)

@@ -1,9 +1,9 @@
 """The launch cache, and the fast path through it.
 
-A launch is a call that has been checked and planned, for every tensor of one device, dtype, shape
-and strides. The dispatcher's kernels and the fast path take theirs from the same cache. The fast
-path only saves the trip through the dispatcher, which takes longer than a small op, and callers
-take it only where `unwatched` shows that nobody can tell.
+A launch is a call that has been checked and planned, for every tensor of one device, dtype, shape,
+strides and format tag. The dispatcher's kernels and the fast path take theirs from the same cache.
+The fast path only saves the trip through the dispatcher, which takes longer than a small op, and
+callers take it only where `unwatched` shows that nobody can tell.
 """
 
 from collections import OrderedDict
@@ -14,13 +14,14 @@ from torch import Tensor
 
 from .. import _backends
 from .._arguments import is_plain
+from .._backends import tag_reader
 from .._backends.task import Run, Task
 from .._tiling.nest import reach_elems
 from .._torch_private import autograd_records, hidden_from_dynamo, unwatched
 
 Args = tuple[Any, ...]  # those after the tensor
 Call = tuple["Op", Args]
-Resolve = Callable[..., Call]  # may look at no more of its tensor than the shape and the dtype
+Resolve = Callable[..., Call]  # may look at no more of its tensor than the cache's key holds
 
 MOST_ENTRIES = 2048  # a call through a public function takes two
 # First in, first out. Each step is atomic, so there is no lock for a fork to inherit.
@@ -45,7 +46,7 @@ class Launch(NamedTuple):
     reach_elems: int  # of the input; 0 if it is not read
     run: Run
 
-    def compute(self, x: Tensor) -> Tensor:
+    def compute(self, x: Tensor, *out: Tensor) -> Tensor:
         if self.reach_elems:
             needed_bytes = (x.storage_offset() + self.reach_elems) * x.itemsize
             if (held_bytes := x.untyped_storage().nbytes()) < needed_bytes:
@@ -53,13 +54,15 @@ class Launch(NamedTuple):
                     f"{self.op.name}: expected input's storage to hold {needed_bytes} bytes, "
                     f"but got {held_bytes}: it was freed or shrunk"
                 )
-        return self.run(x)
+        return self.run(x, *out)
 
 
 def launch_for(entry: Op | Resolve, x: Tensor, args: Args) -> Launch:
     """`entry` is an op, or turns arguments as the user wrote them into a call of one."""
+    device = x.device
+    tag = None if x.is_cpu else tag_reader(device)(x._cdata)
     # Unlike ==, the text takes lists, and tells 1 from 1.0 and True, and 0.0 from -0.0.
-    key = entry, repr(args), x.device, x.dtype, x.shape, x.stride()
+    key = entry, repr(args), device, x.dtype, x.shape, x.stride(), tag
     if launch := CACHE.get(key):
         return launch
     if isinstance(entry, Op):

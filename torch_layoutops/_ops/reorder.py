@@ -1,4 +1,4 @@
-"""transdata, which is its own adjoint, and confusion_transpose with its adjoint."""
+"""transdata, which is its own adjoint, format_cast, and confusion_transpose with its adjoint."""
 
 from functools import partial
 from typing import Any
@@ -9,9 +9,10 @@ from torch import Tensor
 from .._backends.task import Task
 from .._geometry.checks import Shape, known_empty
 from .._geometry.formats import ND, NZ, parse_format, transdata_reorder
-from .._geometry.layouts import BLOCK, Layout, Reorder
+from .._geometry.layouts import BLOCK, Layout, Reorder, plain
 from .._geometry.scenes import PERMUTATIONS, scene_reorder
-from .launches import Call, Op
+from .._geometry.tags import default_id, name_of, require_tag
+from .launches import Args, Call, Op
 from .registration import register_linear
 
 _Sizes = Shape | None
@@ -88,6 +89,41 @@ transdata: Op = register_linear(
     _check_transdata,
     adjoint=_transdata_adjoint,
     batched=_transdata_batched,
+)
+
+
+def _check_cast(x: Tensor, format: int) -> Task:
+    """To all but the Ascend back end, which tags the result, it is a copy."""
+    if x.device.type not in ("npu", "meta"):
+        raise RuntimeError(
+            f"format_cast: expected a tensor on an NPU, but got one on {x.device}. transdata packs "
+            "on any device, and npu.from_packed tags its result."
+        )
+    if x.itemsize > 4:
+        raise RuntimeError(f"format_cast: expected items of at most 4 bytes, but got {x.dtype}")
+    shape = tuple(x.shape)
+    require_tag("format_cast", format, shape)
+    layout = plain(shape, tuple(range(x.dim())))
+    return _task(Reorder(shape, layout, layout, 1, shape))._replace(format_id=format)
+
+
+def _cast_adjoint(shape: Shape, itemsize: int, format: int) -> tuple[Any, Args]:
+    """The values do not change, so the gradient passes as it is."""
+    return (lambda grad: grad), ()
+
+
+def _cast_batched(x: Tensor, format: int) -> Tensor:
+    """A tag describes the whole storage, and only FRACTAL_NZ's takes one more dim in front."""
+    require_tag("format_cast", format, x.shape[1:])
+    keeps = name_of(format) == NZ.name and x.dim() > 2
+    return format_cast(x, format if keeps else default_id(x.dim()))
+
+
+format_cast: Op = register_linear(
+    "format_cast(Tensor input, int format) -> Tensor",
+    _check_cast,
+    adjoint=_cast_adjoint,
+    batched=_cast_batched,
 )
 
 

@@ -1,6 +1,7 @@
 """The emulator as Python sees it. Importable only under tests/npu_sim/run."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
+
+_BASE_FORMATS = (0, 1, 2, 30)
+kernels_launched: set[str] = set()
 
 
 @dataclass
@@ -52,7 +56,25 @@ def counting() -> Iterator[Counters]:
         setattr(counters, field.name, end - start)
 
 
+def reject_next_launch() -> None:
+    """As the runtime does a kernel that it cannot load: `<<<>>>` returns, and nothing runs."""
+    _runtime().npu_sim_reject_next_launch()
+
+
+def leave_an_error() -> None:
+    """As any failed call of the runtime does, for this thread."""
+    _runtime().npu_sim_leave_an_error()
+
+
 def _extent(x: Any) -> tuple[int, int]:
+    import torch
+    import torch_npu
+
+    if isinstance(x, torch.UntypedStorage):
+        return x.data_ptr(), x.nbytes()
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        if int(torch_npu.get_npu_format(x)) not in _BASE_FORMATS:
+            return _extent(x.untyped_storage())
     last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
     return x.data_ptr(), (last + 1) * x.itemsize
 
@@ -60,20 +82,25 @@ def _extent(x: Any) -> tuple[int, int]:
 class _AnnouncingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        launch = module.launch
+        bind = module.bind
 
-        def announce_and_launch(plan: Any, src: Any, dst: Any) -> None:
-            launches = 1 if isinstance(plan, module.Launch) else len(plan)
-            if launches == 0:
+        def bind_announcing(plan: Any, device: Any) -> Any:
+            write, steps = bind(plan, device), (plan,) if isinstance(plan, module.Launch) else plan
+            if not steps:
                 raise RuntimeError("npu_sim: never written: the plan has no launch")
-            _runtime().npu_sim_announce(*_extent(src), *_extent(dst), launches)
-            try:
-                launch(plan, src, dst)
-            except BaseException:
-                _runtime().npu_sim_withdraw()
-                raise
 
-        module.launch = announce_and_launch
+            def announce_and_write(src: Any, dst: Any) -> None:
+                kernels_launched.update(step.kernel for step in steps)
+                _runtime().npu_sim_announce(*_extent(src), *_extent(dst), len(steps))
+                try:
+                    write(src, dst)
+                except BaseException:
+                    _runtime().npu_sim_withdraw()
+                    raise
+
+            return announce_and_write
+
+        module.bind = bind_announcing
 
 
 class _RuntimeFinder:
@@ -87,8 +114,9 @@ class _RuntimeFinder:
 
 
 def announce_launches() -> None:
-    """Have the package's `launch` tell the emulator where its tensors end, once it is imported.
+    """Have the package's launches tell the emulator where its tensors end, once it is imported.
 
     Kernels get bare pointers. Wrapping from here keeps the package free of test-only code.
     """
-    sys.meta_path.insert(0, _RuntimeFinder)
+    if "NPU_SIM_DROP_LAUNCHES" not in os.environ:
+        sys.meta_path.insert(0, _RuntimeFinder)

@@ -37,6 +37,10 @@ const Soc& TheSoc();
 void Enqueue(void* stream, std::function<void()> work);
 // Keeps the first fault for the next synchronisation to report. Only for work on a stream.
 void RecordFault(const std::string& message);
+// If the runtime would refuse a launch on this stream, this sets the thread's last error.
+bool RejectsLaunch(void* stream);
+bool OnDeviceOf(void* stream, uintptr_t address);
+bool Capturing();
 
 // launch.cpp
 
@@ -68,6 +72,7 @@ void RequireInRange(const char* field, int64_t value, int64_t low, int64_t high)
 // simt.cpp
 
 extern thread_local bool in_simt_function;
+extern bool saturates_globally;
 
 // buffers.cpp
 

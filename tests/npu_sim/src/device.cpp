@@ -4,12 +4,14 @@
 // put on the wrong stream, or not waited for, gives a wrong result every time.
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "core.h"
@@ -24,13 +26,22 @@ constexpr Soc kSocs[] = {
     {"Ascend950PR_9599", 3510, 72, 253952},
 };
 
+constexpr int kDevices = 2;
+
 constexpr int kNoDevice = 107002;
+constexpr int kStreamOfAnotherContext = 107003;
+constexpr int kIllegalInCapture = 107027;
+constexpr int kKernelNotFound = 507027;
 constexpr int kInvalidParameter = 100000;
 constexpr int kOutOfMemory = 207001;
 constexpr int kVectorCoreFault = 507035;
 constexpr int kHostToDevice = 1;
 
+using Graph = std::vector<std::function<void()>>;
+
 struct Stream {
+  int device = 0;
+  Graph* capture = nullptr;
   std::deque<std::function<void()>> waiting;
   uint64_t started = 0;
 
@@ -47,11 +58,16 @@ struct Marker {
 struct Device {
   std::recursive_mutex mutex;
   std::map<void*, Stream> streams;
+  std::map<uintptr_t, int> owners;  // of each allocation
+  int captures = 0;
   std::string fault;
   std::string reported_fault;
 }& device = *new Device;
 
-int current_device = -1;
+thread_local int current_device = -1;
+thread_local int last_error;
+std::atomic<bool> reject_next_launch;
+char contexts[kDevices];
 int64_t system_options[16];
 
 void RunUpTo(const Marker& marker) {
@@ -74,6 +90,17 @@ void RunEverything() {
   const std::lock_guard lock(device.mutex);
   for (auto& [handle, stream] : device.streams) RunUpTo({handle, stream.End()});
 }
+
+// The vendor forbids waiting, querying and synchronous copies while any stream is being captured.
+int RefuseInCapture(const char* function) {
+  const std::lock_guard lock(device.mutex);
+  if (device.captures == 0) return 0;
+  device.reported_fault = std::string("npu_sim: ") + function + " is illegal during a capture";
+  return last_error = kIllegalInCapture;
+}
+
+#define NOT_IN_CAPTURE() \
+  if (const int error = RefuseInCapture(__func__)) return error
 
 int ReportFault() {
   const std::lock_guard lock(device.mutex);
@@ -101,7 +128,26 @@ const Soc& TheSoc() {
 
 void Enqueue(void* stream, std::function<void()> work) {
   const std::lock_guard lock(device.mutex);
-  device.streams[stream].waiting.push_back(std::move(work));
+  Stream& target = device.streams[stream];
+  target.capture ? target.capture->push_back(std::move(work))
+                 : target.waiting.push_back(std::move(work));
+}
+
+bool RejectsLaunch(void* stream) {
+  const std::lock_guard lock(device.mutex);
+  if (reject_next_launch.exchange(false)) return last_error = kKernelNotFound, true;
+  if (device.streams[stream].device == current_device) return false;
+  return last_error = kStreamOfAnotherContext, true;
+}
+
+bool OnDeviceOf(void* stream, uintptr_t address) {
+  const auto next = device.owners.upper_bound(address);
+  return next != device.owners.begin() && std::prev(next)->second == device.streams[stream].device;
+}
+
+bool Capturing() {
+  const std::lock_guard lock(device.mutex);
+  return device.captures > 0;
 }
 
 void RecordFault(const std::string& message) {
@@ -113,18 +159,27 @@ extern "C" {
 
 const Counters* npu_sim_counters() { return &counters; }
 
+void npu_sim_reject_next_launch() { reject_next_launch = true; }
+void npu_sim_leave_an_error() { last_error = kInvalidParameter; }
+
+int aclrtGetLastError(int) { return std::exchange(last_error, 0); }
 const char* aclrtGetSocName() { return TheSoc().name; }
 const char* aclGetRecentErrMsg() { return device.reported_fault.c_str(); }
 
-// From CANN 9.1 on, torch_npu casts formats through aclnn on every chip.
-int aclsysGetCANNVersion(int, char* version) { return std::strcpy(version, "9.1.0"), 0; }
-int aclrtGetDeviceCount(uint32_t* count) { return *count = 1, 0; }
+int aclsysGetCANNVersion(int, char* version) {
+  return std::strcpy(version, std::getenv("NPU_SIM_CANN")), 0;
+}
+int aclrtGetDeviceCount(uint32_t* count) { return *count = kDevices, 0; }
 int aclrtSetDevice(int index) { return current_device = index, 0; }
 int aclrtGetDevice(int* index) {
-  return *index = current_device, current_device < 0 ? kNoDevice : 0;
+  return *index = current_device, current_device < 0 ? last_error = kNoDevice : 0;
 }
-int aclrtGetCurrentContext(void** context) { return *context = &device, 0; }
+int aclrtGetCurrentContext(char** context) {
+  return current_device < 0 ? kNoDevice : (*context = contexts + current_device, 0);
+}
+int aclrtSetCurrentContext(char* context) { return aclrtSetDevice(context - contexts); }
 int aclrtGetMemInfo(int, size_t* free, size_t* total) {
+  NOT_IN_CAPTURE();
   return *free = *total = size_t{32} << 30, 0;
 }
 int aclrtGetSysParamOpt(int option, int64_t* value) {
@@ -139,6 +194,7 @@ int aclrtCtxGetSysParamOpt(int option, int64_t* value) {
 int aclrtCtxSetSysParamOpt(int option, int64_t value) { return aclrtSetSysParamOpt(option, value); }
 
 int aclGetDeviceCapability(uint32_t, int which, int64_t* value) {
+  NOT_IN_CAPTURE();
   const int64_t cube_vector_l2[] = {TheSoc().vector_cores / 2, TheSoc().vector_cores, 128 << 20};
   return which < 3 ? (*value = cube_vector_l2[which], 0) : kInvalidParameter;
 }
@@ -146,15 +202,28 @@ int aclGetDeviceCapability(uint32_t, int which, int64_t* value) {
 int aclrtMallocHost(void** memory, size_t bytes) {
   return posix_memalign(memory, 512, bytes) == 0 ? 0 : kOutOfMemory;
 }
-int aclrtMalloc(void** memory, size_t bytes, int) { return aclrtMallocHost(memory, bytes); }
-int aclrtMallocAlign32(void** memory, size_t bytes, int) { return aclrtMallocHost(memory, bytes); }
-int aclrtFree(void* memory) { return RunEverything(), std::free(memory), 0; }
+int aclrtMalloc(void** memory, size_t bytes, int) {
+  if (const int error = aclrtMallocHost(memory, bytes)) return error;
+  const std::lock_guard lock(device.mutex);
+  return device.owners[reinterpret_cast<uintptr_t>(*memory)] = current_device, 0;
+}
+int aclrtMallocAlign32(void** memory, size_t bytes, int policy) {
+  return aclrtMalloc(memory, bytes, policy);
+}
+int aclrtFree(void* memory) {
+  const std::lock_guard lock(device.mutex);
+  RunEverything();
+  device.owners.erase(reinterpret_cast<uintptr_t>(memory));
+  return std::free(memory), 0;
+}
 int aclrtFreeHost(void* memory) { return aclrtFree(memory); }
 int aclrtMemset(void* dst, size_t, int value, size_t bytes) {
+  NOT_IN_CAPTURE();
   return std::memset(dst, value, bytes), 0;
 }
 
 int aclrtMemcpy(void* dst, size_t capacity, const void* src, size_t bytes, int) {
+  NOT_IN_CAPTURE();
   return bytes > capacity ? kInvalidParameter : (std::memmove(dst, src, bytes), 0);
 }
 
@@ -162,6 +231,7 @@ int aclrtMemcpyAsync(void* dst, size_t capacity, const uint8_t* src, size_t byte
                      void* stream) {
   if (bytes > capacity) return kInvalidParameter;
   if (kind == kHostToDevice) {  // the caller may reuse pageable memory as soon as this returns
+    NOT_IN_CAPTURE();
     Enqueue(stream, [=, staged = std::vector(src, src + bytes)] {
       std::memcpy(dst, staged.data(), bytes);
     });
@@ -171,15 +241,24 @@ int aclrtMemcpyAsync(void* dst, size_t capacity, const uint8_t* src, size_t byte
   return 0;
 }
 
-int aclrtCreateStream(void** stream) { return *stream = new char, 0; }
+int aclrtCreateStream(void** stream) {
+  const std::lock_guard lock(device.mutex);
+  return device.streams[*stream = new char].device = current_device, 0;
+}
 int aclrtCreateStreamWithConfig(void** stream, uint32_t, uint32_t) {
   return aclrtCreateStream(stream);
 }
-int aclrtSynchronizeStream(void* stream) { return RunUpTo(EndOf(stream)), ReportFault(); }
+int aclrtSynchronizeStream(void* stream) {
+  NOT_IN_CAPTURE();
+  return RunUpTo(EndOf(stream)), ReportFault();
+}
 int aclrtSynchronizeStreamWithTimeout(void* stream, int32_t) {
   return aclrtSynchronizeStream(stream);
 }
-int aclrtSynchronizeDevice() { return RunEverything(), ReportFault(); }
+int aclrtSynchronizeDevice() {
+  NOT_IN_CAPTURE();
+  return RunEverything(), ReportFault();
+}
 int aclrtSynchronizeDeviceWithTimeout(int32_t) { return aclrtSynchronizeDevice(); }
 
 int aclrtCreateEventWithFlag(Marker** event, uint32_t) { return *event = new Marker, 0; }
@@ -188,8 +267,12 @@ int aclrtCreateEventExWithFlag(Marker** event, uint32_t flag) {
 }
 int aclrtDestroyEvent(Marker* event) { return delete event, 0; }
 int aclrtRecordEvent(Marker* event, void* stream) { return *event = EndOf(stream), 0; }
-int aclrtSynchronizeEvent(Marker* event) { return RunUpTo(*event), ReportFault(); }
+int aclrtSynchronizeEvent(Marker* event) {
+  NOT_IN_CAPTURE();
+  return RunUpTo(*event), ReportFault();
+}
 int aclrtQueryEventStatus(Marker* event, int* complete) {
+  NOT_IN_CAPTURE();
   return RunUpTo(*event), *complete = 1, 0;
 }
 
@@ -197,6 +280,26 @@ int aclrtStreamWaitEvent(void* stream, Marker* event) {
   Enqueue(stream, [marker = *event] { RunUpTo(marker); });
   return 0;
 }
+
+int aclmdlRICaptureBegin(void* stream, int) {
+  const std::lock_guard lock(device.mutex);
+  return ++device.captures, device.streams[stream].capture = new Graph, 0;
+}
+int aclmdlRICaptureGetInfo(void* stream, int* active, Graph** graph) {
+  const std::lock_guard lock(device.mutex);
+  Graph* const capture = device.streams[stream].capture;
+  if (graph) *graph = capture;
+  return *active = capture != nullptr, 0;
+}
+int aclmdlRICaptureEnd(void* stream, Graph** graph) {
+  const std::lock_guard lock(device.mutex);
+  return --device.captures, *graph = std::exchange(device.streams[stream].capture, nullptr), 0;
+}
+int aclmdlRIExecuteAsync(Graph* graph, void* stream) {
+  for (const auto& work : *graph) Enqueue(stream, work);
+  return 0;
+}
+int aclmdlRIDestroy(Graph* graph) { return delete graph, 0; }
 
 }  // extern "C"
 #pragma GCC visibility pop

@@ -8,11 +8,13 @@
 #include <csetjmp>
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "core.h"
@@ -41,8 +43,11 @@ struct Call {
   std::thread::id caller;
   std::vector<uint8_t> written = {};
   std::vector<int64_t> core_bytes = {};
+  bool started = false;
   bool failed = false;
 };
+
+const bool dropping_launches = std::getenv("NPU_SIM_DROP_LAUNCHES") != nullptr;
 
 std::mutex announced_mutex;
 std::deque<std::shared_ptr<Call>> announced;
@@ -58,11 +63,15 @@ void RunBlocks(int arch, void (*body)(const void*), const void* arguments, bool 
   if (setjmp(on_failure)) return;
   block = -1;
   if (arch != TheSoc().arch) Fail("wrong chip: the kernel was built for %d", arch);
+  if (!OnDeviceOf(grid.stream, call->src.address) || !OnDeviceOf(grid.stream, call->dst.address))
+    Fail("wrong device: a tensor is not on the device of the kernel's stream");
   if (grid.blocks < 1 || grid.blocks > UINT16_MAX)
     Fail("field out of range: %" PRId64 " blocks", grid.blocks);
   for (block = 0; block < grid.blocks; ++block) {
     BeginCore();
+    saturates_globally = true;
     body(arguments);
+    if (!saturates_globally) Fail("flag: CTRL[60] is left clear for the next kernel");
     EndCore();
   }
   block = -1;
@@ -76,9 +85,11 @@ void RunBlocks(int arch, void (*body)(const void*), const void* arguments, bool 
       *std::max_element(call->core_bytes.begin(), call->core_bytes.end());
 }
 
+// A graph runs the same call again.
 void Prepare(Call& fresh) {
-  fresh.written.resize(fresh.dst.bytes);
-  fresh.core_bytes.resize(TheSoc().vector_cores);
+  fresh.failed = false;
+  fresh.written.assign(fresh.dst.bytes, 0);
+  fresh.core_bytes.assign(TheSoc().vector_cores, 0);
   for (Tensor* tensor : {&fresh.src, &fresh.dst})
     tensor->last_request.resize(tensor->bytes / kLineBytes + 2);
 }
@@ -123,6 +134,7 @@ void Fail(const char* format, ...) {
 
 void Launch(int arch, const Grid& shape, const void* src, const void* dst,
             void (*body)(const void*), const void* arguments, size_t argument_bytes) {
+  if (dropping_launches) return;
   std::unique_lock lock(announced_mutex);
   const auto found = std::find_if(announced.begin(), announced.end(), [&](const auto& candidate) {
     return candidate->src.address == reinterpret_cast<uintptr_t>(src) &&
@@ -132,9 +144,10 @@ void Launch(int arch, const Grid& shape, const void* src, const void* dst,
     return Enqueue(shape.stream, [] { RecordFault("a launch that npu_sim.py did not announce"); });
   }
   const std::shared_ptr<Call> owner = *found;
-  const bool last = --owner->launches_left == 0;
+  const bool first = !std::exchange(owner->started, true), last = --owner->launches_left == 0;
   if (last) announced.erase(found);
   lock.unlock();
+  if (RejectsLaunch(shape.stream)) return;
 
   const bool queued = owner->caller != std::this_thread::get_id();
   const auto* const bytes = static_cast<const uint8_t*>(arguments);
@@ -143,7 +156,7 @@ void Launch(int arch, const Grid& shape, const void* src, const void* dst,
     counters.queued_launches += queued;
     call = owner.get();
     grid = shape;
-    Prepare(*call);
+    if (first) Prepare(*call);
     if (!call->failed) RunBlocks(arch, body, copied.data(), last);
   });
 }

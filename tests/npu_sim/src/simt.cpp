@@ -4,7 +4,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cinttypes>
+#include <cmath>
 #include <cstring>
 
 #include "core.h"
@@ -40,6 +42,14 @@ void Observe(Access access, const void* pointer, int64_t bytes) {
 }  // namespace
 
 thread_local bool in_simt_function;
+bool saturates_globally;
+
+bool SaturatesGlobally() { return saturates_globally; }
+void SetSaturatesGlobally(bool on) { saturates_globally = on; }
+float BeforeNarrowing(float value, float largest) {
+  if (!saturates_globally) return value;
+  return std::isnan(value) ? 0.0f : std::clamp(value, -largest, largest);
+}
 
 Dim3 ThreadIndex() { return thread_index; }
 Dim3 ThreadCount() { return thread_count; }

@@ -38,7 +38,10 @@ def _padded(x: Tensor, dim: int, axis: PadAxis, fill: Tensor | None) -> Tensor:
     if wrap:
         return out
     places = _along(_places(axis, x.device), dim, x.dim())
-    value = out.new_zeros(()) if fill is None else movable(fill).to(x.device)
+    if fill is None:
+        value = out.new_zeros(())
+    else:  # a copy from the host could not be captured in a device's graph
+        value = movable(fill) if x.is_cpu else out.new_empty(()).fill_(movable(fill))
     return torch.where((places >= 0) & (places < kept), out, value)
 
 

@@ -15,15 +15,18 @@ class Chip:
     vector_cores: int
     ub_bytes: int  # of each core, less what the Ascend C runtime reserves
     simt: bool
+    names_c0_in_id: bool  # FRACTAL_NZ's own id means a C0 of 32 bytes there, and no other
 
     @property
     def library_name(self) -> str:
         return f"libkernels-{self.arch}.so"
 
 
-_A2 = Chip("dav-2201", vector_cores=48, ub_bytes=(192 - 8) * 1024 - 256, simt=False)
+_A2 = Chip(
+    "dav-2201", vector_cores=48, ub_bytes=(192 - 8) * 1024 - 256, simt=False, names_c0_in_id=False
+)
 _A2_40 = replace(_A2, vector_cores=40)
-_950 = Chip("dav-3510", vector_cores=64, ub_bytes=248 * 1024, simt=True)
+_950 = Chip("dav-3510", vector_cores=64, ub_bytes=248 * 1024, simt=True, names_c0_in_id=True)
 
 # A SoC name is matched by its longest prefix. The core counts serve plans made away from the
 # device; a launch uses the count that the device reports.

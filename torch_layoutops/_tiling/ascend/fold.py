@@ -1,6 +1,5 @@
 """Plans for col2im and im2col. docs/ascend_fold.md has the design."""
 
-from functools import lru_cache
 from math import prod
 
 import torch
@@ -14,7 +13,6 @@ from .fold_tiling import plane_level, tiling_for
 from .structs import Launch
 
 
-@lru_cache(maxsize=256)
 def plan_col2im(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch:
     """The SIMT kernel where the chip has it and it applies, else the vector kernel."""
     if chip.simt and fits_simt(windows):
@@ -27,7 +25,6 @@ def plan_col2im_vector(windows: Windows, dtype: torch.dtype, chip: Chip) -> Laun
     return launch_for(job, windows, dtype, choose(job, options_for(job, windows)))
 
 
-@lru_cache(maxsize=256)
 def plan_im2col(
     windows: Windows, dtype: torch.dtype, chip: Chip, channels_last: bool = False
 ) -> Launch:

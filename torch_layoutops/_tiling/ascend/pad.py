@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -217,7 +216,6 @@ def _plan(job: _Job, name: str, suffix: str) -> Launch:
     return Launch(f"{name}_stream_{suffix}", job.cores, _stream(job))
 
 
-@lru_cache(maxsize=512)
 def plan_pad(
     padding: Padding, dims: tuple[int, ...], fill: bytes, alignment_bytes: int, chip: Chip
 ) -> Launch:
@@ -234,7 +232,6 @@ def plan_pad(
     return _plan(job, "pad", f"b{8 * itemsize}")
 
 
-@lru_cache(maxsize=512)
 def plan_pad_backward(
     padding: Padding, dims: tuple[int, ...], dtype: torch.dtype, chip: Chip
 ) -> Launch:

@@ -63,7 +63,7 @@ def _step(step: Step) -> ReorderStep:
     return ReorderStep(int(step.transposes), step.clear_blocks, group, len(loops), loops)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)  # shapes that differ often share the boxes of their edges
 def _program(
     loops: tuple[Loop, ...], itemsize: int, buffer_bytes: int, cores: int
 ) -> ReorderProgram:
@@ -129,7 +129,6 @@ def plan_boxes(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[Launch,
     )
 
 
-@lru_cache(maxsize=256)
 def plan_reorder(reorder: Reorder, strides: Shape, itemsize: int, chip: Chip) -> tuple[Launch, ...]:
     """`strides` are the input's, in elements."""
     return plan_boxes(boxes(reorder, strides), itemsize, chip)

@@ -14,7 +14,7 @@ package, so they import only this module and the standard library.
 import ctypes
 import zlib
 from dataclasses import dataclass, fields
-from functools import cache, cached_property
+from functools import cache
 from types import ModuleType
 from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
 
@@ -50,10 +50,6 @@ class Launch:
     blocks: int
     tiling: Struct
     dynamic_ub_bytes: int = 0  # only for kernels that mix SIMT with UB buffers
-
-    @cached_property
-    def packed_tiling(self) -> bytes:
-        return bytes(self.tiling)
 
 
 class _Field(NamedTuple):

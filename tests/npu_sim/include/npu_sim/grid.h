@@ -4,39 +4,47 @@
 
 #include "types.h"
 
+// The CANN release whose launch stub this stands for, as in 85 for 8.5. By default it is the oldest
+// that knows the chip.
+#ifndef NPU_SIM_STUB
+#define NPU_SIM_STUB (__NPU_ARCH__ == 3510 ? 90 : 85)
+#endif
+
 namespace npu_sim {
 
-template <typename Tiling>
+template <typename Apply>
 struct PendingLaunch {
   Grid grid;
   uint8_t* src;
   uint8_t* dst;
-  Tiling tiling;
-  void (*kernel)(GM_ADDR, GM_ADDR, Tiling);
+  Apply apply;  // calls a kernel with the arguments
 };
 
 struct Chevrons {
-  Chevrons(int64_t blocks, int64_t dynamic_ub_bytes, void* stream)
+  Chevrons(uint32_t blocks, void*, void* stream) : grid{blocks, 0, stream} {}
+#if NPU_SIM_STUB >= 90
+  Chevrons(uint32_t blocks, uint32_t dynamic_ub_bytes, void* stream)
       : grid{blocks, dynamic_ub_bytes, stream} {}
+#endif
 
-  template <typename Tiling>
-  PendingLaunch<Tiling> operator()(uint8_t* src, uint8_t* dst, const Tiling& tiling) const {
-    return {grid, src, dst, tiling, nullptr};
+  template <typename... Rest>
+  auto operator()(uint8_t* src, uint8_t* dst, Rest... rest) const {
+    static_assert((std::is_trivially_copyable_v<Rest> && ...), "arguments must be plain data");
+    const auto apply = [=](void (*kernel)(GM_ADDR, GM_ADDR, Rest...)) {
+      kernel(reinterpret_cast<GM_ADDR>(reinterpret_cast<uintptr_t>(src)),
+             reinterpret_cast<GM_ADDR>(reinterpret_cast<uintptr_t>(dst)), rest...);
+    };
+    return PendingLaunch<decltype(apply)>{grid, src, dst, apply};
   }
 
   Grid grid;
 };
 
-template <typename Tiling>
-void operator|(decltype(PendingLaunch<Tiling>::kernel) kernel, PendingLaunch<Tiling> launch) {
-  static_assert(std::is_trivially_copyable_v<Tiling>, "kernel arguments must be plain data");
-  launch.kernel = kernel;
-  const auto body = [](const void* arguments) {
-    const auto& call = *static_cast<const PendingLaunch<Tiling>*>(arguments);
-    call.kernel(reinterpret_cast<GM_ADDR>(reinterpret_cast<uintptr_t>(call.src)),
-                reinterpret_cast<GM_ADDR>(reinterpret_cast<uintptr_t>(call.dst)), call.tiling);
-  };
-  Launch(__NPU_ARCH__, launch.grid, launch.src, launch.dst, body, &launch, sizeof(launch));
+template <typename Kernel, typename Apply>
+void operator|(Kernel* kernel, const PendingLaunch<Apply>& launch) {
+  const auto call = [kernel, apply = launch.apply] { apply(kernel); };
+  const auto body = [](const void* closure) { (*static_cast<decltype(&call)>(closure))(); };
+  Launch(__NPU_ARCH__, launch.grid, launch.src, launch.dst, body, &call, sizeof(call));
 }
 
 }  // namespace npu_sim

@@ -125,6 +125,10 @@ struct Dim3 {
 void RunThreads(Dim3 threads, void (*body)(const void*), const void* arguments);
 Dim3 ThreadIndex();
 Dim3 ThreadCount();
+// CTRL[60]. The global mode is taken to saturate, which is its documented default.
+bool SaturatesGlobally();
+void SetSaturatesGlobally(bool on);
+float BeforeNarrowing(float value, float largest);
 
 float HalfToFloat(uint16_t bits) __attribute__((const));
 uint16_t FloatToHalf(float value) __attribute__((const));

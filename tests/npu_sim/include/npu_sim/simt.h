@@ -14,6 +14,22 @@
 
 using dim3 = npu_sim::Dim3;
 
+namespace AscendC {
+
+template <int8_t kFirst, int8_t kLast>
+int64_t GetCtrlSpr() {
+  static_assert(kFirst == 60 && kLast == 60, "no other bit of CTRL is emulated");
+  return npu_sim::SaturatesGlobally();
+}
+
+template <int8_t kFirst, int8_t kLast>
+void SetCtrlSpr(int64_t value) {
+  static_assert(kFirst == 60 && kLast == 60, "no other bit of CTRL is emulated");
+  npu_sim::SetSaturatesGlobally(value != 0);
+}
+
+}  // namespace AscendC
+
 template <auto kFunction, typename... Arguments>
 void asc_vf_call(dim3 threads, Arguments... arguments) {
   static_assert(((std::is_arithmetic_v<Arguments> || std::is_pointer_v<Arguments>) && ...),

@@ -9,10 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from emulator_build import HERE, ROOT
 
-EVERYTHING = ["tests/npu", "tests/npu_sim/test_rules.py"]
+EVERYTHING = [
+    *("tests/npu", "tests/npu_sim/test_rules.py", "tests/npu_sim/test_runtime.py"),
+    *(
+        f"tests/models/test_docs.py::test_examples_run[npu_{page}.md]"
+        for page in ("formats", "emulator")
+    ),
+]
 # A seeded sample of every kernel. docs/npu_emulator.md has the command for all of them.
 SAMPLE = "random_geometries or random_shapes or many_tiles or side_stream or sanitizers"
-HOST_ONLY = "without_the_task_queue"  # it tests the launcher, which the chips share
+HOST_ONLY = "(task_queue or rejected)"  # they test the launcher, which the chips share
 
 RUNS = {
     "Ascend910B1": (["Ascend910B1"], EVERYTHING),

@@ -5,6 +5,7 @@ import runpy
 import sys
 
 import pytest
+import torch
 from support.programs import ROOT
 
 from torch_layoutops.__main__ import main
@@ -34,8 +35,27 @@ def test_the_self_check_fails_on_one_wrong_cell(capsys, environment, monkeypatch
     environment(LAYOUTOPS_BACKEND="portable")
     monkeypatch.setattr(portable, "pad_backward", wrong)
     assert main(["--repeats", "0"]) == 1
-    failed = re.findall(r"(\w+) +(\w+) +MISMATCH", capsys.readouterr().out)
-    assert set(failed) == {("circular_pad", "backward")}
+    table, block = capsys.readouterr().out.split("```text")
+    assert re.findall(r"(\w+) +\w+ +(\w+) +MISMATCH", table) == [("circular_pad", "backward")]
+    assert "backward: MISMATCH: 1 cells, first" in block
+
+
+def test_the_thorough_check_ends_with_a_report_even_after_errors(capsys, environment, monkeypatch):
+    def broken(x, *args):
+        raise RuntimeError("no\nluck")
+
+    environment(LAYOUTOPS_BACKEND="portable")
+    monkeypatch.setattr(portable, "reorder", broken)
+    assert main(["check", "--repeats", "0", "--device", "CPU"]) == 1
+    block = capsys.readouterr().out.split("```text")[1]
+    assert block.endswith("```\n")
+    for line in (
+        f"torch {torch.__version__}",
+        "LAYOUTOPS_BACKEND=portable",
+        "33 of 47 results are right",
+        "transdata int8 forward: ERROR: no luck",
+    ):
+        assert line in block
 
 
 def test_the_example_learns_what_stock_torch_learns(capsys, monkeypatch):

@@ -1,0 +1,110 @@
+"""The calls that are checked, each with its equal in stock's ops."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import circular_pad, confusion_transpose, fold, npu, transdata, unfold
+
+Op = Callable[[Tensor], Tensor]
+_SUMMED = (torch.float32, torch.float16, torch.bfloat16)
+_FRACTAL_NZ = 29
+
+
+class Case(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    ours: Op
+    stock: Op
+    dtypes: tuple[torch.dtype, ...] = (*_SUMMED, torch.int8)
+    has_backward_kernel: bool = True
+
+
+def _stock_nc1hwc0(x: Tensor) -> Tensor:
+    blocks = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % 8)).unflatten(1, (-1, 8))
+    return blocks.permute(0, 1, 3, 4, 2).contiguous()
+
+
+def _stock_merged_heads(x: Tensor) -> Tensor:
+    """FRACTAL_NZ of (B, N, S, P), with S and P multiples of 16, to (B, S, N, P)."""
+    return x.permute(0, 3, 4, 1, 2, 5).contiguous().flatten(4, 5).flatten(1, 2)
+
+
+def _stock_mean(x: Tensor) -> Tensor:
+    cover = F.fold(torch.ones_like(x[:1, :9]), 56, 3, padding=1, stride=2)
+    return F.fold(x, 56, 3, padding=1, stride=2) / cover
+
+
+def _stock_cast(x: Tensor) -> Tensor:
+    if x.is_cpu:
+        return x.clone()
+    torch_npu = import_module("torch_npu")
+    if torch_npu.npu.get_device_name(0).startswith("Ascend950"):  # it refuses the setting
+        return torch_npu.npu_format_cast(x, _FRACTAL_NZ)
+    torch_npu.npu.config.allow_internal_format = True  # or else its cast does nothing
+    try:
+        return torch_npu.npu_format_cast(x, _FRACTAL_NZ)
+    finally:
+        torch_npu.npu.config.allow_internal_format = False
+
+
+def _pad(name: str, shape: tuple[int, ...], sides: tuple[int, ...]) -> Case:
+    return Case(
+        name, shape, lambda x: circular_pad(x, sides), lambda x: F.pad(x, sides, "circular")
+    )
+
+
+EACH_OP = (
+    Case(
+        "fold",
+        (4, 576, 784),
+        lambda x: fold(x, 56, 3, padding=1, stride=2),
+        lambda x: F.fold(x, 56, 3, padding=1, stride=2),
+        _SUMMED,
+    ),
+    Case(
+        "unfold",
+        (4, 64, 56, 56),
+        lambda x: unfold(x, 3, padding=1, stride=2),
+        lambda x: F.unfold(x, 3, padding=1, stride=2),
+    ),
+    _pad("circular_pad", (4, 64, 64, 64), (1, 1, 1, 1)),
+    Case(
+        "transdata",
+        (4, 60, 56, 56),
+        lambda x: transdata(x, "NCHW", "NC1HWC0", c0=8),
+        _stock_nc1hwc0,
+    ),
+    Case(
+        "confusion_transpose",
+        (4, 12, 4, 16, 16, 16),
+        lambda x: confusion_transpose(x, "NZ2ND_0213", (4, 12, 256, 64)),
+        _stock_merged_heads,
+    ),
+)
+
+# With those, these reach every Ascend kernel on every chip.
+OTHER_KERNELS = (
+    Case(
+        "fold_mean",
+        (4, 576, 784),
+        lambda x: fold(x, 56, 3, padding=1, stride=2, reduce="mean"),
+        _stock_mean,
+        _SUMMED,
+    ),
+    _pad("circular_pad_wide", (4, 64, 4099), (601, 599)),
+)
+# torch_npu itself reads the result back, so this also checks our idea of its formats.
+NPU_ONLY = (
+    Case(
+        "format_cast",
+        (1000, 1030),
+        lambda x: npu.format_cast(x, _FRACTAL_NZ),
+        _stock_cast,
+        has_backward_kernel=False,
+    ),
+)

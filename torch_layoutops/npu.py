@@ -72,6 +72,7 @@ def _refill(input: Tensor, format: Any, out: Tensor) -> Tensor:
         fits = stored is not None and stored.whole and stored.tag == wanted
     if not fits:
         found = "no tag" if stored is None else f"format {stored.tag.id} with C0 = {stored.tag.c0}"
+        found += ", as a view" if stored and not stored.whole else ""
         c0 = "" if wanted.is_base else f" with C0 = {wanted.c0}"
         raise RuntimeError(
             "format_cast: expected out to be a whole, contiguous tensor in format "
@@ -124,7 +125,7 @@ def _tags_for(op: str, name: str, x: Any) -> Any:
 def from_packed(packed: Tensor, format: str | int, shape: Sequence[int]) -> Tensor:
     """Tag the bytes that `transdata` packed, as a tensor of this `shape`. Nothing is copied.
 
-    Pack with torch_npu's C0: 32 for 1-byte types, and `c0=16` for the others.
+    Pack with torch_npu's C0. For 4-byte types that is mostly `c0=16`, not transdata's default.
     """
     if is_dynamo_compiling():
         return torch.compiler.disable(from_packed)(packed, format, shape)

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <limits>
 #include <memory>
 #include <string>
 #include <thread>
@@ -29,22 +30,27 @@ struct Step {
 
 namespace {
 
-// A failure on the queue's thread ends the queue. torch_npu raises once, and from then on drops
-// every task in silence, which would leave our results unwritten.
-std::atomic<const char*> ended_the_queue{nullptr};
+// A failure on a queue's thread ends that device's queue. torch_npu raises once, and from then on
+// drops every task in silence, which would leave our results unwritten.
+std::atomic<const char*> ended_the_queue[std::numeric_limits<c10::DeviceIndex>::max() + 1];
 
-// `<<<>>>` returns nothing. The runtime keeps each thread's last error until it is read, so an
-// older one is cleared first.
-aclError Start(KernelEntry entry, const KernelCall& call) {
-  static_cast<void>(aclrtGetLastError(ACL_RT_THREAD_LEVEL));
+// After a stop or a fault of the device, torch_npu keeps raising, and can restart the queue.
+bool IsRecoverable(aclError error) {
+  return error == 107022 || (error >= 507053 && error <= 507057) || error == 507904;
+}
+
+// `<<<>>>` returns nothing, but the runtime keeps each thread's last error until it is read. Each
+// read adds a line to CANN's run log, so an older error is cleared only where there can be one.
+aclError Start(KernelEntry entry, const KernelCall& call, bool may_be_stale) {
+  if (may_be_stale) static_cast<void>(aclrtGetLastError(ACL_RT_THREAD_LEVEL));
   entry(&call);
   return aclrtGetLastError(ACL_RT_THREAD_LEVEL);
 }
 
 // torch_npu empties a failed queue a moment before it marks it so, and a thread that starts to wait
 // in between sees no error. The pause lets one that is about to read our result start before that.
-void EndTheQueue(const char* name) {
-  ended_the_queue = name;
+void EndTheQueue(int32_t device, const char* name) {
+  ended_the_queue[device] = name;
   std::this_thread::sleep_for(std::chrono::milliseconds(200));
 }
 
@@ -60,7 +66,7 @@ std::string Explained(aclError error) {
 // The task holds addresses, not tensors. That is safe because the caching allocator hands a freed
 // block only to later work on the same stream, which queues up behind this task.
 void Submit(Step& step, uint8_t* src, uint8_t* dst) {
-  const char* const rejected = ended_the_queue;
+  const char* const rejected = ended_the_queue[step.device];
   TORCH_CHECK(rejected == nullptr, "the runtime rejected an earlier launch of ", rejected,
               ", and torch_npu's task queue has stopped: restart the process");
   const c10::DeviceGuard guard(
@@ -71,18 +77,19 @@ void Submit(Step& step, uint8_t* src, uint8_t* dst) {
   const KernelCall call{
       src, dst, nullptr, step.blocks, step.dynamic_ub_bytes, stream.stream(false)};
   const auto first_error = step.was_accepted ? nullptr : std::make_shared<std::string>();
-  const auto task = [call, first_error, name = step.name, entry = step.entry,
+  const auto task = [call, first_error, name = step.name, entry = step.entry, device = step.device,
                      tiling = std::string(step.tiling, step.tiling_bytes),
                      caller = std::this_thread::get_id()]() -> int {
     KernelCall complete = call;
     complete.tiling = tiling.data();
-    const aclError error = Start(entry, complete);
+    const bool queued = std::this_thread::get_id() != caller;
+    const aclError error = Start(entry, complete, !queued || first_error);
     if (error == 0) return 0;
     if (first_error) {
       *first_error = Explained(error);
       return 0;
     }
-    if (std::this_thread::get_id() != caller) EndTheQueue(name);
+    if (queued && !IsRecoverable(error)) EndTheQueue(device, name);
     return error;
   };
   at_npu::native::OpCommand::RunOpApi(step.name, task);

@@ -80,3 +80,7 @@ LAYOUTOPS_EXPORT void layoutops_share_version(c10::TensorImpl* alias, c10::Tenso
     alias->set_version_counter(source->version_counter());
   }
 }
+
+LAYOUTOPS_EXPORT void layoutops_set_resizable(c10::StorageImpl* storage, bool resizable) {
+  storage->set_resizable(resizable);
+}

@@ -14,6 +14,8 @@ def _on_the_ascend_kernels(device):
     if device.type != "npu":
         pytest.skip("needs --device npu; tests/npu_sim/test_suite.py runs these under emulation")
     assert lo.backend_for(torch.empty(1, device=device)) == "ascend"
+    if "950" not in torch.npu.get_device_name(device):
+        torch.npu.config.allow_internal_format = True
 
 
 @pytest.fixture(scope="session")
@@ -34,12 +36,7 @@ def their_cast(device, soc, torch_npu):
     def cast(x, acl_format):
         if is_950 and acl_format != 29:
             pytest.skip("the 950 documents no private format but FRACTAL_NZ")
-        if not is_950:
-            torch.npu.config.allow_internal_format = True
-        try:
-            return torch_npu.npu_format_cast(x.to(device), acl_format)
-        finally:
-            torch.npu.config.allow_internal_format = False
+        return torch_npu.npu_format_cast(x.to(device), acl_format)
 
     return cast
 

@@ -3,6 +3,7 @@
 import gc
 import io
 import random
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -31,6 +32,11 @@ def numbers(shape, dtype=torch.float16, seed=0):
 
 
 def same(got, expected):
+    if "950" in torch.npu.get_device_name():  # there, older releases copy no tagged tensor
+        torch_npu = import_module("torch_npu")
+        base = {3: 0, 4: 0, 32: 30, 33: 30, **dict.fromkeys((NZ, 50, 51), 2)}
+        if (id := torch_npu.get_npu_format(got)) in base:
+            got = torch_npu.npu_format_cast(got.detach(), base[id])
     torch.testing.assert_close(got.cpu(), expected, rtol=0, atol=0)
 
 
@@ -59,9 +65,9 @@ def test_our_tags_are_torch_npu_s(device, torch_npu, their_cast, name, id, base,
 
 
 @pytest.mark.parametrize("shape", [(20,), (20, 3), (20, 3, 5)])
-@pytest.mark.parametrize("id", [3, 4])
-def test_few_dims_are_read_as_torch_npu_does(device, torch_npu, their_cast, id, shape):
-    x = numbers(shape)
+@pytest.mark.parametrize(("id", "dtype"), [(3, torch.int8), (4, torch.float16)])
+def test_few_dims_are_read_as_torch_npu_does(device, torch_npu, their_cast, id, dtype, shape):
+    x = numbers(shape, dtype)
     theirs, ours = their_cast(x, id), lo.npu.format_cast(x.to(device), id)
     assert torch_npu.get_storage_size(ours) == torch_npu.get_storage_size(theirs)
     same(ours, x)
@@ -120,7 +126,35 @@ def test_the_views_share_memory_keep_it_alive_and_leave_their_source_alone(devic
     assert torch.npu.memory_allocated() < held
 
 
-def test_a_tag_survives_saving(device):
+def test_memory_cannot_be_freed_under_an_alias(device):
+    packed = numbers((1, 1, 16, 16)).to(device)
+    aliases = [lo.npu.from_packed(packed, NZ, (16, 16)).detach() for _ in range(2)]
+    while aliases:
+        with pytest.raises(RuntimeError, match="resiz"):
+            packed.untyped_storage().resize_(0)
+        aliases.pop()
+    packed.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="freed or shrunk"):
+        lo.npu.from_packed(packed, NZ, (16, 16))
+
+
+@pytest.mark.parametrize("packed_first", [False, True])
+def test_clones_are_right_under_torch_npu_s_default_settings(device, soc, packed_first):
+    if "950" in soc:
+        pytest.skip("the 950 clones no tagged tensor")
+    x = numbers((48, 64))
+    torch.npu.config.allow_internal_format = False
+    with pytest.warns(UserWarning, match="allow_internal_format = True"):
+        if packed_first:
+            tagged = lo.npu.from_packed(lo.transdata(x, "ND", NZ).to(device), NZ, x.shape)
+        else:
+            tagged = lo.npu.format_cast(x.to(device), NZ)
+    same(tagged.clone(), x)
+
+
+def test_a_tag_survives_saving(device, soc):
+    if "950" in soc:
+        pytest.skip("there, older releases of torch_npu save no tagged tensor")
     x, file = numbers((21, 45)), io.BytesIO()
     torch.save(lo.npu.format_cast(x.to(device), NZ), file)
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
@@ -128,16 +162,16 @@ def test_a_tag_survives_saving(device):
     same(lo.circular_pad(loaded, (0, 0)), x)
 
 
-@pytest.mark.parametrize("format", [NZ, "ND"])
+@pytest.mark.parametrize("format", [NZ, "ND", "NDHWC"])
 def test_out_is_refilled_at_its_address(device, format):
-    old, new = numbers((32, 32)), numbers((32, 32), seed=1)
+    old, new = (numbers((1, 3, 2, 32, 32), seed=seed) for seed in (0, 1))
     out = torch.nn.Parameter(lo.npu.format_cast(old.to(device), format))
     address, version = out.data_ptr(), out._version
     with torch.no_grad():
         assert lo.npu.format_cast(new.to(device), format, out=out) is out
-        same(out, new)
-        lo.npu.format_cast(out.T, format, out=out)
-    same(out, new.T)
+        same(lo.npu.format_cast(out, "ND"), new)
+        lo.npu.format_cast(out.mT, format, out=out)
+    same(lo.npu.format_cast(out, "ND"), new.mT)
     assert out.data_ptr() == address
     assert out._version > version
 
@@ -196,14 +230,14 @@ def test_under_the_compiler_and_the_transforms(device, torch_npu):
 
 
 BAD_CALLS = {
-    "which takes c0=16, but got": lambda x, t: lo.npu.from_packed(
-        lo.transdata(x, "ND", NZ), NZ, x.shape
+    r"which takes c0=(16|8), but got \(12,": lambda x, t: lo.npu.from_packed(
+        lo.transdata(x, "ND", NZ, c0=4), NZ, x.shape
     ),
-    r"have shape \(3, 3, 16, 16\)": lambda x, t: lo.npu.from_packed(
-        lo.npu.as_packed(t), NZ, (33, 48)
-    ),
+    r"have shape \(., 3, 16, ": lambda x, t: lo.npu.from_packed(lo.npu.as_packed(t), NZ, (33, 48)),
     "expected packed to have shape": lambda x, t: lo.npu.from_packed(x.flatten(), NZ, x.shape),
-    "packed to be contiguous": lambda x, t: lo.npu.from_packed(lo.npu.as_packed(t).mT, NZ, x.shape),
+    "packed to be contiguous": lambda x, t: lo.npu.from_packed(
+        lo.npu.as_packed(t).mT.contiguous().mT, NZ, x.shape
+    ),
     "no tag of its own": lambda x, t: lo.npu.from_packed(
         lo.npu.format_cast(lo.npu.as_packed(t), NZ), NZ, x.shape
     ),

@@ -1,5 +1,6 @@
 """The calls that are checked, each with its equal in stock's ops."""
 
+import warnings
 from collections.abc import Callable
 from importlib import import_module
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from .. import circular_pad, confusion_transpose, fold, npu, transdata, unfold
 
 Op = Callable[[Tensor], Tensor]
 _SUMMED = (torch.float32, torch.float16, torch.bfloat16)
-_FRACTAL_NZ = 29
+_ND, _FRACTAL_NZ = 2, 29
 
 
 class Case(NamedTuple):
@@ -22,6 +23,7 @@ class Case(NamedTuple):
     stock: Op
     dtypes: tuple[torch.dtype, ...] = (*_SUMMED, torch.int8)
     has_backward_kernel: bool = True
+    to_host: Op = Tensor.cpu
 
 
 def _stock_nc1hwc0(x: Tensor) -> Tensor:
@@ -43,13 +45,18 @@ def _stock_cast(x: Tensor) -> Tensor:
     if x.is_cpu:
         return x.clone()
     torch_npu = import_module("torch_npu")
-    if torch_npu.npu.get_device_name(0).startswith("Ascend950"):  # it refuses the setting
-        return torch_npu.npu_format_cast(x, _FRACTAL_NZ)
-    torch_npu.npu.config.allow_internal_format = True  # or else its cast does nothing
-    try:
-        return torch_npu.npu_format_cast(x, _FRACTAL_NZ)
-    finally:
-        torch_npu.npu.config.allow_internal_format = False
+    return torch_npu.npu_format_cast(x, _FRACTAL_NZ)
+
+
+def _our_cast(x: Tensor) -> Tensor:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*allow_internal_format")  # stock's cast needs it too
+        return npu.format_cast(x, _FRACTAL_NZ)
+
+
+def _cast_back(x: Tensor) -> Tensor:
+    """On the 950, older releases of torch_npu copy no tagged tensor to the host."""
+    return import_module("torch_npu").npu_format_cast(x, _ND).cpu()
 
 
 def _pad(name: str, shape: tuple[int, ...], sides: tuple[int, ...]) -> Case:
@@ -103,8 +110,9 @@ NPU_ONLY = (
     Case(
         "format_cast",
         (1000, 1030),
-        lambda x: npu.format_cast(x, _FRACTAL_NZ),
+        _our_cast,
         _stock_cast,
         has_backward_kernel=False,
+        to_host=_cast_back,
     ),
 )

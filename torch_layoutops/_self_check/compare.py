@@ -91,7 +91,7 @@ def compare(case: Case, dtype: torch.dtype, device: torch.device, turns: int) ->
             ours = make(case.ours, *inputs)
             got = ours()
             wait()
-            difference, seconds = _difference(got.cpu(), expected), []
+            difference, seconds = _difference(case.to_host(got), expected), []
             if turns:
                 stock = _if_it_runs(partial(make, case.stock, *inputs), wait)
                 seconds = _best_seconds([ours, *stock], wait, turns)

@@ -23,6 +23,7 @@ _SIGNATURES = {
     "layoutops_submit": (c_char_p, (c_void_p, c_void_p, c_void_p)),
     "layoutops_read_tag": (c_char_p, (c_void_p,)),
     "layoutops_write_tag": (c_bool, (c_void_p, c_int32, c_int32, c_void_p, c_int32)),
+    "layoutops_set_resizable": (None, (c_void_p, c_bool)),
     "layoutops_share_version": (None, (c_void_p, c_void_p)),
 }
 _STALE = "it was built from other sources, so reinstall torch_layoutops"

@@ -3,20 +3,25 @@
 import ctypes
 import json
 import re
+import warnings
+import weakref
 from collections.abc import Callable
 from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from ..._geometry.checks import Shape
-from ..._geometry.tags import BASE_OF, NCDHW, ND, NZ, NZ_C0, Tag, default_id, name_of
+from ..._geometry.tags import BASE_OF, NCDHW, ND, NDHWC, NZ, NZ_C0, Tag, default_id, name_of
 from ..._tiling.nest import dense_strides
 from .runtime import host_chip, library, torch_npu
 
 _C0_BYTES = 32
 _NZ_ID_OF = {c0: id for id, c0 in NZ_C0.items()}
+# The first wheel of torch_npu's release 26.2, for each torch. Every later torch has only those.
+_FIRST_OF_26_2 = {(2, 7): (1, 9), (2, 9): (0, 7), (2, 10): (0, 5), (2, 11): (0, 1), (2, 12): (0, 1)}
+_aliases: dict[int, set[int]] = {}  # of each storage that they keep from being resized
 
 
 class Stored(NamedTuple):
@@ -34,7 +39,7 @@ def _parse(text: bytes) -> Stored:
     if id not in BASE_OF or not shape or not storage_shape:
         raise RuntimeError(f"cannot read a tensor of shape {tuple(shape)} in NPU format {id}")
     # Only the storage's shape tells C0: int4 weights have the id and the dtype of other tensors.
-    tag = Tag(id, tuple(shape), storage_shape[-1])
+    tag = Tag(id, tuple(shape), 1 if id == NDHWC else storage_shape[-1])
     if tag.stored.shape != tuple(storage_shape) or held_bytes < prod(storage_shape) * itemsize:
         raise RuntimeError(
             f"cannot read a {name_of(id)} tensor of shape {tuple(shape)} from a storage of shape "
@@ -49,11 +54,26 @@ def stored(x: Tensor) -> Stored | None:
     return None if text is None else _parse(text)
 
 
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version.partition("+")[0])))
+
+
 @cache
-def _casts_by_aclnn() -> bool:
-    """On the older route, only FRACTAL_NZ widens C0 for 1-byte types."""
-    release = re.findall(r"\d+", torch_npu().utils.get_cann_version("CANN"))
-    return host_chip().names_c0_in_id or tuple(map(int, release[:2])) >= (9, 1)
+def _is_26_2_or_later() -> bool:
+    wheel = _numbers(torch_npu().__version__)
+    first = _FIRST_OF_26_2.get(wheel[:2])
+    return wheel[2:] >= first if first else wheel[:2] >= (2, 13)
+
+
+def _usual_c0(base: int, rank: int, itemsize: int) -> int:
+    """It is 32 bytes where torch_npu casts through aclnn, but 26.2 takes 4-byte items as halves."""
+    if host_chip().names_c0_in_id:
+        return _C0_BYTES // (min(itemsize, 2) if _is_26_2_or_later() else itemsize)
+    if itemsize > 1:
+        return 16
+    by_aclnn = rank >= 4 and _is_26_2_or_later()
+    by_aclnn = by_aclnn and _numbers(torch_npu().utils.get_cann_version("CANN"))[:2] >= (9, 1)
+    return 32 if base == ND or by_aclnn else 16
 
 
 def chosen(id: int, shape: Shape, itemsize: int) -> Tag:
@@ -62,7 +82,7 @@ def chosen(id: int, shape: Shape, itemsize: int) -> Tag:
     if id == base:
         fits = rank != 4 if id == ND else rank == (5 if id == NCDHW else 4)
         return Tag(id if fits else default_id(rank), shape, 1)
-    usual_c0 = 32 if itemsize == 1 and (base == ND or _casts_by_aclnn()) else 16
+    usual_c0 = 1 if id == NDHWC else _usual_c0(base, rank, itemsize)
     if base != ND:
         return Tag(id, shape, usual_c0)
     if rank < 2:
@@ -77,17 +97,48 @@ def chosen(id: int, shape: Shape, itemsize: int) -> Tag:
     return Tag(NZ if c0 == implied_c0 else _NZ_ID_OF[c0], shape, c0)
 
 
+def _allow_internal_formats() -> None:
+    """While they are forbidden, torch_npu's `clone` copies blocked bytes into a plain tensor."""
+    if torch_npu()._C._npu_getOption("ALLOW_INTERNAL_FORMAT") == b"disable":
+        torch_npu().npu.config.allow_internal_format = True
+        warnings.warn(
+            "torch_layoutops has set torch.npu.config.allow_internal_format = True, without which "
+            "torch_npu scrambles a copy of a tagged tensor. Set it yourself to silence this.",
+            stacklevel=2,
+        )
+
+
 def tagger(tag: Tag) -> Callable[[Tensor], Tensor]:
     """It tags in place a contiguous tensor of the storage's shape, which nothing has seen yet."""
     write_tag, rank = library().layoutops_write_tag, len(tag.shape)
     arguments = tag.id, BASE_OF[tag.id], (ctypes.c_int64 * rank)(*tag.shape), rank
+    needs_allowing = (
+        not tag.is_base and not host_chip().names_c0_in_id
+    )  # the 950 has no such switch
 
     def put_on(packed: Tensor) -> Tensor:
+        if needs_allowing:
+            _allow_internal_formats()
         if not write_tag(packed._cdata, *arguments):
             raise RuntimeError("expected a tensor that torch_npu allocated")
         return packed
 
     return put_on
+
+
+def _pin(whole: UntypedStorage, part: UntypedStorage) -> None:
+    """Resizing `whole`, as offloaders do, would leave `part` on freed memory. So that raises."""
+
+    def release(part_id: int) -> None:
+        parts.discard(part_id)
+        if not parts and _aliases.pop(whole._cdata, None) is not None:
+            library().layoutops_set_resizable(whole._cdata, True)
+
+    if whole.resizable() or whole._cdata in _aliases:
+        parts = _aliases.setdefault(whole._cdata, set())
+        parts.add(part._cdata)
+        library().layoutops_set_resizable(whole._cdata, False)
+        weakref.finalize(part, release, part._cdata)
 
 
 def alias(source: Tensor, shape: Shape) -> Tensor:
@@ -101,6 +152,7 @@ def alias(source: Tensor, shape: Shape) -> Tensor:
     storage = source.untyped_storage()[start : start + prod(shape) * source.itemsize]
     if storage.nbytes() < prod(shape) * source.itemsize:
         raise RuntimeError("expected the tensor's storage to hold it, but it was freed or shrunk")
+    _pin(source.untyped_storage(), storage)
     out = source.new_empty(0).set_(storage, 0, shape, dense_strides(shape))
     library().layoutops_share_version(out._cdata, source._cdata)
     return out

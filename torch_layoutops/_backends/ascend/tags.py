@@ -20,7 +20,13 @@ from .runtime import host_chip, library, torch_npu
 _C0_BYTES = 32
 _NZ_ID_OF = {c0: id for id, c0 in NZ_C0.items()}
 # The first wheel of torch_npu's release 26.2, for each torch. Every later torch has only those.
-_FIRST_OF_26_2 = {(2, 7): (1, 9), (2, 9): (0, 7), (2, 10): (0, 5), (2, 11): (0, 1), (2, 12): (0, 1)}
+_FIRST_OF_26_2: dict[Shape, Shape] = {
+    (2, 7): (1, 9),
+    (2, 9): (0, 7),
+    (2, 10): (0, 5),
+    (2, 11): (0, 1),
+    (2, 12): (0, 1),
+}
 _aliases: dict[int, set[int]] = {}  # of each storage that they keep from being resized
 
 

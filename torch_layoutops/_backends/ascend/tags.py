@@ -155,9 +155,10 @@ def alias(source: Tensor, shape: Shape) -> Tensor:
     if 0 in shape:  # older torch cannot slice off nothing
         return source.new_empty(shape)
     start = source.storage_offset() * source.itemsize
-    storage = source.untyped_storage()[start : start + prod(shape) * source.itemsize]
-    if storage.nbytes() < prod(shape) * source.itemsize:
+    end = start + prod(shape) * source.itemsize
+    if source.untyped_storage().nbytes() < end:
         raise RuntimeError("expected the tensor's storage to hold it, but it was freed or shrunk")
+    storage = source.untyped_storage()[start:end]
     _pin(source.untyped_storage(), storage)
     out = source.new_empty(0).set_(storage, 0, shape, dense_strides(shape))
     library().layoutops_share_version(out._cdata, source._cdata)

@@ -41,7 +41,7 @@ LAYOUTOPS_EXPORT const char* layoutops_read_tag(const c10::TensorImpl* tensor) {
                      tensor->dtype().itemsize() == tag.data_type_.itemsize();
 
   static thread_local std::string text;
-  text = "[";
+  text.assign(1, '[');
   const auto add = [](int64_t number) { text.append(std::to_string(number)).push_back(','); };
   const auto add_list = [&](c10::IntArrayRef numbers) {
     text.push_back('[');

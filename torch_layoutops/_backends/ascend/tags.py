@@ -7,6 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from functools import cache, lru_cache
+from importlib.util import find_spec
 from math import prod
 from typing import NamedTuple
 
@@ -19,14 +20,6 @@ from .runtime import host_chip, library, torch_npu
 
 _C0_BYTES = 32
 _NZ_ID_OF = {c0: id for id, c0 in NZ_C0.items()}
-# The first wheel of torch_npu's release 26.2, for each torch. Every later torch has only those.
-_FIRST_OF_26_2: dict[Shape, Shape] = {
-    (2, 7): (1, 9),
-    (2, 9): (0, 7),
-    (2, 10): (0, 5),
-    (2, 11): (0, 1),
-    (2, 12): (0, 1),
-}
 _aliases: dict[int, set[int]] = {}  # of each storage that they keep from being resized
 
 
@@ -66,9 +59,9 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 @cache
 def _is_26_2_or_later() -> bool:
-    wheel = _numbers(torch_npu().__version__)
-    first = _FIRST_OF_26_2.get(wheel[:2])
-    return wheel[2:] >= first if first else wheel[:2] >= (2, 13)
+    """Before 2.13, a wheel's number does not tell its release, but a module new in 26.2 does."""
+    since_always = _numbers(torch_npu().__version__) >= (2, 13)
+    return since_always or find_spec("torch_npu.utils._deterministic") is not None
 
 
 def _usual_c0(base: int, rank: int, itemsize: int) -> int:

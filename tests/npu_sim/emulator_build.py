@@ -95,10 +95,10 @@ def preprocess(compiler: list[str], source: Path, flags: list[str]) -> str:
     return re.sub(r"<<<(.*?)>>>", r" | npu_sim::Chevrons(\1)", text)
 
 
-def kernel_includes(chip: Any, prefix: str = "") -> list[str]:
-    """Include paths and macros under which the kernels whose names start so compile."""
+def kernel_includes(chip: Any) -> list[str]:
+    """Include paths and macros under which the kernels compile."""
     with tempfile.TemporaryDirectory() as scratch:
-        ascend.write_struct_headers(Path(scratch), prefix)
+        ascend.write_struct_headers(Path(scratch))
         # One folder for each header, so that editing one rebuilds only the kernels that use it.
         headers = [
             _cached(header.stem, header.read_text(), lambda out, h=header: _folder_with(out, h))
@@ -146,7 +146,7 @@ def environment(soc: str, only: str = "", sanitize: bool = False) -> dict[str, s
     torch_dir = Path(find_spec("torch").origin).parent
     site = _torch_npu_site()
     npu_dir = site / "torch_npu"
-    includes = kernel_includes(chip, only)
+    includes = kernel_includes(chip)
     sources = [
         s for folder in (ascend.KERNEL_DIR, HERE) for s in ascend.kernel_sources(chip, folder)
     ]

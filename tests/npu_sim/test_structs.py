@@ -45,7 +45,7 @@ def test_cpp_reads_what_python_packs(tmp_path):
 
 @pytest.mark.parametrize("step", [Step(-1, 0), Step(2**32, 0), Step(0, 2**63)])
 def test_a_value_that_does_not_fit_is_refused(step):
-    with pytest.raises(RuntimeError, match=r"Step\.(count|stride) must fit"):
+    with pytest.raises(RuntimeError, match=r"field of Step\(.* must fit"):
         bytes(Walk(0, (step,), 0.0, ()))
 
 

@@ -10,7 +10,8 @@ import pytest
 from emulator_build import HERE, ROOT
 
 EVERYTHING = [
-    *("tests/npu", "tests/npu_sim/test_rules.py", "tests/npu_sim/test_runtime.py"),
+    "tests/npu",
+    *(f"tests/npu_sim/test_{name}.py" for name in ("rules", "runtime", "timing")),
     *(
         f"tests/models/test_docs.py::test_examples_run[npu_{page}.md]"
         for page in ("formats", "emulator")
@@ -18,6 +19,7 @@ EVERYTHING = [
 ]
 # A seeded sample of every kernel. docs/npu_emulator.md has the command for all of them.
 SAMPLE = "random_geometries or random_shapes or many_tiles or side_stream or sanitizers"
+SAMPLE += " or (test_lanes and 0)"
 HOST_ONLY = "(task_queue or rejected)"  # they test the launcher, which the chips share
 
 RUNS = {

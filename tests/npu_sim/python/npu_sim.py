@@ -30,6 +30,28 @@ class Counters:
     dma_bytes: int = 0
     vector_instructions: int = 0
     scalar_accesses: int = 0
+    cycles: int = 0
+    gm_cycles: int = 0
+    scalar_cycles: int = 0
+    vector_cycles: int = 0
+    load_cycles: int = 0
+    store_cycles: int = 0
+
+    @property
+    def estimated_us(self) -> float:
+        """By the cycle model, less the fixed start-up of each launch. It is no timing."""
+        return self.cycles / _runtime().npu_sim_gigahertz() / 1e3
+
+    @property
+    def bound_by(self) -> str:
+        """What is busy for longest: GM itself, or one pipe of some core."""
+        pipes = self.scalar_cycles, self.vector_cycles, self.load_cycles, self.store_cycles
+        return max(zip((self.gm_cycles, *pipes), ("GM", "S", "V", "MTE2", "MTE3"), strict=True))[1]
+
+
+def gm_cycles(size_bytes: int) -> float:
+    """What so many bytes take at the vendor's measured rate."""
+    return size_bytes / _runtime().npu_sim_gm_bytes_per_cycle()
 
 
 @cache
@@ -37,6 +59,8 @@ def _runtime() -> ctypes.CDLL:
     runtime = ctypes.CDLL("libascendcl.so")
     runtime.npu_sim_counters.restype = ctypes.POINTER(ctypes.c_int64)
     runtime.npu_sim_announce.argtypes = [ctypes.c_size_t] * 4 + [ctypes.c_int64]
+    runtime.npu_sim_gigahertz.restype = ctypes.c_double
+    runtime.npu_sim_gm_bytes_per_cycle.restype = ctypes.c_double
     return runtime
 
 

@@ -15,6 +15,7 @@ struct Soc {
   int arch;
   int64_t vector_cores;
   int64_t ub_bytes;
+  double gigahertz;
 };
 
 // Mirrored, in this order, by npu_sim.Counters.
@@ -30,6 +31,9 @@ struct Counters {
   int64_t dma_bytes;
   int64_t vector_instructions;
   int64_t scalar_accesses;
+  int64_t cycles;
+  int64_t gm_cycles;
+  int64_t pipe_cycles[kPipes];
 };
 
 extern Counters counters;

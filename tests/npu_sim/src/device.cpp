@@ -14,16 +14,16 @@
 #include <utility>
 #include <vector>
 
-#include "core.h"
+#include "timing.h"
 
 namespace npu_sim {
 namespace {
 
 // Not read from the package's chip table, so that a mistake there shows.
 constexpr Soc kSocs[] = {
-    {"Ascend910B1", 2201, 48, 188160},
-    {"Ascend910B4", 2201, 40, 188160},
-    {"Ascend950PR_9599", 3510, 72, 253952},
+    {"Ascend910B1", 2201, 48, 188160, 1.85},
+    {"Ascend910B4", 2201, 40, 188160, 1.5},
+    {"Ascend950PR_9599", 3510, 72, 253952, 1.8},
 };
 
 constexpr int kDevices = 2;
@@ -159,6 +159,8 @@ extern "C" {
 
 const Counters* npu_sim_counters() { return &counters; }
 
+double npu_sim_gigahertz() { return TheSoc().gigahertz; }
+double npu_sim_gm_bytes_per_cycle() { return GmBytesPerCycle(); }
 void npu_sim_reject_next_launch() { reject_next_launch = true; }
 void npu_sim_leave_an_error() { last_error = kInvalidParameter; }
 

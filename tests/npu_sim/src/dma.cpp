@@ -4,7 +4,7 @@
 #include <cinttypes>
 #include <cstring>
 
-#include "core.h"
+#include "timing.h"
 
 namespace npu_sim {
 namespace {
@@ -36,6 +36,7 @@ void Pad(int64_t begin, int64_t end, const void* value, int64_t elem_bytes) {
 void Load(const Ub& dst, uintptr_t src, const Dma& dma, const DmaPadding& padding) {
   Issue(kLoad, "DataCopy(Pad)", __builtin_return_address(0));
   CheckFields(dst, dma, Access::kRead);
+  Trace(kLoad, LoadPrice(src, dma), kIssueCycles);
   const int64_t left_bytes = padding.left_elems * dma.elem_bytes;
   const int64_t right_bytes = padding.right_elems * dma.elem_bytes;
   RequireInRange("padding in bytes", std::max(left_bytes, right_bytes), 0, kBlockBytes);
@@ -61,6 +62,7 @@ void Load(const Ub& dst, uintptr_t src, const Dma& dma, const DmaPadding& paddin
 void Store(uintptr_t dst, const Ub& src, const Dma& dma) {
   Issue(kStore, "DataCopy(Pad)", __builtin_return_address(0));
   CheckFields(src, dma, Access::kWrite);
+  Trace(kStore, StorePrice(dst, dma), kIssueCycles);
   for (int64_t row = 0; row < dma.rows && dma.row_bytes > 0; ++row) {
     const uintptr_t gm = dst + row * (dma.row_bytes + dma.gm_gap_bytes);
     const int64_t offset = row * (WholeBlocks(dma.row_bytes) + dma.ub_gap_blocks * kBlockBytes);

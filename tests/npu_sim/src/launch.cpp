@@ -17,7 +17,7 @@
 #include <utility>
 #include <vector>
 
-#include "core.h"
+#include "timing.h"
 
 namespace npu_sim {
 namespace {
@@ -69,12 +69,14 @@ void RunBlocks(int arch, void (*body)(const void*), const void* arguments, bool 
     Fail("field out of range: %" PRId64 " blocks", grid.blocks);
   for (block = 0; block < grid.blocks; ++block) {
     BeginCore();
+    BeginTrace();
     saturates_globally = true;
     body(arguments);
     if (!saturates_globally) Fail("flag: CTRL[60] is left clear for the next kernel");
     EndCore();
   }
   block = -1;
+  TimeTraces();
   if (!last) return;
   const uint8_t* const written = call->written.data();
   if (const void* gap = std::memchr(written, 0, call->written.size())) {

@@ -9,7 +9,7 @@
 #include <array>
 #include <cinttypes>
 
-#include "core.h"
+#include "timing.h"
 
 namespace npu_sim {
 namespace {
@@ -104,6 +104,7 @@ void Issue(Pipe pipe, const char* name, const void* return_address) {
   current = pipe;
   newest[pipe] = ++now;
   recent[now % recent.size()] = {name, return_address};
+  if (pipe == kScalar) Trace(kScalar, {}, 1);
   counters.scalar_accesses += pipe == kScalar;
   counters.vector_instructions += pipe == kVector;
   counters.dma_instructions += pipe == kLoad || pipe == kStore;
@@ -170,6 +171,7 @@ void SetFlag(Event event, int id) {
   if (flag.set)
     Fail("flag: %s_%s %d is set twice", kPipeNames[event.from], kPipeNames[event.to], id);
   flag.set = true;
+  TraceSet(event, id);
   flag.clock = ClockOf(event.from);
   flag.clock[event.from] = newest[event.from];
 }
@@ -181,6 +183,7 @@ void WaitFlag(Event event, int id) {
          kPipeNames[event.to], id);
   }
   flag.set = false;
+  TraceWait(event, id);
   for (int pipe = 0; pipe < kPipes; ++pipe) {
     clocks[event.to][pipe] = std::max(clocks[event.to][pipe], flag.clock[pipe]);
   }
@@ -188,6 +191,7 @@ void WaitFlag(Event event, int id) {
 
 void Barrier(Pipe pipe) {
   if (pipe == kPipes) {
+    TraceBarrierOfAll();
     for (Clock& clock : clocks) clock.fill(now);
   } else {
     clocks[pipe][pipe] = now;

@@ -8,8 +8,10 @@
 #include <cinttypes>
 #include <cmath>
 #include <cstring>
+#include <unordered_map>
+#include <vector>
 
-#include "core.h"
+#include "timing.h"
 
 namespace npu_sim {
 namespace {
@@ -20,6 +22,45 @@ constexpr uintptr_t kKernelFramesBytes = 1 << 16;
 
 Dim3 thread_index, thread_count;
 uint64_t warp_request;
+
+// Prices the threads' accesses to GM. The n-th read of each thread of a warp counts as one access,
+// and so does its n-th write. A line comes from GM unless it is among the last to have come.
+class Meter {
+ public:
+  void NextThread() { turns_[0] = turns_[1] = 0; }
+
+  void Count(Access access, uintptr_t address) {
+    const uintptr_t line = address / kLineBytes;
+    const int side = access == Access::kWrite;
+    if (turns_[side] == accesses_[side].size()) accesses_[side].emplace_back();
+    std::vector<uintptr_t>& lines = accesses_[side][turns_[side]++];
+    if (std::find(lines.begin(), lines.end(), line) != lines.end()) return;
+    lines.push_back(line);
+    const auto [cached, is_new] = fetched_at_.emplace(line, misses_);
+    if (is_new || misses_ - cached->second > kCacheLines) cached->second = misses_++;
+  }
+
+  void EndWarp() {
+    for (auto& side : accesses_) {
+      for (const auto& lines : side) cycles_ += WarpAccessCycles(lines.size());
+      side.clear();
+    }
+  }
+
+  void Charge() const {
+    Trace(kVector, {cycles_}, kIssueCycles);
+    Trace(kLoad, {0, 1.0 * misses_ * kLineBytes}, 0);
+  }
+
+ private:
+  static constexpr int64_t kLineBytes = 128, kCacheLines = 1024;
+
+  std::vector<std::vector<uintptr_t>> accesses_[2];
+  size_t turns_[2] = {};
+  std::unordered_map<uintptr_t, int64_t> fetched_at_;
+  int64_t misses_ = 0;
+  double cycles_ = 0;
+} meter;
 
 void Observe(Access access, const void* pointer, int64_t bytes) {
   const uintptr_t stack = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
@@ -37,6 +78,7 @@ void Observe(Access access, const void* pointer, int64_t bytes) {
   if (address % bytes != 0)
     Fail("misaligned: a thread accesses %" PRId64 " bytes at %p", bytes, pointer);
   AccessGm(access, address, bytes, warp_request);
+  meter.Count(access, address);
 }
 
 }  // namespace
@@ -61,14 +103,18 @@ void RunThreads(Dim3 threads, void (*body)(const void*), const void* arguments) 
   // The threads' cache takes whatever UB the launch does not declare.
   RequireInRange("declared UB", DynamicUbBytes(), AllocatedUbBytes(), kMaxUbBytesWithSimt);
   thread_count = threads;
+  meter = {};
   in_simt_function = true;
   for (uint32_t thread = 0; thread < count; ++thread) {
-    if (thread % kWarpThreads == 0) warp_request = NewGmRequest();
+    if (thread % kWarpThreads == 0) warp_request = NewGmRequest(), meter.EndWarp();
+    meter.NextThread();
     thread_index = {thread % threads.x, thread / threads.x % threads.y,
                     thread / threads.x / threads.y};
     body(arguments);
   }
   in_simt_function = false;
+  meter.EndWarp();
+  meter.Charge();
 }
 
 }  // namespace npu_sim

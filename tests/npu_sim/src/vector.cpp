@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core.h"
+#include "timing.h"
 
 namespace npu_sim {
 namespace {
@@ -97,6 +97,7 @@ void Execute(const Elementwise& op) {
   RequireInRange(op.lanes.repeated ? "mask" : "count", op.lanes.count, 1,
                  op.lanes.repeated ? kRepeatBytes / widest : INT32_MAX);
   RequireInRange("repeat count", op.lanes.repeats, 1, UINT8_MAX);
+  Trace(kVector, ElementwisePrice(op), kIssueCycles);
   int64_t run = op.lanes.count;
   for (const Operand* operand : {&op.dst, &op.a, &op.b}) {
     RequireAligned(operand->ub);
@@ -123,6 +124,7 @@ void Gather(const Ub& dst, const Ub& src, const Ub& offsets, int64_t base_bytes,
   // On Atlas A2 the whole repeats are counted in a uint8_t.
   RequireInRange("count", count, 1,
                  TheSoc().arch == 3510 ? INT32_MAX : 256 * kRepeatBytes / elem_bytes - 1);
+  Trace(kVector, GatherPrice(count, elem_bytes), kIssueCycles);
   AccessUb(Access::kRead, offsets, 0, count * 4);
   // Recorded first, so that reading any of it back as the source fails.
   AccessUb(Access::kWrite, dst, 0, count * elem_bytes);
@@ -139,10 +141,14 @@ void Transpose(const uint64_t* dst, const uint64_t* src, const BlockTranspose& o
   Issue(kVector, "TransDataTo5HD", __builtin_return_address(0));
   RequireInRange("repeat count", op.repeats, 1, UINT8_MAX);
   Ub dst_list[kListSize], src_list[kListSize];
+  int64_t dst_blocks[kListSize], src_blocks[kListSize];
   for (int i = 0; i < kListSize; ++i) {
     RequireAligned(dst_list[i] = BufferHolding(dst[i]));
     RequireAligned(src_list[i] = BufferHolding(src[i]));
+    dst_blocks[i] = dst_list[i].at / kBlockBytes;
+    src_blocks[i] = src_list[i].at / kBlockBytes;
   }
+  Trace(kVector, TransposePrice(dst_blocks, src_blocks, op.repeats), kTransposeIssueCycles);
   const auto transpose = op.elem_bytes == 1   ? TransposeBlocks<1>
                          : op.elem_bytes == 2 ? TransposeBlocks<2>
                                               : TransposeBlocks<4>;

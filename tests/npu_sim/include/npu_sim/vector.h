@@ -141,6 +141,33 @@ void Convert(void* dst, const void* src, const void*, int64_t count, const void*
 
 namespace AscendC {
 
+struct BinaryRepeatParams {
+  BinaryRepeatParams(uint8_t dst_block, uint8_t a_block, uint8_t b_block, uint8_t dst_repeat,
+                     uint8_t a_repeat, uint8_t b_repeat)
+      : dstBlkStride(dst_block),
+        src0BlkStride(a_block),
+        src1BlkStride(b_block),
+        dstRepStride(dst_repeat),
+        src0RepStride(a_repeat),
+        src1RepStride(b_repeat) {}
+
+  uint8_t dstBlkStride, src0BlkStride, src1BlkStride, dstRepStride, src0RepStride, src1RepStride;
+};
+
+template <typename T>
+void Add(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, uint64_t mask,
+         uint8_t repeats, const BinaryRepeatParams& p) {
+  using namespace npu_sim;
+  static_assert(kArithmetic<T>, "this chip lacks the dtype");
+  Execute({"Add",
+           Combine<T, Operation::kAdd>,
+           nullptr,
+           {static_cast<int64_t>(mask), true, repeats},
+           Strided(dst, p.dstBlkStride, p.dstRepStride),
+           Strided(a, p.src0BlkStride, p.src0RepStride),
+           Strided(b, p.src1BlkStride, p.src1RepStride)});
+}
+
 NPU_SIM_WITH_TENSOR(Add, kArithmetic, Operation::kAdd)
 NPU_SIM_WITH_TENSOR(Sub, kArithmetic, Operation::kSubtract)
 NPU_SIM_WITH_TENSOR(Mul, kArithmetic, Operation::kMultiply)

@@ -1,0 +1,147 @@
+// Plays the recorded instructions of all cores side by side.
+//
+// A pipe runs its instructions one after another. Each starts once the pipe is free and the other
+// pipes have got as far as its flags and barriers demand. The transfers that are under way at any
+// moment share GM's rate equally, up to what one pipe can take.
+
+#include "timing.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <queue>
+#include <vector>
+
+namespace npu_sim {
+namespace {
+
+using Progress = std::array<uint32_t, kPipes>;  // instructions that each pipe has finished
+
+struct Instruction {
+  Price price;
+  Progress needs;
+};
+
+struct Core {
+  std::vector<Instruction> pipes[kPipes];
+  Progress finished = {};
+  bool running[kPipes] = {};
+};
+
+// Blocks beyond the chip's cores run after the earlier ones.
+std::vector<Core> cores;
+Core* core;
+Progress next_needs[kPipes];
+Progress flags[kPipes][kPipes][8];
+
+void Raise(Progress& progress, const Progress& other) {
+  for (int pipe = 0; pipe < kPipes; ++pipe) progress[pipe] = std::max(progress[pipe], other[pipe]);
+}
+
+// What must have finished for all that the pipe has been given so far to be done.
+Progress Through(Pipe pipe) {
+  Progress progress = next_needs[pipe];
+  Raise(progress, next_needs[kScalar]);
+  for (const Pipe own : {pipe, kScalar}) progress[own] = core->pipes[own].size();
+  return progress;
+}
+
+class Player {
+ public:
+  double Play() {
+    for (Core& each : cores) StartWhatCan(each);
+    while (!timed_.empty() || !moving_.empty()) {
+      const double rate = std::min(PipeBytesPerCycle(), GmBytesPerCycle() / moving_.size());
+      const double moved_at =
+          moving_.empty() ? INFINITY : now_ + (moving_.top().end - moved_) / rate;
+      const bool is_timed = !timed_.empty() && timed_.top().end <= moved_at;
+      const Running first = is_timed ? timed_.top() : moving_.top();
+      const double then = is_timed ? first.end : moved_at;
+      moved_ += (then - now_) * rate;
+      now_ = then;
+      (is_timed ? timed_ : moving_).pop();
+      const double bytes = Current(*first.core, first.pipe).price.gm_bytes;
+      if (is_timed && bytes > 0) {
+        moving_.push({moved_ + bytes, first.core, first.pipe});
+      } else {
+        ++first.core->finished[first.pipe];
+        first.core->running[first.pipe] = false;
+        StartWhatCan(*first.core);
+      }
+    }
+    return now_;
+  }
+
+ private:
+  struct Running {
+    double end;
+    Core* core;
+    int pipe;
+
+    bool operator<(const Running& other) const { return end > other.end; }
+  };
+
+  static const Instruction& Current(const Core& of, int pipe) {
+    return of.pipes[pipe][of.finished[pipe]];
+  }
+
+  void StartWhatCan(Core& of) {
+    for (int pipe = 0; pipe < kPipes; ++pipe) {
+      if (of.running[pipe] || of.finished[pipe] == of.pipes[pipe].size()) continue;
+      const Instruction& next = Current(of, pipe);
+      if (!std::equal(next.needs.begin(), next.needs.end(), of.finished.begin(), std::less_equal()))
+        continue;
+      of.running[pipe] = true;
+      timed_.push({now_ + next.price.cycles, &of, pipe});
+    }
+  }
+
+  std::priority_queue<Running> timed_;   // these end at a cycle
+  std::priority_queue<Running> moving_;  // and these at a value of `moved_`
+  double now_ = 0;
+  double moved_ = 0;  // the bytes that a transfer would have moved, had it run from the start
+};
+
+}  // namespace
+
+void BeginTrace() {
+  if (BlockIndex() == 0) cores.assign(std::min(BlockCount(), TheSoc().vector_cores), {});
+  core = &cores[BlockIndex() % cores.size()];
+  std::fill_n(next_needs, kPipes, Progress{});
+  TraceBarrierOfAll();
+}
+
+void Trace(Pipe pipe, const Price& price, double issue_cycles) {
+  core->pipes[kScalar].push_back({{issue_cycles}, next_needs[kScalar]});
+  if (pipe != kScalar) core->pipes[pipe].push_back({price, Through(pipe)});
+}
+
+void TraceSet(Event event, int id) { flags[event.from][event.to][id] = Through(event.from); }
+void TraceWait(Event event, int id) {
+  Raise(next_needs[event.to], flags[event.from][event.to][id]);
+}
+
+void TraceBarrierOfAll() {
+  for (int pipe = 0; pipe < kPipes; ++pipe) next_needs[kScalar][pipe] = core->pipes[pipe].size();
+}
+
+void TimeTraces() {
+  double busiest[kPipes] = {}, gm_bytes = 0;
+  for (const Core& each : cores) {
+    for (int pipe = 0; pipe < kPipes; ++pipe) {
+      double cycles = 0;
+      for (const Instruction& instruction : each.pipes[pipe]) {
+        cycles += instruction.price.cycles + instruction.price.gm_bytes / PipeBytesPerCycle();
+        gm_bytes += instruction.price.gm_bytes;
+      }
+      busiest[pipe] = std::max(busiest[pipe], cycles);
+    }
+  }
+  for (int pipe = 0; pipe < kPipes; ++pipe)
+    counters.pipe_cycles[pipe] += std::llround(busiest[pipe]);
+  counters.gm_cycles += std::llround(gm_bytes / GmBytesPerCycle());
+  counters.cycles += std::llround(Player().Play());
+  cores.clear();
+}
+
+}  // namespace npu_sim

@@ -40,9 +40,9 @@ def tiling_module(name: str) -> ModuleType:
     return import_module(f"{package.__name__}.{name}")
 
 
-def write_struct_headers(folder: Path, prefix: str = "") -> None:
+def write_struct_headers(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for source in _TILING_DIR.glob(f"{prefix}*_structs.py"):
+    for source in _TILING_DIR.glob("*_structs.py"):
         header = tiling_module("structs").cpp_header(tiling_module(source.stem))
         (folder / f"{source.stem}.h").write_text(header)
 

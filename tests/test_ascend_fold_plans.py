@@ -10,8 +10,9 @@ import torch
 
 from torch_layoutops._geometry.windows import unfold_windows
 from torch_layoutops._tiling.ascend.chips import chip_named
-from torch_layoutops._tiling.ascend.fold import plan_col2im, plan_col2im_vector, plan_im2col
-from torch_layoutops._tiling.ascend.fold_simt import divisor
+from torch_layoutops._tiling.ascend.fold import plan_col2im, plan_im2col
+from torch_layoutops._tiling.ascend.fold_gather import plan_gather
+from torch_layoutops._tiling.ascend.fold_simt import divisor, fits_simt
 from torch_layoutops._tiling.ascend.fold_structs import FOLD_DIMS, FOLD_RANK, FOLD_SCRATCH_BYTES
 
 A2, A950 = chip_named("Ascend910B1"), chip_named("Ascend950PR_9599")
@@ -137,7 +138,7 @@ def source_cells(tiling, cell, itemsize):
 @pytest.mark.parametrize("name", HUGE)
 def test_sampled_cells_have_the_right_terms(name, fold, chip):
     windows = windows_of(*HUGE[name])
-    plan = (plan_col2im if fold else plan_im2col)(windows, torch.float32, chip)
+    _, plan = plan_gather(windows, torch.float32, chip, fold)
     tiling, rng = plan.tiling, random.Random(0)
     assert bytes(plan.tiling)  # every field fits its C++ type
     output_elems = prod(windows.image_shape if fold else windows.columns_shape)
@@ -165,8 +166,8 @@ def test_sampled_cells_have_the_right_terms(name, fold, chip):
 @pytest.mark.parametrize("name", HUGE)
 def test_buffers_fit_with_mean_and_tokens(name):
     windows = windows_of(*HUGE[name], reduce="mean", layout="nlc")
-    for plan, image in ((plan_col2im_vector, "target"), (plan_im2col, "source")):
-        launch = plan(windows, torch.bfloat16, A2)
+    for fold, image in ((True, "target"), (False, "source")):
+        _, launch = plan_gather(windows, torch.bfloat16, A2, fold)
         tiling = launch.tiling
         assert bytes(launch.tiling)
         queues_bytes = 2 * 2 * (tiling.source.ub_elems + tiling.target.ub_elems)
@@ -186,7 +187,8 @@ def test_buffers_fit_with_mean_and_tokens(name):
 )
 def test_simt_serves_up_to_the_limit_of_its_division(geometry, simt):
     windows = windows_of(*geometry)
-    assert ("simt" in plan_col2im(windows, torch.float32, A950).kernel) == simt
+    assert fits_simt(windows) == simt
+    assert simt or "simt" not in plan_col2im(windows, torch.float32, A950).kernel
     assert "simt" not in plan_col2im(windows, torch.float32, A2).kernel
 
 
@@ -203,5 +205,5 @@ def test_magic_division_is_exact_below_the_limit():
 @pytest.mark.parametrize("cores", [1, 8, 40, 72])
 def test_one_plane_keeps_every_core_busy(cores):
     windows = windows_of((1, 1), (720, 3, 1, 1, 1, 1), (1440, 3, 1, 1, 1, 1))
-    for plan in (plan_col2im_vector, plan_im2col):
+    for plan in (plan_col2im, plan_im2col):
         assert plan(windows, torch.float32, replace(A2, vector_cores=cores)).blocks == cores

@@ -26,6 +26,12 @@ HUGE = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def without_lanes(monkeypatch):
+    """That kernel has tests of its own, and would take many of these shapes."""
+    monkeypatch.setattr("torch_layoutops._tiling.ascend.pad.plan_lanes", lambda *args: None)
+
+
 def plan(shape, pad, chip, backward, dtype=torch.float32):
     padding, dims = forward_padding(shape, pad, None), tuple(range(len(shape)))
     if backward:

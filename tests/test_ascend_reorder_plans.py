@@ -13,6 +13,12 @@ from torch_layoutops._tiling.nest import dense_strides
 SOCS = ["Ascend910B1", "Ascend910B4", "Ascend950PR_9599"]
 
 
+@pytest.fixture(autouse=True)
+def without_lanes(monkeypatch):
+    """That kernel has tests of its own, and would take many of these shapes."""
+    monkeypatch.setattr("torch_layoutops._tiling.ascend.reorder.plan_lanes", lambda *args: None)
+
+
 def plans(shape, itemsize, plain, blocked, chip):
     """The launches, input size and output size of packing, and then of unpacking."""
     pack = transdata_reorder(shape, itemsize, plain, blocked, None, 1, None, "stacked")
@@ -99,5 +105,7 @@ def test_large_inputs_take_one_even_pass(shape, plain, blocked, itemsize, soc):
                     instructions += issued
                     by_core[core] += elems
         assert math.prod(shape) + dst_elems <= sum(by_core) <= 1.15 * (src_elems + dst_elems)
-        assert max(by_core) <= 1.25 * sum(by_core) / chip.vector_cores
+        # The cores share GM's rate, and one pipe can take 1.54 times a core's share of it. A
+        # plan within 1.15 times GM's time ends the search.
+        assert max(by_core) <= 1.15 * 1.54 * sum(by_core) / chip.vector_cores
         assert sum(by_core) * itemsize / instructions >= 4096

@@ -29,7 +29,7 @@ __aicore__ inline void Clear(const AscendC::LocalTensor<T>& tensor, int32_t elem
 // The plan's odometer.
 class Cursor {
  public:
-  __aicore__ inline Cursor(const FoldTiling& tiling, int64_t reading) : counts_(tiling.counts) {
+  __aicore__ inline Cursor(const int64_t* counts, int64_t reading) : counts_(counts) {
     for (int i = kFoldCounters - 1; i >= 0; --i) {
       counters_[i] = 0;
       if (counts_[i] == 1) continue;
@@ -41,6 +41,9 @@ class Cursor {
   __aicore__ inline void Advance() {
     for (int i = kFoldCounters - 1; i >= 0 && ++counters_[i] == counts_[i]; --i) counters_[i] = 0;
   }
+
+  // The last level, with a counter for each slot.
+  __aicore__ inline const int64_t* steps() const { return counters_ + kFoldCounters - kFoldDims; }
 
   // Unsigned, because a tile that lies past the end of its tensor may pass 2^63 too.
   __aicore__ inline int64_t At(const FoldStart& start) const {
@@ -154,18 +157,19 @@ class Placement {
   int64_t run_limits_[kFoldBoxAxes] = {};
 };
 
-// Delivers this core's source boxes in order, loading each while the one before it is in use.
+// Delivers this core's source boxes in order, loading each as soon as a buffer is free.
 // Cells outside the tensor are zero, and so is one more block after the box.
 template <typename T>
 class SourceBoxes {
  public:
-  __aicore__ inline SourceBoxes(AscendC::TPipe& pipe, __gm__ uint8_t* gm, const FoldTiling& tiling,
-                                const Range& tiles)
-      : box_(tiling.source),
+  __aicore__ inline SourceBoxes(AscendC::TPipe& pipe, __gm__ uint8_t* gm, const FoldBox& box,
+                                const int64_t* counts, const Range& readings, int32_t buffers)
+      : box_(box),
         gm_(GlobalAt<T>(gm)),
-        cursor_(tiling, tiles.begin * tiling.steps),
-        remaining_((tiles.end - tiles.begin) * tiling.steps) {
-    pipe.InitBuffer(queue_, 2, box_.ub_elems * sizeof(T) + kBlockBytes);
+        cursor_(counts, readings.begin),
+        remaining_(readings.end - readings.begin),
+        single_(buffers == 1) {
+    pipe.InitBuffer(queue_, static_cast<uint8_t>(buffers), box_.ub_elems * sizeof(T) + kBlockBytes);
     Load();
   }
 
@@ -180,11 +184,14 @@ class SourceBoxes {
       Clear(box[box_.ub_elems], kBlockElems<T>);
     }
     cursor_.Advance();
-    if (--remaining_ > 0) Load();
+    if (--remaining_ > 0 && !(single_ && loaded)) Load();
     return loaded;
   }
 
-  __aicore__ inline void Release(AscendC::LocalTensor<T>& box) { queue_.FreeTensor(box); }
+  __aicore__ inline void Release(AscendC::LocalTensor<T>& box) {
+    queue_.FreeTensor(box);
+    if (single_ && remaining_ > 0) Load();
+  }
 
  private:
   struct Copy {
@@ -217,6 +224,7 @@ class SourceBoxes {
   AscendC::TQue<AscendC::TPosition::VECIN, 1> queue_;
   Cursor cursor_;
   int64_t remaining_;
+  bool single_;
   bool loaded_ = false;
 };
 
@@ -224,9 +232,10 @@ class SourceBoxes {
 template <typename T>
 class TargetBoxes {
  public:
-  __aicore__ inline TargetBoxes(AscendC::TPipe& pipe, __gm__ uint8_t* gm, const FoldTiling& tiling)
+  __aicore__ inline TargetBoxes(AscendC::TPipe& pipe, __gm__ uint8_t* gm, const FoldBox& box,
+                                int32_t buffers)
       : gm_(GlobalAt<T>(gm)) {
-    pipe.InitBuffer(queue_, 2, tiling.target.ub_elems * sizeof(T));
+    pipe.InitBuffer(queue_, static_cast<uint8_t>(buffers), box.ub_elems * sizeof(T));
   }
 
   __aicore__ inline AscendC::LocalTensor<T> Allocate() { return queue_.template AllocTensor<T>(); }

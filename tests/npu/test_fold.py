@@ -10,7 +10,8 @@ import torch
 import torch_layoutops as lo
 from torch_layoutops._backends.ascend.runtime import bind
 from torch_layoutops._geometry.windows import unfold_windows
-from torch_layoutops._tiling.ascend import fold as planner
+from torch_layoutops._tiling.ascend import fold_gather as planner
+from torch_layoutops._tiling.ascend import fold_simt
 from torch_layoutops._tiling.ascend.fold_search import footprints
 
 SUMMED = [torch.float32, torch.float16, torch.bfloat16]
@@ -61,12 +62,13 @@ def assert_bits(got, expected, *context):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_sums_do_not_saturate(device, dtype):
+def test_half_sums_do_not_saturate(device, chip, dtype):
     most = torch.finfo(dtype).max
     columns = torch.tensor([[inf, most, nan, -most], [most, 1, -most, -inf]], dtype=dtype)
     expected = torch.tensor([[inf, inf, nan, -inf, -inf]], dtype=dtype)
-    got = lo.fold(columns.to(device), (5,), (2,)).cpu()
-    torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+    for plan in other_folds(Case((1,), [(5, 2, 1, 0, 0, 1)], dtype).windows, dtype, chip):
+        got = run(plan, columns, expected, device).cpu()
+        torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def run(plan, x, like, device):
@@ -76,17 +78,25 @@ def run(plan, x, like, device):
 
 
 def check(case, device, chip):
-    """Both ops, and col2im's vector kernel too on a chip that prefers SIMT."""
+    """Both ops as they are planned, and by the kernels that take any call."""
     image = case.image()
-    assert_bits(case.im2col(image.to(device)), case.im2col(image), "im2col", case)
+    expected = case.im2col(image)
+    assert_bits(case.im2col(image.to(device)), expected, "im2col", case)
+    _, plan = planner.plan_gather(case.windows, case.dtype, chip, False)
+    assert_bits(run(plan, image, expected, device), expected, plan.kernel, case)
     if case.dtype not in SUMMED:
         return
     columns = case.columns()
     expected = case.col2im(columns)
     assert_bits(case.col2im(columns.to(device)), expected, "col2im", case)
-    if chip.simt:
-        plan = planner.plan_col2im_vector(case.windows, case.dtype, chip)
-        assert_bits(run(plan, columns, expected, device), expected, "vector col2im", case)
+    for plan in other_folds(case.windows, case.dtype, chip):
+        assert_bits(run(plan, columns, expected, device), expected, plan.kernel, case)
+
+
+def other_folds(windows, dtype, chip):
+    yield planner.plan_gather(windows, dtype, chip, True)[1]
+    if chip.simt and fold_simt.fits_simt(windows):
+        yield fold_simt.plan_col2im_simt(windows, dtype, chip)
 
 
 def random_axis(rng, longest):

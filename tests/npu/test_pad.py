@@ -63,6 +63,12 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def without_lanes(monkeypatch):
+    """That kernel has tests of its own, and would take many of these shapes."""
+    monkeypatch.setattr("torch_layoutops._tiling.ascend.pad.plan_lanes", lambda *args: None)
+
+
 def random_pair(rng, size):
     """Crops, small pads and several periods, always leaving a cell."""
     while True:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import torch_layoutops as lo
+from torch_layoutops._tiling.ascend import reorder_search
 from torch_layoutops._tiling.ascend.reorder import plan_boxes
 from torch_layoutops._tiling.nest import Box, Loop, dense_strides
 
@@ -208,8 +209,9 @@ def test_many_tiles_a_core(device, chip, seed):
     check_plan(device, plan_boxes([box], x.element_size(), small), x, expected)
 
 
-def test_more_repeats_than_an_instruction_holds(device, chip):
+def test_more_repeats_than_an_instruction_holds(device, chip, monkeypatch):
     """263 blocks, a prime number, are copied one to a repeat."""
+    monkeypatch.setattr(reorder_search, "good_enough_cycles", lambda *_: math.inf)  # in one tile
     x = noise((263 * 32,), torch.int8)
     box = Box(0, 0, (Loop(len(x), len(x), 1, 1),))
     (plan,) = plan_boxes([box], 1, replace(chip, vector_cores=1))

@@ -103,6 +103,19 @@ OTHER_KERNELS = (
         _stock_mean,
         _SUMMED,
     ),
+    Case(
+        "unfold_tokens",
+        (2, 40, 30, 54),
+        lambda x: unfold(x, 3, padding=1, layout="nlc"),
+        lambda x: F.unfold(x, 3, padding=1).transpose(1, 2).contiguous(),
+    ),
+    Case(
+        "unfold_small",
+        (1, 3, 30, 30),
+        lambda x: unfold(x, 7, padding=2, stride=4),
+        lambda x: F.unfold(x, 7, padding=2, stride=4),
+    ),
+    _pad("circular_pad_3d", (2, 16, 24, 24, 24), (1,) * 6),
     _pad("circular_pad_wide", (4, 64, 4099), (601, 599)),
 )
 # torch_npu itself reads the result back, so this also checks our idea of its formats.

@@ -1,12 +1,15 @@
 """What the planners and the build know about each Ascend chip.
 
-The build loads this file on its own, so it imports nothing but the standard library.
+The build loads this file on its own, so it imports nothing from outside its folder.
 """
 
 from dataclasses import dataclass, replace
 
+from .rates import A2_RATES, RATES_950, Rates
+
 # UB is addressed in blocks: every vector operand and every DMA row starts on one.
 BLOCK_BYTES = 32
+SPARE_SQUARE_BYTES = 256  # what csrc/ascend/squares.h keeps for itself
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Chip:
     ub_bytes: int  # of each core, less what the Ascend C runtime reserves
     simt: bool
     names_c0_in_id: bool  # FRACTAL_NZ's own id means a C0 of 32 bytes there, and no other
+    rates: Rates
 
     @property
     def library_name(self) -> str:
@@ -23,10 +27,22 @@ class Chip:
 
 
 _A2 = Chip(
-    "dav-2201", vector_cores=48, ub_bytes=(192 - 8) * 1024 - 256, simt=False, names_c0_in_id=False
+    "dav-2201",
+    vector_cores=48,
+    ub_bytes=(192 - 8) * 1024 - 256,
+    simt=False,
+    names_c0_in_id=False,
+    rates=A2_RATES,
 )
 _A2_40 = replace(_A2, vector_cores=40)
-_950 = Chip("dav-3510", vector_cores=64, ub_bytes=248 * 1024, simt=True, names_c0_in_id=True)
+_950 = Chip(
+    "dav-3510",
+    vector_cores=64,
+    ub_bytes=248 * 1024,
+    simt=True,
+    names_c0_in_id=True,
+    rates=RATES_950,
+)
 
 # A SoC name is matched by its longest prefix. The core counts serve plans made away from the
 # device; a launch uses the count that the device reports.

@@ -21,10 +21,12 @@ class Span(NamedTuple):
     runs: int = 1
     period: int = 0
     divisor: int = 1
+    apart: bool = False  # it ends a burst, even if it is whole
+    staggered: bool = False  # its runs are an odd number of blocks apart in UB
 
     @property
     def whole(self) -> bool:
-        return self[1:5] == (self.size, 0, (0, 0, 0), 1)
+        return self[1:5] == (self.size, 0, (0, 0, 0), 1) and not self.apart
 
     @property
     def extent(self) -> int:
@@ -72,7 +74,7 @@ def pitches(spans: Sequence[Span], block_elems: int) -> list[Pitches]:
         index_elems = pitch_elems
         pitch_elems *= span.width
         if not span.whole:
-            pitch_elems = div_up(pitch_elems, block_elems) * block_elems
+            pitch_elems = (div_up(pitch_elems, block_elems) | span.staggered) * block_elems
         found.append(Pitches(pitch_elems, index_elems))
         pitch_elems *= span.runs
     return found[::-1]
@@ -83,7 +85,8 @@ def box(spans: Sequence[Span], slots: Sequence[int], block_elems: int, target: b
     axes: list[FoldBoxAxis] = []
     loops = []
     inner = gm_pitch_elems = 1
-    for at, pitch in reversed(list(enumerate(pitches(spans, block_elems)))):
+    laid_out = pitches(spans, block_elems)
+    for at, pitch in reversed(list(enumerate(laid_out))):
         span = spans[at]
         if span.whole and at > 0:
             inner *= span.size
@@ -107,8 +110,14 @@ def box(spans: Sequence[Span], slots: Sequence[int], block_elems: int, target: b
         gm_pitch_elems *= span.size * inner
         inner = 1
     burst, *others = loops
-    # The longest loop becomes the rows of a DMA, which leaves the fewest instructions.
-    rows = sorted((loop for loop in others if loop.extent > 1), key=lambda loop: loop.extent)
+    # The rows of a DMA are the loop that carries on where a burst ends. Failing that, they are the
+    # longest, which leaves the fewest instructions.
+    rows = [loop for loop in others if loop.extent > 1]
+    burst_elems = min(burst.extent, axes[0].size * axes[0].inner)
+    if rows and rows[0].step * axes[rows[0].axis].gm_pitch_elems == burst_elems:
+        rows.reverse()
+    else:
+        rows.sort(key=lambda loop: loop.extent)
     ordered = (*(rows or [FoldBoxLoop(0, 0, 1, 0)]), burst)
-    ub_elems = footprint(spans, block_elems).ub_elems
+    ub_elems = div_up(laid_out[0].run_elems * spans[0].runs, block_elems) * block_elems
     return FoldBox(ub_elems, len(axes), len(ordered), tuple(axes), ordered)

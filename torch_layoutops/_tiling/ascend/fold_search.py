@@ -1,7 +1,4 @@
-"""Chooses a cut for each dim of col2im or im2col, by a rough count of one core's cycles.
-
-The constants are estimates from the chips' nominal rates, not measurements. They only rank plans.
-"""
+"""Chooses a cut for each dim of the Gather kernels, by an estimate of their cycles."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,22 +9,12 @@ from .chips import BLOCK_BYTES, Chip
 from .fold_boxes import Footprint, Span, div_up, footprint
 from .fold_cuts import Cut
 from .fold_structs import FOLD_LANES, FOLD_SCRATCH_BYTES
+from .rates import dma_cost
 
-_GM_BYTES_PER_CYCLE = 20  # one core's share
-_BURST_CYCLES = 3  # a burst ends in a partly used line
-_DMA_CYCLES = 150
-_STEP_CYCLES = 500
-_SKIP_CYCLES = 50
-_GATHER_ELEMS_PER_CYCLE = 16
-_TABLE_ELEMS_PER_CYCLE = 4
-_VECTOR_OP_CYCLES = 20
-
-# The estimates are rough, but bytes read twice and cores left idle are certain losses. Beyond these
-# ratios to the ideal, they count against a plan several times over.
-_TRAFFIC_SLACK = 1.05
-_IMBALANCE_SLACK = 1.15
-_EXCESS_WEIGHT = 8
-_CORE_BYTES = 32 * 1024  # less work than this does not call for another core
+# Vector instructions that building the table takes, as fold_table.h is written.
+_TABLE_STEPS_A_DIGIT = 8
+_TABLE_STEPS_A_PASS = 32  # on each axis
+_PLACING_CYCLES = 200  # a guess at the scalar divisions that find a step's box to be empty
 
 
 class Side(NamedTuple):
@@ -87,9 +74,10 @@ def _keeps_tap_order(cuts: Sequence[Cut]) -> bool:
     return True
 
 
-def _dma_cycles(box: Footprint, itemsize: int) -> float:
-    burst_cycles = box.burst_elems * itemsize / _GM_BYTES_PER_CYCLE + _BURST_CYCLES
-    return box.bursts * burst_cycles + box.instructions * _DMA_CYCLES
+def _dma_cost(job: Job, box: Footprint, stores: bool) -> tuple[float, float]:
+    rows, length_bytes = box.bursts // box.instructions, box.burst_elems * job.itemsize
+    cycles, gm_bytes = dma_cost(job.chip.rates, stores, rows, length_bytes, False, length_bytes)
+    return cycles * box.instructions, gm_bytes * box.instructions
 
 
 def footprints(
@@ -104,33 +92,39 @@ def footprints(
     return (source, target) if fits else None
 
 
-def _excess(job: Job, cuts: Sequence[Cut], tiles: int) -> float:
-    """How far the traffic and the busiest core's share go beyond their slack, from 0 to 1."""
-    elems = job.source_elems + job.target_elems
-    traffic = (job.source_elems * prod(cut.reads for cut in cuts) + job.target_elems) / elems
-    # A core whose tiles go through whole planes has its share of the smaller ones.
-    rounds = div_up(tiles, job.chip.vector_cores)
-    plane_tiles = tiles / prod(prod(cut.counts) for cut in cuts[-2:])
-    busiest = rounds + (prod(cut.peak for cut in cuts) - 1) * min(rounds, plane_tiles / 2)
-    cores = min(job.chip.vector_cores, div_up(elems * job.itemsize, _CORE_BYTES))
-    imbalance = busiest * cores / tiles
-    return min(max(traffic - _TRAFFIC_SLACK, 0) + max(imbalance - _IMBALANCE_SLACK, 0), 1)
-
-
-def _cycles(job: Job, budget_bytes: float, cuts: Sequence[Cut]) -> float:
+def estimate(job: Job, budget_bytes: float, cuts: Sequence[Cut]) -> float:
+    """Infinite for cuts that do not fit."""
     boxes = footprints(job, cuts, budget_bytes)
     if boxes is None:
         return inf
-    source, target = boxes
+    rates, (source, target) = job.chip.rates, boxes
     tiles, steps = job.tiles_and_steps(cuts)
-    passes = prod(cut.passes for cut in cuts)
-    pass_cycles = target.ub_elems / _GATHER_ELEMS_PER_CYCLE + _VECTOR_OP_CYCLES
-    step_cycles = _STEP_CYCLES + _dma_cycles(source, job.itemsize) + passes * pass_cycles
-    tile_cycles = steps * (_SKIP_CYCLES + step_cycles / prod(cut.skips for cut in cuts))
-    tile_cycles += _dma_cycles(target, job.itemsize)
-    table_cycles = passes * max(target.ub_elems, FOLD_LANES) / _TABLE_ELEMS_PER_CYCLE
-    rounds = div_up(tiles, job.chip.vector_cores)
-    return (table_cycles + rounds * tile_cycles) * (1 + _EXCESS_WEIGHT * _excess(job, cuts, tiles))
+    loads = steps / prod([cut.skips for cut in cuts])
+    passes, elems = prod([cut.passes for cut in cuts]), target.ub_elems
+    each = rates.gather_cycles_a_word if job.itemsize == 4 else rates.gather_cycles_a_half
+    if job.fold:
+        each += (rates.add.each + rates.cast.each * (job.itemsize < 4)) / 64
+    chunks = div_up(elems, 4 * FOLD_LANES) * (rates.gather_fixed + 2 * rates.add.fixed * job.fold)
+    step = passes * (elems * each + chunks) + rates.fill.fixed
+    # Only the first of the outermost digit's repeats is computed, as a rule.
+    seed_elems = elems // next(
+        (span.extent for span in spans(job.target, cuts) if span.extent > 1), 1
+    )
+    instructions = _TABLE_STEPS_A_DIGIT * len(job.target) + _TABLE_STEPS_A_PASS * sum(
+        [cut.passes for cut in cuts[:-2]]
+    )
+    table = instructions * (div_up(seed_elems, FOLD_LANES) * rates.add.fixed + seed_elems / 64)
+    (load, load_bytes), (store, store_bytes) = (
+        _dma_cost(job, source, False),
+        _dma_cost(job, target, True),
+    )
+    turns = div_up(tiles, job.chip.vector_cores)
+    gm = tiles * (loads * load_bytes + store_bytes) / rates.gm_bytes_per_cycle
+    skipping = (steps - loads) * _PLACING_CYCLES
+    busiest = max(
+        table + turns * (loads * step + skipping), turns * loads * load, turns * store, gm
+    )
+    return busiest + min(table, gm) / 2 + step + (load + store) / 2
 
 
 def _improve(job: Job, options: Sequence[Sequence[Cut]], shares: Sequence[float]) -> list[Cut]:
@@ -141,7 +135,7 @@ def _improve(job: Job, options: Sequence[Sequence[Cut]], shares: Sequence[float]
         budget_bytes = FOLD_SCRATCH_BYTES + (job.chip.ub_bytes - FOLD_SCRATCH_BYTES) * share
         for dim in (*reversed(range(rank)), rank + 1, rank):
             trials = ([*cuts[:dim], cut, *cuts[dim + 1 :]] for cut in options[dim])
-            cuts = min(trials, key=partial(_cycles, job, budget_bytes))
+            cuts = min(trials, key=partial(estimate, job, budget_bytes))
     return cuts
 
 
@@ -149,4 +143,4 @@ def choose(job: Job, options: Sequence[Sequence[Cut]]) -> list[Cut]:
     """One of each dim's options. Its first must be a single element."""
     # All of UB at once favours the last dim. A budget that grows lets the others grow with it.
     found = [_improve(job, options, shares) for shares in ((1, 1), (1 / 16, 1 / 4, 1, 1))]
-    return min(found, key=partial(_cycles, job, job.chip.ub_bytes))
+    return min(found, key=partial(estimate, job, job.chip.ub_bytes))

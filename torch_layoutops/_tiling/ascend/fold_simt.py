@@ -9,6 +9,7 @@ from .chips import BLOCK_BYTES, Chip
 from .fold_boxes import div_up
 from .fold_cuts import canonical
 from .fold_structs import FOLD_THREADS, FoldDivisor, FoldSimtAxis, FoldSimtTiling
+from .rates import Rates
 from .structs import Launch
 
 SUM_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
@@ -16,6 +17,8 @@ SUM_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 # Division by a magic number adds two 32-bit terms, and their sum wraps for a larger dividend.
 _MAX_DIVIDEND = 2**31 - 1
 _WARP_THREADS = 32
+_LINE_BYTES = 128
+_CACHE_WASTE = 1.15  # lines at the ends of a core's runs are fetched by its neighbours too
 
 
 def divisor(value: int) -> FoldDivisor:
@@ -33,18 +36,71 @@ def fits_simt(windows: Windows) -> bool:
     return largest <= _MAX_DIVIDEND and not windows.mean
 
 
+def _pitches(windows: Windows) -> tuple[int, int]:
+    """Of the columns: from tap to tap, and from window to window."""
+    taps, places = prod(a.kernel for a in windows.axes), prod(a.windows for a in windows.axes)
+    return (1, windows.channels * taps) if windows.tokens else (places, 1)
+
+
+def _grouping(windows: Windows, itemsize: int, rates: Rates) -> tuple[float, int]:
+    """The cycles of a warp's accesses for each pixel, and the periods that it takes together.
+
+    The pixels of one period read neighbouring taps, and those of one phase neighbouring windows.
+    Whichever lie closer in the columns should go to neighbouring threads, but the writes want runs.
+    """
+    axis, (tap_pitch, window_pitch) = canonical(windows.axes[-1]), _pitches(windows)
+    reads = prod(
+        min(div_up(a.kernel * a.dilation, a.stride), a.kernel, a.windows) for a in windows.axes
+    )
+
+    def lines(count: int, pitch: int) -> float:
+        return min(count, 1 + (count - 1) * pitch * itemsize / _LINE_BYTES)
+
+    def access(*ways: tuple[int, int]) -> float:
+        return max(rates.warp_cycles, rates.warp_line_cycles * prod(lines(*way) for way in ways))
+
+    options = []
+    for shift in range(_WARP_THREADS.bit_length()):
+        row_slots = (
+            div_up(axis.size, axis.stride << shift) * (axis.stride << shift) if shift else axis.size
+        )
+        phases = min(_WARP_THREADS >> shift, axis.stride)
+        periods = _WARP_THREADS // phases
+        cycles = reads * access((phases, tap_pitch), (periods, window_pitch))
+        cycles += access((phases, 1), (periods, axis.stride))
+        if prod(windows.image_shape) // axis.size * row_slots <= _MAX_DIVIDEND:
+            options.append((cycles / _WARP_THREADS * row_slots / axis.size, shift))
+    return min(options)
+
+
+def simt_cycles(windows: Windows, dtype: torch.dtype, chip: Chip) -> float:
+    image, columns = prod(windows.image_shape), prod(windows.columns_shape)
+    accesses = image * _grouping(windows, dtype.itemsize, chip.rates)[0] / chip.vector_cores
+    return max(
+        accesses, _CACHE_WASTE * (image + columns) * dtype.itemsize / chip.rates.gm_bytes_per_cycle
+    )
+
+
 def plan_col2im_simt(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch:
     axes = windows.axes
     taps, places = prod(a.kernel for a in axes), prod(a.windows for a in axes)
-    tap_pitch, window_pitch = (1, windows.channels * taps) if windows.tokens else (places, 1)
-    image_elems = prod(windows.image_shape)
+    tap_pitch, window_pitch = _pitches(windows)
+    row, shift = canonical(axes[-1]), _grouping(windows, dtype.itemsize, chip.rates)[1]
+    group = row.stride << shift if shift else 1
+    row_slots = div_up(row.size, group) * group
+    slots = prod(windows.image_shape) // row.size * row_slots
     # No more threads than the rounds of the loop need, so that the last round is nearly full.
-    rounds = div_up(image_elems, chip.vector_cores * FOLD_THREADS)
-    threads = div_up(image_elems, chip.vector_cores * rounds * _WARP_THREADS) * _WARP_THREADS
+    rounds = div_up(slots, chip.vector_cores * FOLD_THREADS)
+    threads = div_up(slots, chip.vector_cores * rounds * _WARP_THREADS) * _WARP_THREADS
     tiling = FoldSimtTiling(
-        image_elems=image_elems,
+        slots=slots,
         threads=threads,
         rank=len(axes),
+        row_slots=divisor(row_slots),
+        group=divisor(group),
+        group_shift=shift,
+        period=row.stride,
+        row_elems=row.size,
         plane=divisor(prod(a.size for a in axes)),
         channels=divisor(windows.channels),
         batch_pitch_elems=windows.channels * taps * places,
@@ -54,7 +110,7 @@ def plan_col2im_simt(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch
             for dim, axis in enumerate(axes)
         ),
     )
-    blocks = min(chip.vector_cores, div_up(image_elems, threads))
+    blocks = min(chip.vector_cores, div_up(slots, threads))
     tiling_bytes = div_up(len(bytes(tiling)), BLOCK_BYTES) * BLOCK_BYTES
     return Launch(f"col2im_simt_{SUM_NAMES[dtype]}", blocks, tiling, tiling_bytes)
 

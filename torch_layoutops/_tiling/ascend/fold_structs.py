@@ -161,9 +161,15 @@ class FoldSimtAxis(Struct):
 
 @dataclass(frozen=True)
 class FoldSimtTiling(Struct):
-    image_elems: U32
+    slots: U32  # the image's cells, and those that round each row up to whole groups
     threads: U32
     rank: U32
+    # Neighbouring threads take one phase of 2^group_shift periods of a row, then its next phase.
+    row_slots: FoldDivisor
+    group: FoldDivisor
+    group_shift: U32
+    period: U32
+    row_elems: U32
     plane: FoldDivisor
     channels: FoldDivisor
     batch_pitch_elems: U32

@@ -3,13 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
-from math import prod
+from math import isqrt, prod
 from typing import NamedTuple
 
 import torch
 
-from ..._geometry.padding import Padding
+from ..._geometry.padding import PadAxis, Padding
+from . import lanes
 from .chips import BLOCK_BYTES, Chip
+from .lanes_pad import plan_lanes
 from .pad_axes import (
     Axes,
     Shares,
@@ -31,9 +33,11 @@ from .pad_structs import (
     PadStreamTiling,
     PadWalk,
 )
+from .rates import good_enough_cycles
 from .structs import Launch
 
 _SUM_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+_MOVED = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 _FLOAT_BYTES = 4  # of a sum, and of a table entry
 _LAST = PAD_AXES - 1
 
@@ -42,10 +46,10 @@ _CORE_BYTES = 2 * _GOOD_COPY_BYTES  # the least traffic worth another core: a lo
 _MAX_IMBALANCE = 1.2  # above it, finer units pay for their shorter copies
 _LONG_RUN_BYTES = 512  # a run that fills a cache line needs no help from Gather
 _MAX_STREAM_TILE_BYTES = 64 << 10
-# Gathered tiles are kept between these sizes where the shape allows: large enough for DMA, yet
-# several to a core, so that copies overlap the gathering and the table is cheap beside its uses.
-_MIN_TILE_BYTES, _MAX_TILE_BYTES, _TILES_PER_CORE = 16 << 10, 32 << 10, 8
+_MAX_TILE_BYTES = 32 << 10
+_TILE_CYCLES = 250  # that a gathered tile takes, however small: two copies, and their queues
 _MAX_GATHER_ELEMS = 255 * 64  # Atlas A2 and A3 count one Gather's repeats in 8 bits
+_TABLE_STEPS = 26  # vector instructions for each entry of a table, as pad_tables.h is written
 _MIN_LANE_ELEMS = 2048  # below it, starting an instruction costs more than running it
 
 
@@ -67,6 +71,17 @@ class _Job(NamedTuple):
     def cores(self) -> int:
         wanted = max(1, self.traffic_bytes // _CORE_BYTES)
         return min(wanted, self.chip.vector_cores, PAD_MAX_CORES)
+
+    @property
+    def table_steps(self) -> float:
+        return _TABLE_STEPS * (1 + self.sums / 2)
+
+    @property
+    def tile_elems(self) -> int:
+        """Of a gathered tile: where a longer table would cost more than fewer tiles save."""
+        elems = self.traffic_bytes // (2 * self.cores * self.itemsize)
+        balanced = isqrt(int(elems * _TILE_CYCLES * 64 / self.table_steps))
+        return min(max(balanced, _MIN_LANE_ELEMS), _MAX_TILE_BYTES // self.itemsize)
 
     def walk(self, bounds: tuple[int, ...]) -> PadWalk:
         return PadWalk(self.axes, bounds, self.sum_order, self.fill_bits)
@@ -161,9 +176,7 @@ def _gather_tiling(job: _Job, run_axis: int, units: int, walk: PadWalk) -> PadGa
 
 def _gather(job: _Job, run_axis: int, shares: Shares) -> PadGatherTiling | None:
     walk, axis = job.walk(shares.bounds), job.axes[run_axis]
-    unit_bytes = max(_unit_elems(job.axes, run_axis)) * job.itemsize
-    tile_bytes = job.traffic_bytes // (2 * job.cores * _TILES_PER_CORE)
-    wanted = -(-min(max(tile_bytes, _MIN_TILE_BYTES), _MAX_TILE_BYTES) // unit_bytes)
+    wanted = -(-job.tile_elems // max(_unit_elems(job.axes, run_axis)))
     longest = min(max(b - a for a, b in pairwise(shares.bounds)), axis.hi - axis.lo)
     candidates = range(1, min(wanted, longest) + 1)
     units = bisect_left(
@@ -207,6 +220,8 @@ def _plan(job: _Job, name: str, suffix: str) -> Launch:
         unit_elems = _unit_elems(job.axes, run_axis)
         if max(unit_elems) > _MAX_GATHER_ELEMS or _mostly_skipped(job, run_axis):
             continue
+        if max(unit_elems) > 2 * job.tile_elems and run_axis + 1 in _run_axes(job):
+            continue
         shares = share_out(job.axes[: run_axis + 1], *unit_elems, job.cores)
         worth_splitting = sum(unit_elems) * job.itemsize > _GOOD_COPY_BYTES
         if worth_splitting and shares.imbalance > _MAX_IMBALANCE:
@@ -214,6 +229,26 @@ def _plan(job: _Job, name: str, suffix: str) -> Launch:
         if tiling := _gather(job, run_axis, shares):
             return Launch(f"{name}_gather_{suffix}", job.cores, tiling)
     return Launch(f"{name}_stream_{suffix}", job.cores, _stream(job))
+
+
+def _by_lanes(axes: list[PadAxis], dtype: torch.dtype, job: _Job) -> Launch | None:
+    """If that beats Gather, which on the 950 or for 4-byte items nearly keeps up with GM."""
+    chip, rates = job.chip, job.chip.rates
+    elems = prod(a.extent for a in job.axes) / job.cores
+    each = (
+        rates.gather_cycles_a_word if job.sums or job.itemsize == 4 else rates.gather_cycles_a_half
+    )
+    each += job.sums * (rates.add.each + 2 * rates.cast.each) / 64
+    tile = min(elems, job.tile_elems)
+    table_cycles = job.table_steps * (tile / 64 + rates.add.fixed * -(-tile // _MIN_LANE_ELEMS))
+    gm_cycles = job.traffic_bytes / rates.gm_bytes_per_cycle
+    vector_cycles = elems * each + table_cycles
+    gathering = max(gm_cycles, vector_cycles) + min(gm_cycles, vector_cycles) * tile / elems
+    if gathering <= good_enough_cycles(job.traffic_bytes, rates):
+        return None
+    padded = [axis for axis in axes if not axis.size == axis.kept == axis.padded]
+    plan = plan_lanes(axes[_LAST - len(padded) :], dtype, job.sums, chip)
+    return lanes.launch_for(plan, chip) if plan and plan.cycles < gathering else None
 
 
 def plan_pad(
@@ -229,7 +264,7 @@ def plan_pad(
     itemsize = len(fill) * factor
     fill_bits = int.from_bytes(fill * (4 // len(fill)), "little")
     job = _Job(axis_maps(axes, backward=False), sum_order, itemsize, False, fill_bits, chip)
-    return _plan(job, "pad", f"b{8 * itemsize}")
+    return _by_lanes(axes, _MOVED[itemsize], job) or _plan(job, "pad", f"b{8 * itemsize}")
 
 
 def plan_pad_backward(
@@ -238,4 +273,7 @@ def plan_pad_backward(
     """Sum a dense gradient whose dims are stored in the order `dims`, outermost first."""
     axes, sum_order = merged_axes(padding, dims)
     job = _Job(axis_maps(axes, backward=True), sum_order, dtype.itemsize, True, 0, chip)
-    return _plan(job, "pad_backward", _SUM_TYPES[dtype])
+    in_order = list(sum_order) == sorted(sum_order)
+    return (in_order and _by_lanes(axes, dtype, job)) or _plan(
+        job, "pad_backward", _SUM_TYPES[dtype]
+    )

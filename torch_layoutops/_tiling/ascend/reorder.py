@@ -7,15 +7,17 @@ from math import prod
 
 from ..._geometry.checks import Shape
 from ..._geometry.layouts import Reorder
-from ..nest import Box, Loop, boxes
-from .chips import BLOCK_BYTES, Chip
+from ..nest import Box, Loop, boxes, dense_strides
+from . import lanes
+from .chips import BLOCK_BYTES, SPARE_SQUARE_BYTES, Chip
+from .lanes_reorder import plan_lanes
+from .rates import Rates, good_enough_cycles
 from .reorder_routes import Nest, Step
 from .reorder_search import choose
 from .reorder_structs import (
     REORDER_AXES,
     REORDER_BOXES,
     REORDER_PROGRAMS,
-    REORDER_SPARE_BYTES,
     ReorderAxis,
     ReorderBox,
     ReorderLoop,
@@ -65,10 +67,10 @@ def _step(step: Step) -> ReorderStep:
 
 @lru_cache(maxsize=1024)  # shapes that differ often share the boxes of their edges
 def _program(
-    loops: tuple[Loop, ...], itemsize: int, buffer_bytes: int, cores: int
-) -> ReorderProgram:
+    loops: tuple[Loop, ...], itemsize: int, buffer_bytes: int, cores: int, rates: Rates
+) -> tuple[float, ReorderProgram]:
     nest = _nest(loops, itemsize)
-    _, tile, passage, load, store = choose(nest, buffer_bytes // itemsize, cores)
+    cycles, tile, passage, load, store = choose(nest, buffer_bytes // itemsize, cores, rates)
     axes = [
         ReorderAxis(
             *loop,
@@ -82,7 +84,7 @@ def _program(
     # Tiles are dealt with the first axis varying fastest. Were that an axis with light pieces, the
     # same cores could get those in every round.
     order = sorted(range(len(axes)), key=lambda a: -axes[a].valid / (axes[a].pieces * tile[a]))
-    return ReorderProgram(
+    return cycles, ReorderProgram(
         tiles=prod(axis.pieces for axis in axes),
         axis_count=len(axes),
         step_count=len(passage.steps),
@@ -97,18 +99,25 @@ def _program(
 
 def plan_boxes(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[Launch, ...]:
     """Launches that write these boxes, of elements of 1, 2 or 4 bytes."""
+    return _priced(nests, itemsize, chip)[1]
+
+
+def _priced(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[float, tuple[Launch, ...]]:
     alike: dict[tuple[Loop, ...], list[Box]] = defaultdict(list)
     for nest in nests:
         for box in _shallow(nest):
             alike[box.loops].append(box)
     sizes = {loops: itemsize * prod(loop.extent for loop in loops) for loops in alike}
-    buffer_bytes = (chip.ub_bytes - REORDER_SPARE_BYTES) // (_BUFFERS * BLOCK_BYTES) * BLOCK_BYTES
+    buffer_bytes = (chip.ub_bytes - SPARE_SQUARE_BYTES) // (_BUFFERS * BLOCK_BYTES) * BLOCK_BYTES
 
     batches: list[tuple[list[ReorderProgram], list[ReorderBox]]] = [([], [])]
+    longest = mean = 0.0  # the cycles of a core
     for loops in sorted(alike, key=sizes.__getitem__, reverse=True):
         sharing = min(len(alike[loops]), REORDER_BOXES)
         cores = max(min(sizes[loops] // _MIN_CORE_BYTES, chip.vector_cores // sharing), 1)
-        program = _program(loops, itemsize, buffer_bytes, cores)
+        cycles, program = _program(loops, itemsize, buffer_bytes, cores, chip.rates)
+        longest = max(longest, cycles)
+        mean += cycles * len(alike[loops]) * cores / chip.vector_cores
         for box in alike[loops]:
             programs, placed = batches[-1]
             known = bool(programs) and programs[-1] is program
@@ -119,7 +128,7 @@ def plan_boxes(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[Launch,
                 programs.append(program)
             placed.append(ReorderBox(box.src_offset, box.dst_offset, len(programs) - 1))
 
-    return tuple(
+    return max(longest, mean), tuple(
         Launch(
             f"reorder_b{8 * itemsize}",
             min(sum(programs[box.program].tiles for box in placed), chip.vector_cores),
@@ -131,4 +140,11 @@ def plan_boxes(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[Launch,
 
 def plan_reorder(reorder: Reorder, strides: Shape, itemsize: int, chip: Chip) -> tuple[Launch, ...]:
     """`strides` are the input's, in elements."""
-    return plan_boxes(boxes(reorder, strides), itemsize, chip)
+    dense = strides == dense_strides(reorder.src.shape)
+    rival = plan_lanes(reorder, itemsize, chip) if dense else None
+    own_bytes = (prod(reorder.src.shape) + prod(reorder.dst.shape)) * itemsize
+    if rival is None or rival.cycles > good_enough_cycles(own_bytes, chip.rates):
+        cycles, launches = _priced(boxes(reorder, strides), itemsize, chip)
+        if rival is None or cycles <= rival.cycles:
+            return launches
+    return (lanes.launch_for(rival, chip),)

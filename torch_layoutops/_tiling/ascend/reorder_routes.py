@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ..nest import Loop
 from .chips import BLOCK_BYTES
+from .rates import bank_queue
 from .reorder_staging import Side, Staging, round_up
 
 _COPY_BLOCKS = 8  # in one repeat of a Copy
@@ -69,11 +70,6 @@ class Passage(NamedTuple):
 
 
 Route = Callable[[Nest, Sequence[int]], Passage | None]
-
-
-def bank_queue(blocks: int, spacing: int) -> int:
-    """How many of these evenly spaced blocks share one of UB's 16 bank groups."""
-    return -(-blocks * gcd(spacing, 16) // 16)
 
 
 def _fused(loops: Iterable[Walk]) -> list[Walk]:
@@ -227,13 +223,17 @@ def by_lanes(nest: Nest, tile: Sequence[int], axis: int) -> Passage | None:
 
 
 def routes(nest: Nest) -> Iterator[tuple[Route, int | None]]:
-    """The routes worth trying, each with the axis that it cuts into lanes, if any."""
-    yield by_blocks, None
+    """The routes worth trying, the likeliest first, each with the axis that it cuts into lanes."""
     if any(loop.valid == 0 for loop in nest.axes):
+        yield by_blocks, None
         return
+    if nest.src_order[0] == 0:
+        yield by_blocks, None
     for dst_axes in range(1, nest.src_order[0] + 1):
         yield partial(by_squares, dst_axes=dst_axes), None
     longest = max(loop.valid for loop in nest.axes)
-    for axis, loop in enumerate(nest.axes):
+    for axis, loop in sorted(enumerate(nest.axes), key=lambda pair: -pair[1].valid):
         if loop.valid >= min(longest, nest.block_elems // 2):
             yield partial(by_lanes, axis=axis), axis
+    if nest.src_order[0] != 0:
+        yield by_blocks, None

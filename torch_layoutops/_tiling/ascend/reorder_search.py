@@ -4,22 +4,12 @@ from collections.abc import Iterator
 from math import gcd, prod
 from typing import NamedTuple
 
-from .reorder_routes import Nest, Passage, Route, Step, bank_queue, routes
-from .reorder_staging import Transfer, round_up, transfer
+from .rates import Rates, bank_queue, dma_cost, good_enough_cycles
+from .reorder_routes import Nest, Passage, Route, Step, routes
+from .reorder_staging import Side, Transfer, round_up, transfer
 from .reorder_structs import REORDER_STEP_LOOPS
 
 Tile = tuple[int, ...]
-
-# The estimate only ranks plans, and has not been fitted to a device. The rates follow the vendor's
-# figures for Atlas A2; the overheads are guesses.
-_GM_BYTES_PER_CYCLE = 20  # one core's share, loads and stores together
-_GM_LINE_BYTES = 128
-_ROW_OVERHEAD_BYTES = 32
-_DMA_CYCLES = 100
-_TILE_CYCLES = 200
-_COPY_CYCLES = 25
-_TRANSPOSE_CYCLES = 60  # the scalar unit fills two lists of addresses
-_EXPOSED_VECTOR_SHARE = 0.25  # of the time that double buffering could hide
 
 _MAX_TILE_AXES = REORDER_STEP_LOOPS - 1  # a step adds a loop along its rows
 _SEEDS = 3  # for each route
@@ -34,29 +24,45 @@ class Choice(NamedTuple):
     store: Transfer
 
 
-def _dma_cycles(dma: Transfer) -> float:
-    row_bytes = round_up(dma.row_bytes, _GM_LINE_BYTES) + _ROW_OVERHEAD_BYTES
-    return dma.instructions * (_DMA_CYCLES + dma.row_count * row_bytes / _GM_BYTES_PER_CYCLE)
-
-
-def _step_cycles(step: Step, itemsize: int) -> float:
+def _step_cycles(step: Step, itemsize: int, rates: Rates) -> float:
     blocks, src_spacing, dst_spacing = step.group
     repeats = step.loops[0].times
     queue = max(bank_queue(blocks, src_spacing), bank_queue(blocks, dst_spacing))
     if step.transposes:
         instructions = {1: 4, 2: 1, 4: 1 + repeats % 2}[itemsize]
-        cycles = instructions * _TRANSPOSE_CYCLES + repeats * max(queue, blocks // 8)
+        cycles = instructions * rates.transpose.fixed + repeats * max(queue, blocks // 8)
     else:
-        cycles = _COPY_CYCLES + repeats * queue
-    return cycles * prod(loop.times for loop in step.loops[1:]) + step.clear_blocks / 8
+        cycles = rates.copy.fixed + repeats * queue
+    return cycles * prod([loop.times for loop in step.loops[1:]]) + step.clear_blocks / 8
 
 
 class _Search(NamedTuple):
     nest: Nest
     buffer_elems: int
     cores: int
+    rates: Rates
+    good_enough: float
     route: Route
     lane_axis: int | None
+
+    def dma(self, side: Side, dma: Transfer, tile: Tile) -> tuple[float, float]:
+        """A tile's cycles in the pipe, and its bytes of GM's time."""
+        joined = dma.row_count == 1 or dma.gm_pitch_elems * side.itemsize == dma.row_bytes
+        aligned = gcd(
+            0 if joined else dma.gm_pitch_elems,
+            *[side.gm_strides[axis] for axis in dma.looped],
+            *[
+                n * s
+                for n, s, loop in zip(tile, side.gm_strides, self.nest.axes, strict=True)
+                if n < loop.extent
+            ],
+        )
+        rows = dma.row_count if joined or dma.gm_pitch_elems * side.itemsize > dma.row_bytes else 1
+        cycles, gm_bytes = dma_cost(
+            self.rates, not side.reads, rows, dma.row_bytes, joined, aligned * side.itemsize
+        )
+        instructions = dma.instructions * dma.row_count / rows
+        return cycles * instructions, gm_bytes * instructions
 
     def pieces(self, tile: Tile) -> list[int]:
         return [-(-loop.extent // n) for loop, n in zip(self.nest.axes, tile, strict=True)]
@@ -72,11 +78,14 @@ class _Search(NamedTuple):
         read = [min(n, valid or 1) for n, valid in zip(passage.load.counts, valids, strict=True)]
         load = transfer(passage.load._replace(counts=read), passage.loaded.strides)
         store = transfer(passage.store, passage.stored.strides)
-        dma = _dma_cycles(store) + (_dma_cycles(load) if all(valids) else 0)
-        vector = sum(_step_cycles(step, self.nest.itemsize) for step in passage.steps)
-        steady, hidden = max(dma, vector), min(dma, vector)
+        loading, load_bytes = self.dma(passage.load, load, tile) if all(valids) else (0, 0)
+        storing, store_bytes = self.dma(passage.store, store, tile)
+        vector = sum([_step_cycles(step, self.nest.itemsize, self.rates) for step in passage.steps])
         rounds = -(-prod(self.pieces(tile)) // self.cores)
-        cycles = rounds * (_TILE_CYCLES + steady + _EXPOSED_VECTOR_SHARE * hidden) + hidden
+        full_tiles = prod([loop.extent for loop in self.nest.axes]) / prod(tile)
+        gm = full_tiles * (load_bytes + store_bytes) / self.rates.gm_bytes_per_cycle
+        pipes = loading, vector, storing
+        cycles = max(gm + vector / rounds, sum(pipes) + (rounds - 1) * max(pipes))
         return Choice(cycles, tile, passage, load, store)
 
     def cuts(self, tile: Tile, axis: int, pieces: int) -> Iterator[Tile]:
@@ -117,7 +126,7 @@ class _Search(NamedTuple):
         for tile in reversed(self.growing()):
             if choice := self.rate(tile):
                 found.append(choice)
-                if len(found) == _SEEDS:
+                if len(found) == _SEEDS or choice.cycles <= self.good_enough:
                     break
         return min(found, key=_cycles, default=None)
 
@@ -133,24 +142,29 @@ class _Search(NamedTuple):
 
     def refine(self, best: Choice) -> Choice:
         seen = {best.tile}
-        while True:
+        while best.cycles > self.good_enough:
             fresh = sorted(set(self.neighbours(best.tile)) - seen)
             seen.update(fresh)
             rival = min(filter(None, map(self.rate, fresh)), key=_cycles, default=best)
             if rival.cycles >= 0.99 * best.cycles:
                 return min(best, rival, key=_cycles)
             best = rival
+        return best
 
 
 def _cycles(choice: Choice) -> float:
     return choice.cycles
 
 
-def choose(nest: Nest, buffer_elems: int, cores: int) -> Choice:
-    """The plan that `cores` cores should finish soonest."""
-    searches = [_Search(nest, buffer_elems, cores, *route) for route in routes(nest)]
-    seeds = [(choice, search) for search in searches if (choice := search.seed())]
+def choose(nest: Nest, buffer_elems: int, cores: int, rates: Rates) -> Choice:
+    """The first plan that is good enough, or else the one that `cores` cores finish soonest."""
+    elems = prod(loop.extent for loop in nest.axes) + prod(loop.valid for loop in nest.axes)
+    good_enough, seeds = good_enough_cycles(elems * nest.itemsize, rates), []
+    for route in routes(nest):
+        search = _Search(nest, buffer_elems, cores, rates, good_enough, *route)
+        if choice := search.seed():
+            if choice.cycles <= good_enough:
+                return choice
+            seeds.append((choice, search))
     seeds.sort(key=lambda seed: seed[0].cycles)
-    if cores == 1 and seeds[0][0].tile == tuple(loop.extent for loop in nest.axes):
-        return seeds[0][0]
     return min((search.refine(choice) for choice, search in seeds[:_FINALISTS]), key=_cycles)

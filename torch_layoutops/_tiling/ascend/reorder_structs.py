@@ -12,9 +12,6 @@ REORDER_STEP_LOOPS = 6
 REORDER_PROGRAMS = 4
 REORDER_BOXES = 32
 
-# A 32-bit transpose instruction turns two squares. This is room for an unwanted second one.
-REORDER_SPARE_BYTES = 256
-
 
 @dataclass(frozen=True)
 class ReorderAxis(Struct):

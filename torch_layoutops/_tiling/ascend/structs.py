@@ -2,7 +2,7 @@
 
 A struct is a frozen dataclass in a file `<stem>_structs.py` of this folder; kernels include the
 generated `<stem>_structs.h`. The build loads those files without torch or the rest of the
-package, so they import only this module and the standard library.
+package, so they import only this module, each other as modules, and the standard library.
 
     @dataclass(frozen=True)
     class RowTiling(Struct):
@@ -12,7 +12,9 @@ package, so they import only this module and the standard library.
 """
 
 import ctypes
+import struct
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cache
 from types import ModuleType
@@ -25,13 +27,14 @@ from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
 class _Scalar:
     cpp: str
     ctype: Any
+    code: str  # for struct.pack
 
 
-I32 = Annotated[int, _Scalar("int32_t", ctypes.c_int32)]
-U32 = Annotated[int, _Scalar("uint32_t", ctypes.c_uint32)]
-I64 = Annotated[int, _Scalar("int64_t", ctypes.c_int64)]
-U64 = Annotated[int, _Scalar("uint64_t", ctypes.c_uint64)]
-F32 = Annotated[float, _Scalar("float", ctypes.c_float)]
+I32 = Annotated[int, _Scalar("int32_t", ctypes.c_int32, "i")]
+U32 = Annotated[int, _Scalar("uint32_t", ctypes.c_uint32, "I")]
+I64 = Annotated[int, _Scalar("int64_t", ctypes.c_int64, "q")]
+U64 = Annotated[int, _Scalar("uint64_t", ctypes.c_uint64, "Q")]
+F32 = Annotated[float, _Scalar("float", ctypes.c_float, "f")]
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Struct:
     """Base of the structs that kernels take by value."""
 
     def __bytes__(self) -> bytes:
-        return bytes(_to_ctypes(self))
+        return _packer(type(self))(self)
 
 
 @dataclass(frozen=True)
@@ -63,77 +66,94 @@ def _is_struct(value: object) -> bool:
 
 
 @cache
-def _fields(struct: type) -> tuple[_Field, ...]:
-    hints = get_type_hints(struct, include_extras=True)
+def _fields(kind: type) -> tuple[_Field, ...]:
+    hints = get_type_hints(kind, include_extras=True)
     described = []
-    for field in fields(struct):
+    for field in fields(kind):
         hint, length = hints[field.name], None
         if get_args(hint) and isinstance(get_args(hint)[1], int):
             items, length = get_args(hint)
             hint = get_args(items)[0]
         element = get_args(hint)[1] if get_args(hint) else hint
         if not (isinstance(element, _Scalar) or _is_struct(element)):
-            raise TypeError(f"{struct.__name__}.{field.name} has no C++ type: {hint}")
+            raise TypeError(f"{kind.__name__}.{field.name} has no C++ type: {hint}")
         described.append(_Field(field.name, element, length))
     return tuple(described)
 
 
 @cache
-def _ctype(struct: type) -> Any:
+def _ctype(kind: type) -> Any:
     members = []
-    for name, element, length in _fields(struct):
+    for name, element, length in _fields(kind):
         ctype = element.ctype if isinstance(element, _Scalar) else _ctype(element)
         members.append((name, ctype if length is None else ctype * length))
-    return type(struct.__name__, (ctypes.Structure,), {"_fields_": members})
+    return type(kind.__name__, (ctypes.Structure,), {"_fields_": members})
 
 
-def _to_ctypes(struct: Struct) -> Any:
-    def convert(field: _Field, value: Any) -> Any:
-        if not isinstance(field.element, _Scalar):
-            return _to_ctypes(value)
-        # ctypes wraps silently, and a wrapped size would send a kernel out of bounds.
-        if field.element.cpp != "float" and field.element.ctype(value).value != value:
-            raise RuntimeError(
-                f"{type(struct).__name__}.{field.name} must fit {field.element.cpp}, got {value}"
-            )
-        return value
+@cache
+def _packer(kind: type) -> Callable[[Any], bytes]:
+    """Arrays and nested structs are packed first, and go in as strings, which are zero-filled."""
+    described, layout, codes, end, inner = _fields(kind), _ctype(kind), ["="], 0, []
+    for at, (name, element, length) in enumerate(described):
+        member = getattr(layout, name)
+        is_scalar = isinstance(element, _Scalar) and length is None
+        codes += [f"{member.offset - end}x", element.code if is_scalar else f"{member.size}s"]
+        end = member.offset + member.size
+        if not is_scalar:
+            inner.append((at, _array_packer(element, length) if length else _packer(element)))
+    pack = struct.Struct("".join(codes) + f"{ctypes.sizeof(layout) - end}x").pack
 
-    kind: type = type(struct)
-    values = []
-    for field in _fields(kind):
-        value = getattr(struct, field.name)
-        if field.length is None:
-            values.append(convert(field, value))
-        else:
-            values.append(tuple(convert(field, item) for item in value))
-    return _ctype(kind)(*values)
+    def packed(value: Any) -> bytes:
+        values = list(vars(value).values())
+        try:
+            for at, pack_inner in inner:
+                values[at] = pack_inner(values[at])
+            return pack(*values)
+        except (struct.error, OverflowError) as error:
+            # A size that wrapped or was cut off would send a kernel out of bounds.
+            raise RuntimeError(f"each field of {value} must fit its C++ type: {error}") from None
+
+    return packed
 
 
-def layout_id(struct: type) -> int:
+def _array_packer(element: _Scalar | type, length: int) -> Callable[[Any], bytes]:
+    def packed(items: tuple[Any, ...]) -> bytes:
+        if len(items) > length:
+            raise OverflowError(f"{len(items)} items for an array of {length}")
+        if isinstance(element, _Scalar):
+            return struct.pack(f"={len(items)}{element.code}", *items)
+        return b"".join(map(_packer(element), items))
+
+    return packed
+
+
+def layout_id(kind: type) -> int:
     """A checksum of the fields, to tell a library built from another definition."""
     described = [
         (name, element.cpp if isinstance(element, _Scalar) else layout_id(element), length)
-        for name, element, length in _fields(struct)
+        for name, element, length in _fields(kind)
     ]
     return zlib.crc32(repr(described).encode())
 
 
-def _declaration(struct: type) -> str:
+def _declaration(kind: type) -> str:
     lines = [
-        f"struct {struct.__name__} {{",
-        f"  static constexpr uint32_t kLayoutId = {layout_id(struct)}u;",
+        f"struct {kind.__name__} {{",
+        f"  static constexpr uint32_t kLayoutId = {layout_id(kind)}u;",
     ]
-    for name, element, length in _fields(struct):
+    for name, element, length in _fields(kind):
         cpp = element.cpp if isinstance(element, _Scalar) else element.__name__
         lines.append(f"  {cpp} {name}{'' if length is None else f'[{length}]'};")
-    size_bytes = ctypes.sizeof(_ctype(struct))
-    lines += ["};", f'static_assert(sizeof({struct.__name__}) == {size_bytes}, "as in Python");']
+    size_bytes = ctypes.sizeof(_ctype(kind))
+    lines += ["};", f'static_assert(sizeof({kind.__name__}) == {size_bytes}, "as in Python");']
     return "\n".join(lines)
 
 
 def cpp_header(module: ModuleType) -> str:
     """The structs that a module defines, and its int constants: MAX_LOOPS becomes kMaxLoops."""
     parts = ["// Generated by the build. Do not edit.\n#pragma once", "#include <cstdint>"]
+    imported = [v.__name__ for v in vars(module).values() if isinstance(v, ModuleType)]
+    parts += [f'#include "{n.rpartition(".")[2]}.h"' for n in imported if n.endswith("_structs")]
     parts.append("namespace layoutops {")
     for name, value in vars(module).items():
         if name.isupper() and not name.startswith("_") and isinstance(value, int):

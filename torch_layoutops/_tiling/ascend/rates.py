@@ -1,0 +1,110 @@
+"""What instructions cost on each chip, in cycles of a core. Every planner prices by this table.
+
+docs/npu_timing.md names the sources in full. *Model* is the vendor's own cost model, *peak* its
+manual, and *measured* the profiles of its data_copy sample. The build loads this file on its own.
+"""
+
+from math import gcd
+from typing import NamedTuple
+
+SHORT_ROW_BYTES = 512  # up to here, A2 stores a row that is no whole blocks very slowly
+
+
+class Line(NamedTuple):
+    """A vector instruction takes `fixed` cycles, and `each` for every repeat of 256 bytes."""
+
+    fixed: float
+    each: float
+
+
+class Rates(NamedTuple):
+    gm_bytes_per_cycle: float  # of the chip, loads and stores together. Measured
+    pipe_bytes_per_cycle: float  # the most that one core's loads, or stores, take. Model, one core
+    dma_cycles: float  # of an instruction, before its bytes. Measured, on single rows of 128 B
+    row_bytes: int  # that each row of a DMA costs besides its own. Measured, on rows of 128 B
+    widest_unit_bytes: int  # GM moves whole units. Manual for A2; measured, unaligned, for the 950
+    ragged_stores: bool  # whether a row that is no whole blocks is slow to store. Model
+    copy: Line  # model, as are the next three
+    add: Line
+    cast: Line
+    fill: Line
+    transpose: Line  # peak. The fixed part has no source, and is taken to be that of an add
+    gather_fixed: float  # model for A2, peak for the 950
+    gather_cycles_a_half: float
+    gather_cycles_a_word: float
+    bank_groups: int  # manual. UB serves 16 blocks a cycle, if they spread evenly over these
+    warp_cycles: float = 0  # of a warp's access to GM within one line. Measured
+    warp_line_cycles: float = 0  # of each line of a scattered one. Measured, the middle of a range
+
+
+A2_RATES = Rates(
+    gm_bytes_per_cycle=1490 / 1.85,
+    pipe_bytes_per_cycle=25.8,
+    dma_cycles=15.6,
+    row_bytes=11,
+    widest_unit_bytes=512,
+    ragged_stores=True,
+    copy=Line(13, 1),
+    add=Line(23, 1.32),
+    cast=Line(20, 1),
+    fill=Line(17, 1),
+    transpose=Line(23, 1),
+    gather_fixed=17,
+    gather_cycles_a_half=0.1875,
+    gather_cycles_a_word=0.1875,
+    bank_groups=16,
+)
+RATES_950 = Rates(
+    gm_bytes_per_cycle=1630 / 1.8,
+    pipe_bytes_per_cycle=18.45,
+    dma_cycles=31.2,
+    row_bytes=15,
+    widest_unit_bytes=32,
+    ragged_stores=False,
+    copy=Line(24, 1),
+    add=Line(24, 1),
+    cast=Line(25, 2),
+    fill=Line(28, 1),
+    transpose=Line(24, 1),
+    gather_fixed=24,
+    gather_cycles_a_half=1 / 64,
+    gather_cycles_a_word=1 / 32,
+    bank_groups=8,
+    warp_cycles=7.3,
+    warp_line_cycles=2.55,
+)
+
+
+def good_enough_cycles(own_bytes: int, rates: Rates) -> float:
+    """So near the time of a call's own bytes that a planner looks no further: a seventh more, and a
+    quarter of what any launch takes to start."""
+    return 1.15 * own_bytes / rates.gm_bytes_per_cycle + 500
+
+
+def bank_queue(blocks: int, spacing: int) -> int:
+    """The cycles that UB takes over so many evenly spaced blocks."""
+    return -(-blocks * gcd(spacing, 16) // 16)
+
+
+def dma_cost(
+    rates: Rates, stores: bool, rows: int, length_bytes: int, joined: bool, aligned_bytes: int
+) -> tuple[float, float]:
+    """For one instruction: the cycles that it holds its pipe, and the bytes of GM's time it takes.
+
+    Rows are `joined` if they follow each other in GM. Each run starts on a multiple of
+    `aligned_bytes`.
+    """
+    runs, run_bytes = (1, rows * length_bytes) if joined else (rows, length_bytes)
+    unit = min(rates.widest_unit_bytes, 512 if run_bytes > 256 else 256 if run_bytes > 128 else 128)
+    granule = gcd(aligned_bytes, unit)
+    in_units = -(-run_bytes // granule) * granule + unit - granule  # on average, over its starts
+    gm_bytes = runs * in_units + rows * rates.row_bytes
+    cycles = rates.dma_cycles + gm_bytes / rates.pipe_bytes_per_cycle
+    if not rates.ragged_stores:
+        return cycles, max(gm_bytes, rows * 128) if stores and not joined else gm_bytes
+    # The model's prices for rows that are no whole blocks, on a full chip.
+    if length_bytes < 32:
+        cycles += rows * (523 - 7 * length_bytes if stores else 20)
+    elif stores and length_bytes % 32:
+        cycles += 190 if length_bytes > SHORT_ROW_BYTES else rows * length_bytes * 0.46
+    return cycles, gm_bytes

@@ -53,7 +53,8 @@ def kernel_sources(chip: Any, folder: Path = KERNEL_DIR) -> list[Path]:
 
 
 def kernel_macros(chip: Any) -> list[str]:
-    return ["-DLAYOUTOPS_CHIP_HAS_SIMT"] if chip.simt else []
+    # Without the second, the 950's headers put a barrier between the repeats of an instruction.
+    return ["-DLAYOUTOPS_CHIP_HAS_SIMT", "-DNO_OVERLAP_IN_MULTI_REPEAT"] if chip.simt else []
 
 
 def host_compiler() -> list[str]:

@@ -81,7 +81,7 @@ def test_command_lines(host, soc, arch, kernels):
     temp, site = host.root / "temp/ascend", host.root / "site"
     *compiles, link = host.commands("cann/bin/bisheng")
 
-    macros = "-DLAYOUTOPS_CHIP_HAS_SIMT " * (arch == "dav-3510")
+    macros = "-DLAYOUTOPS_CHIP_HAS_SIMT -DNO_OVERLAP_IN_MULTI_REPEAT " * (arch == "dav-3510")
     objects = [f"{temp}/{Path(name).stem}-{arch}.o" for name in sorted(kernels)]
     assert [" ".join(command) for command in compiles] == [
         f"--npu-arch={arch} -fPIC -std=c++17 -O2 -DASCENDC_DUMP=0 {macros}-I{ROOT}/csrc/ascend "

@@ -69,6 +69,7 @@ RULES = {
     "wait_without_set": "flag: V_S 1 is not set",
     "flag_left_set": "flag: V_S is left set",
     "partial_overlap": "overlap",
+    "chained_repeats": "overlap",
 }
 
 

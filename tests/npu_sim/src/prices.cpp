@@ -35,19 +35,22 @@ const Line& LineOf(const char* name) {
   return *line;
 }
 
-// A bank group serves one block a cycle. The 950 has half as many groups, each twice as wide.
+// A bank group takes one block a cycle. The 950 has half as many groups, and each can give two
+// blocks, from different banks.
 class BankGroups {
  public:
-  void Add(int64_t block) { longest_ = std::max(longest_, ++queues_[block % (Is950() ? 8 : 16)]); }
-  int Cycles() const { return Is950() ? (longest_ + 1) / 2 : longest_; }
+  explicit BankGroups(bool writes) : count_(writes && Is950() ? 8 : 16) {}
+  void Add(int64_t block) { longest_ = std::max(longest_, ++queues_[block % count_]); }
+  int Cycles() const { return longest_; }
 
  private:
+  int count_;
   int queues_[16] = {};
   int longest_ = 0;
 };
 
 int BankCycles(const Elementwise& op, int64_t repeat, int64_t lanes) {
-  BankGroups reads, writes;
+  BankGroups reads(false), writes(true);
   for (const Operand* operand : {&op.dst, &op.a, &op.b}) {
     const int64_t first = operand->ub.at / kBlockBytes + repeat * operand->repeat_stride;
     const int64_t blocks = DivUp(lanes * operand->elem_bytes, kBlockBytes);
@@ -77,7 +80,7 @@ double TrafficBytes(uintptr_t gm, const Dma& dma) {
 }  // namespace
 
 double GmBytesPerCycle() { return (Is950() ? 1630 : 1490) / TheSoc().gigahertz; }
-double PipeBytesPerCycle() { return Is950() ? 18.45 : 25.8; }
+double PipeBytesPerCycle(Pipe pipe) { return Is950() ? 18.45 : pipe == kStore ? 13.75 : 25.8; }
 
 Price ElementwisePrice(const Elementwise& op) {
   const Line& line = LineOf(op.name);
@@ -87,9 +90,11 @@ Price ElementwisePrice(const Elementwise& op) {
         std::max<double>(line.each, BankCycles(op, 0, std::min(lanes, op.lanes.count)));
     return {line.fixed + each * DivUp(op.lanes.count, lanes)};
   }
+  // The 950 runs these on its strided loads, which take two cycles a register and do not pair up.
+  const double least = std::max(line.each, Is950() ? (op.b.elem_bytes ? 4.0 : 2.0) : 0);
   double cycles = line.fixed;
   for (int64_t repeat = 0; repeat < op.lanes.repeats; ++repeat) {
-    cycles += std::max<double>(line.each, BankCycles(op, repeat, op.lanes.count));
+    cycles += std::max<double>(least, BankCycles(op, repeat, op.lanes.count));
   }
   return {cycles};
 }
@@ -99,7 +104,7 @@ Price GatherPrice(int64_t count, int64_t elem_bytes) {
 }
 
 Price TransposePrice(const int64_t* dst_blocks, const int64_t* src_blocks, int64_t repeats) {
-  BankGroups reads, writes;
+  BankGroups reads(false), writes(true);
   for (int i = 0; i < 16; ++i) reads.Add(src_blocks[i]), writes.Add(dst_blocks[i]);
   return {LineOf("").fixed + repeats * std::max({2, reads.Cycles(), writes.Cycles()})};
 }
@@ -107,7 +112,7 @@ Price TransposePrice(const int64_t* dst_blocks, const int64_t* src_blocks, int64
 Price LoadPrice(uintptr_t gm, const Dma& dma) {
   const double fixed = Is950() ? 31.2 : 15.6, traffic = TrafficBytes(gm, dma);
   const bool slivers = !Is950() && dma.row_bytes < kBlockBytes && dma.rows > 1;
-  return {fixed + (slivers ? dma.rows * 512 / PipeBytesPerCycle() : 0), traffic};
+  return {fixed + (slivers ? dma.rows * 512 / PipeBytesPerCycle(kLoad) : 0), traffic};
 }
 
 Price StorePrice(uintptr_t gm, const Dma& dma) {
@@ -125,7 +130,7 @@ Price StorePrice(uintptr_t gm, const Dma& dma) {
   }
   // These formulas include the transfer itself, which is taken out because it is timed apart.
   if (length > 512) return {256 - 512 / (9.96 + 3.79 / cores), traffic};
-  return {1.3 + rows * length * (0.5 - 1 / PipeBytesPerCycle()), traffic};
+  return {1.3 + rows * length * (0.5 - 1 / PipeBytesPerCycle(kStore)), traffic};
 }
 
 double WarpAccessCycles(int64_t lines) { return std::max(7.3, 2.55 * lines); }

@@ -50,19 +50,21 @@ class Player {
  public:
   double Play() {
     for (Core& each : cores) StartWhatCan(each);
-    while (!timed_.empty() || !moving_.empty()) {
-      const double rate = std::min(PipeBytesPerCycle(), GmBytesPerCycle() / moving_.size());
-      const double moved_at =
-          moving_.empty() ? INFINITY : now_ + (moving_.top().end - moved_) / rate;
-      const bool is_timed = !timed_.empty() && timed_.top().end <= moved_at;
-      const Running first = is_timed ? timed_.top() : moving_.top();
-      const double then = is_timed ? first.end : moved_at;
-      moved_ += (then - now_) * rate;
-      now_ = then;
-      (is_timed ? timed_ : moving_).pop();
+    while (!timed_.empty() || !loads_.running.empty() || !stores_.running.empty()) {
+      ShareGm();
+      const double timed_end = timed_.empty() ? INFINITY : timed_.top().end - now_;
+      Transfers& next = loads_.CyclesLeft() <= stores_.CyclesLeft() ? loads_ : stores_;
+      const bool is_timed = timed_end <= next.CyclesLeft();
+      const double cycles = is_timed ? timed_end : next.CyclesLeft();
+      now_ += cycles;
+      for (Transfers* each : {&loads_, &stores_}) each->moved += cycles * each->rate;
+      auto& queue = is_timed ? timed_ : next.running;
+      const Running first = queue.top();
+      queue.pop();
       const double bytes = Current(*first.core, first.pipe).price.gm_bytes;
       if (is_timed && bytes > 0) {
-        moving_.push({moved_ + bytes, first.core, first.pipe});
+        Transfers& joined = first.pipe == kStore ? stores_ : loads_;
+        joined.running.push({joined.moved + bytes, first.core, first.pipe});
       } else {
         ++first.core->finished[first.pipe];
         first.core->running[first.pipe] = false;
@@ -81,6 +83,25 @@ class Player {
     bool operator<(const Running& other) const { return end > other.end; }
   };
 
+  struct Transfers {
+    std::priority_queue<Running> running;  // each ends at a value of `moved`
+    double moved = 0;  // the bytes that one would have moved, had it run from the start
+    double rate = 0;
+
+    double CyclesLeft() const {
+      return running.empty() ? INFINITY : (running.top().end - moved) / rate;
+    }
+  };
+
+  // A store's pipe is never the faster, and loads may take what stores leave.
+  void ShareGm() {
+    const double loads = loads_.running.size(), stores = stores_.running.size();
+    const double fair = GmBytesPerCycle() / std::max(loads + stores, 1.0);
+    stores_.rate = std::min(PipeBytesPerCycle(kStore), fair);
+    const double left = GmBytesPerCycle() - stores * stores_.rate;
+    loads_.rate = std::min(PipeBytesPerCycle(kLoad), left / std::max(loads, 1.0));
+  }
+
   static const Instruction& Current(const Core& of, int pipe) {
     return of.pipes[pipe][of.finished[pipe]];
   }
@@ -96,10 +117,9 @@ class Player {
     }
   }
 
-  std::priority_queue<Running> timed_;   // these end at a cycle
-  std::priority_queue<Running> moving_;  // and these at a value of `moved_`
+  std::priority_queue<Running> timed_;  // these end at a cycle
+  Transfers loads_, stores_;
   double now_ = 0;
-  double moved_ = 0;  // the bytes that a transfer would have moved, had it run from the start
 };
 
 }  // namespace
@@ -131,7 +151,8 @@ void TimeTraces() {
     for (int pipe = 0; pipe < kPipes; ++pipe) {
       double cycles = 0;
       for (const Instruction& instruction : each.pipes[pipe]) {
-        cycles += instruction.price.cycles + instruction.price.gm_bytes / PipeBytesPerCycle();
+        cycles +=
+            instruction.price.cycles + instruction.price.gm_bytes / PipeBytesPerCycle(Pipe(pipe));
         gm_bytes += instruction.price.gm_bytes;
       }
       busiest[pipe] = std::max(busiest[pipe], cycles);

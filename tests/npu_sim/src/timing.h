@@ -13,8 +13,8 @@ struct Price {
 
 // prices.cpp
 
-double GmBytesPerCycle();    // of the whole chip
-double PipeBytesPerCycle();  // the most that one pipe takes of that
+double GmBytesPerCycle();             // of the whole chip
+double PipeBytesPerCycle(Pipe pipe);  // the most that one pipe takes of that
 Price ElementwisePrice(const Elementwise& op);
 Price GatherPrice(int64_t count, int64_t elem_bytes);
 Price TransposePrice(const int64_t* dst_blocks, const int64_t* src_blocks, int64_t repeats);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "timing.h"
 
@@ -20,6 +21,27 @@ int64_t OffsetBytes(const Operand& operand, int64_t repeat, int64_t lane) {
   return (repeat * operand.repeat_stride + bytes / kBlockBytes * operand.block_stride) *
              kBlockBytes +
          bytes % kBlockBytes;
+}
+
+// The repeats of a call overlap in time, so none may read what an earlier one wrote.
+void RequireIndependentRepeats(const Elementwise& op) {
+  static std::vector<int64_t> written_in(1 << 16);  // for each block, the number of a call
+  static int64_t call = 0;
+  ++call;
+  for (int64_t repeat = 0; repeat < op.lanes.repeats; ++repeat) {
+    for (const Operand* operand : {&op.a, &op.b, &op.dst}) {
+      for (int64_t lane = 0; operand->elem_bytes && lane < op.lanes.count;
+           lane += kBlockBytes / operand->elem_bytes) {
+        const int64_t at = operand->ub.at + OffsetBytes(*operand, repeat, lane);
+        int64_t& writer = written_in[at / kBlockBytes];
+        if (operand == &op.dst) {
+          writer = call;
+        } else if (writer == call) {
+          Fail("overlap: a repeat of %s reads what an earlier one wrote", op.name);
+        }
+      }
+    }
+  }
 }
 
 // Lanes that are consecutive in every operand.
@@ -115,6 +137,7 @@ void Execute(const Elementwise& op) {
       ExecuteRun(op, repeat, lane, std::min(run, op.lanes.count - lane));
     }
   }
+  if (op.lanes.repeats > 1) RequireIndependentRepeats(op);
 }
 
 void Gather(const Ub& dst, const Ub& src, const Ub& offsets, int64_t base_bytes, int64_t count,

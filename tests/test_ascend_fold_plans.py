@@ -164,6 +164,12 @@ def test_sampled_cells_have_the_right_terms(name, fold, chip):
 
 
 @pytest.mark.parametrize("name", HUGE)
+def test_the_chosen_plan_fits_a_launch(name):
+    for chip, plan in itertools.product((A2, A950), (plan_col2im, plan_im2col)):
+        assert len(bytes(plan(windows_of(*HUGE[name]), torch.bfloat16, chip).tiling)) <= 4096
+
+
+@pytest.mark.parametrize("name", HUGE)
 def test_buffers_fit_with_mean_and_tokens(name):
     windows = windows_of(*HUGE[name], reduce="mean", layout="nlc")
     for fold, image in ((True, "target"), (False, "source")):

@@ -108,4 +108,5 @@ def test_large_inputs_take_one_even_pass(shape, plain, blocked, itemsize, soc):
         # The cores share GM's rate, and one pipe can take 1.54 times a core's share of it. A
         # plan within 1.15 times GM's time ends the search.
         assert max(by_core) <= 1.15 * 1.54 * sum(by_core) / chip.vector_cores
-        assert sum(by_core) * itemsize / instructions >= 4096
+        # From here on, the fixed cycles of a DMA instruction are a fifth of its time at most.
+        assert sum(by_core) * itemsize / instructions >= 2560

@@ -57,12 +57,14 @@ class Sweep {
   __aicore__ inline Line LineOf(const LanesAxis& axis, int32_t first_tap, int32_t tap) const {
     const int32_t shift = (first_tap + tap) * axis.dilation - axis.before;
     if (first_tap + tap >= axis.kernel || shift >= axis.pixels) return {};
-    const int32_t window = shift < 0 ? (axis.stride - 1 - shift) / axis.stride : 0;
-    const int32_t end = (axis.pixels - 1 - shift) / axis.stride + 1;
+    int32_t window = shift < 0 ? -shift : 0, end = axis.pixels - shift;
+    int32_t pixel_at = (shift + window) * axis.period_blocks;
+    if (axis.stride > 1) {  // divisions are slow, and most axes need none
+      window = (window + axis.stride - 1) / axis.stride, end = (end - 1) / axis.stride + 1;
+      const int32_t pixel = shift + window * axis.stride, period = pixel / axis.stride;
+      pixel_at = (pixel - period * axis.stride) * axis.phase_blocks + period * axis.period_blocks;
+    }
     const int32_t count = (end < axis.windows ? end : axis.windows) - window;
-    const int32_t pixel = shift + window * axis.stride;
-    const int32_t pixel_at =
-        pixel % axis.stride * axis.phase_blocks + pixel / axis.stride * axis.period_blocks;
     const int32_t window_at = tap * axis.tap_blocks + window * axis.window_blocks;
     return sweep_.to_pixels
                ? Line{count, pixel_at, window_at, axis.period_blocks, axis.window_blocks}

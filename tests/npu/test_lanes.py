@@ -64,7 +64,7 @@ def test_folds(any_design, fold, seed):
             phased_axis(rng) if rank < 3 and rng.random() < 0.2 else random_axis(rng, longest)
             for _ in range(rank)
         ]
-        leading = rng.choice([(1, 1), (1, 3), (2, 3), (1, 19), (2, 16)])
+        leading = rng.choice([(1, 1), (1, 3), (2, 3), (1, 19), (2, 16), (1, 48)])
         case = Case(leading, axes, rng.choice(SUMMED), "sum", rng.choice(["ncl", "ncl", "nlc"]))
         if prod(case.windows.columns_shape) > 300_000:
             continue

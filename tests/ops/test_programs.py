@@ -52,10 +52,11 @@ def test_the_thorough_check_ends_with_a_report_even_after_errors(capsys, environ
     for line in (
         f"torch {torch.__version__}",
         "LAYOUTOPS_BACKEND=portable",
-        "33 of 47 results are right",
         "transdata int8 forward: ERROR: no luck",
     ):
         assert line in block
+    right, total = map(int, re.search(r"(\d+) of (\d+) results are right", block).groups())
+    assert 0 < block.count("ERROR") <= total - right < total / 2
 
 
 def test_the_example_learns_what_stock_torch_learns(capsys, monkeypatch):

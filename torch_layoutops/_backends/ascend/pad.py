@@ -37,6 +37,8 @@ def pad(
     def write(src: Tensor, dst: Tensor) -> None:
         aligned_to(gcd(src.data_ptr(), _WORD_BYTES))(src, dst)
 
+    aligned_to(_WORD_BYTES)  # the usual case is planned with the call, like every other op's
+
     return write if like.permute(dims).is_contiguous() else after_copy(write, dims)
 
 

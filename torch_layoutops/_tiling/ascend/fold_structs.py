@@ -14,7 +14,7 @@ FOLD_BOX_LOOPS = FOLD_BOX_AXES + FOLD_RANK
 FOLD_LANES = 512  # index arithmetic works on int32 vectors of this length
 FOLD_MAX_COORDINATE = 1 << 20  # within a tile: lanes divide exactly, in float32, up to twice this
 FOLD_SCRATCH_BYTES = 7 * FOLD_LANES * 4
-FOLD_THREADS = 1024  # in a SIMT block, at most
+FOLD_THREADS = 512  # in a SIMT block, at most. More would leave each only 32 registers
 
 
 @dataclass(frozen=True)

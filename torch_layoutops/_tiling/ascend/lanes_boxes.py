@@ -79,7 +79,8 @@ def stage(
     A box that `may_stay` is not turned if its innermost axis gives all its lanes.
     """
     block = BLOCK_BYTES // itemsize
-    spans, rows_pitches, lanes_pitches, loops, dma_loops, steps = [], [], [], [], [], {}
+    spans, rows_pitches, lanes_pitches, loops, steps = [], [], [], [], {}
+    dma_loops: list[tuple[int, int]] = []
     pitch = lanes_pitch = gm_pitch = merged = 1
     aligned = first_lane = 0
     in_run, direct, last_burst = True, False, None

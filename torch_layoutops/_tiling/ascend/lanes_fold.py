@@ -26,6 +26,7 @@ _MOST_INDEX = 1 << 20  # a sweep counts in 32 bits
 _FEWEST_PHASES = 8
 _ROUND_BLOCKS = 800  # of columns: large enough for DMA, and small enough to overlap many of them
 _SHARES_TRIED = 4
+_LINE_BLOCKS = 4  # GM moves no less
 
 
 class Problem(NamedTuple):
@@ -36,6 +37,7 @@ class Problem(NamedTuple):
     adds: bool
     element: Element
     chip: Chip
+    groups_dim: int | None = None  # of channels that are split in groups, each a tile's lanes
 
     @property
     def unturned_dim(self) -> int | None:
@@ -54,30 +56,41 @@ def _phases(axis: WindowAxis) -> int:
 
 
 def _problem(
-    windows: Windows, channels_last: bool, phased: bool, fold: bool, element: Element, chip: Chip
+    windows: Windows,
+    channels_last: bool,
+    grouped: bool,
+    phased: bool,
+    fold: bool,
+    element: Element,
+    chip: Chip,
 ) -> Problem:
     apart = (windows.tokens or channels_last) and windows.batch > 1
     sizes = (windows.batch, windows.channels) if apart else (windows.batch * windows.channels,)
     dims = [*map(_plain, sizes)]
-    batch, channels = [0] * apart, [len(dims) - 1]
+    batch, channels, groups_dim = [0] * apart, [len(dims) - 1], None
+    if grouped:
+        groups = windows.channels // element.side
+        dims[-1:], groups_dim = (_plain(groups), _plain(element.side)), len(dims) - 1
+        channels.append(groups_dim + 1)
     pixels, taps, places = [], [], []
     for axis in map(canonical, windows.axes):
         if axis[:4] == (1, 1, 1, 0) and axis.windows == 1:
             continue
-        pixels.append(len(dims)), taps.append((len(dims), True)), places.append((len(dims), False))
+        pixels.append(len(dims))
+        taps.append((len(dims), True))
+        places.append((len(dims), False))
         if phased and (n := _phases(axis)) > 1:
             size, kernel, _, before, after, stride, _ = (div_up(each, n) for each in axis)
             dims.append(WindowAxis(size, kernel, 1, before, after, stride, axis.windows))
-            pixels.append(len(dims)), taps.append((len(dims), False))
+            pixels.append(len(dims))
+            taps.append((len(dims), False))
             dims.append(_plain(n))
         else:
             dims.append(axis)
-    planes = [(dim, False) for dim in batch + channels]
-    columns = (
-        planes[:-1] + places + planes[-1:] + taps if windows.tokens else planes + taps + places
-    )
+    images, planes = ([(dim, False) for dim in each] for each in (batch, channels))
+    columns = images + (places + planes + taps if windows.tokens else planes + taps + places)
     image = batch + pixels + channels if channels_last else batch + channels + pixels
-    return Problem(dims, image, columns, fold, fold, element, chip)
+    return Problem(dims, image, columns, fold, fold, element, chip, groups_dim)
 
 
 def _extent(axis: WindowAxis, fold: bool) -> int:
@@ -142,7 +155,7 @@ def _design(
     problem: Problem, shares: Sequence[int], spread: Shares, chunks: Sequence[int]
 ) -> Design:
     dims, fold, element, rates = problem.dims, problem.fold, problem.element, problem.chip.rates
-    lanes = [_lane(*each, fold, taps) for *each, taps in zip(dims, shares, chunks, strict=True)]
+    lanes = [_lane(a, n, fold, taps) for a, n, taps in zip(dims, shares, chunks, strict=True)]
     image = [
         Reach(d, dims[d].size, lanes[d].pixels, shares[d] * dims[d].stride, lanes[d].first_pixel)
         for d in problem.image
@@ -246,7 +259,7 @@ def _shares(problem: Problem, base: list[int], cut: int, most_lanes: int) -> lis
     inner = [dims[d].size if fold else dims[d].windows for d in order[order.index(cut) + 1 :]]
     row = prod(inner) * (dims[cut].stride if fold else 1)
     unit = side // gcd(side, row)
-    found = []
+    found: list[int] = []
     while share > 0 and len(found) < _SHARES_TRIED:
         bands = div_up(extent, share)
         bands = div_up(bands, most_lanes) * most_lanes if bands > most_lanes else bands
@@ -271,10 +284,12 @@ def designs(problem: Problem) -> Iterator[Design]:
     for order in (by_columns, problem.image):
         for place, cut in enumerate(order):
             base = [extents[d] if d in order[place + 1 :] else 1 for d in range(len(dims))]
+            if (d := problem.groups_dim) is not None and d != cut:
+                base[d] = max(base[d], min(extents[d], _LINE_BLOCKS))
             if (cut, *base) in seen:
                 continue
             seen.add((cut, *base))
-            outer = [d for d in order[:place] if dims[d].kernel == 1 and extents[d] > 1]
+            outer = [d for d in order[:place] if dims[d].kernel == 1 and extents[d] > base[d]]
             partner = outer[-1] if outer else None
             # Where the partner is innermost in a tensor, only its lanes can make long rows.
             inmost = partner in (by_columns[-1], problem.image[-1])
@@ -302,8 +317,10 @@ def plan_lanes(
     if windows.mean or dtype.itemsize == 1 or max(numbers) > _MOST_INDEX:
         return None
     element = element_for(dtype, fold)
+    groups, rest = divmod(windows.channels, element.side)
     problems = (
-        _problem(windows, channels_last, phased, fold, element, chip)
+        _problem(windows, channels_last, grouped, phased, fold, element, chip)
+        for grouped in ((True, False) if channels_last and groups > 1 and not rest else (False,))
         for phased in ((True, False) if max(map(_phases, windows.axes)) > 1 else (False,))
     )
     every = (d for problem in problems if len(problem.dims) <= FOLD_DIMS for d in designs(problem))

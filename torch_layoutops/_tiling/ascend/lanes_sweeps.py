@@ -63,7 +63,7 @@ def _choose(
     lines: tuple[tuple[int, int, int], ...], adds: bool, rates: Rates
 ) -> tuple[float, int, int, int]:
     """The cycles of one tap, and how. A line is its count and its two steps."""
-    (fixed, each), most = rates.add if adds else rates.copy, _MOST_STRIDE[adds]
+    (fixed, each), most = rates.strided_add if adds else rates.copy, _MOST_STRIDE[adds]
     total = prod([count for count, _, _ in lines])
     usable = [i for i, (count, *steps) in enumerate(lines) if count > 1 and max(steps) <= most]
     best = (fixed + each if total == 1 else inf, 0, 0, 1)

@@ -19,32 +19,35 @@ class Line(NamedTuple):
 
 class Rates(NamedTuple):
     gm_bytes_per_cycle: float  # of the chip, loads and stores together. Measured
-    pipe_bytes_per_cycle: float  # the most that one core's loads, or stores, take. Model, one core
+    load_bytes_per_cycle: float  # the most that one core's pipe takes. Model, for one core
+    store_bytes_per_cycle: float
     dma_cycles: float  # of an instruction, before its bytes. Measured, on single rows of 128 B
     row_bytes: int  # that each row of a DMA costs besides its own. Measured, on rows of 128 B
     widest_unit_bytes: int  # GM moves whole units. Manual for A2; measured, unaligned, for the 950
     ragged_stores: bool  # whether a row that is no whole blocks is slow to store. Model
-    copy: Line  # model, as are the next three
-    add: Line
+    copy: Line  # with strides. Model; on the 950, the peak of its strided loads
+    strided_add: Line
+    add: Line  # model, as are the next two
     cast: Line
     fill: Line
     transpose: Line  # peak. The fixed part has no source, and is taken to be that of an add
     gather_fixed: float  # model for A2, peak for the 950
     gather_cycles_a_half: float
     gather_cycles_a_word: float
-    bank_groups: int  # manual. UB serves 16 blocks a cycle, if they spread evenly over these
     warp_cycles: float = 0  # of a warp's access to GM within one line. Measured
     warp_line_cycles: float = 0  # of each line of a scattered one. Measured, the middle of a range
 
 
 A2_RATES = Rates(
     gm_bytes_per_cycle=1490 / 1.85,
-    pipe_bytes_per_cycle=25.8,
+    load_bytes_per_cycle=25.8,
+    store_bytes_per_cycle=13.75,
     dma_cycles=15.6,
     row_bytes=11,
     widest_unit_bytes=512,
     ragged_stores=True,
     copy=Line(13, 1),
+    strided_add=Line(23, 1.32),
     add=Line(23, 1.32),
     cast=Line(20, 1),
     fill=Line(17, 1),
@@ -52,16 +55,17 @@ A2_RATES = Rates(
     gather_fixed=17,
     gather_cycles_a_half=0.1875,
     gather_cycles_a_word=0.1875,
-    bank_groups=16,
 )
 RATES_950 = Rates(
     gm_bytes_per_cycle=1630 / 1.8,
-    pipe_bytes_per_cycle=18.45,
+    load_bytes_per_cycle=18.45,
+    store_bytes_per_cycle=18.45,  # the model has 22, and no measurement bears that out
     dma_cycles=31.2,
     row_bytes=15,
     widest_unit_bytes=32,
     ragged_stores=False,
-    copy=Line(24, 1),
+    copy=Line(24, 2),
+    strided_add=Line(24, 4),
     add=Line(24, 1),
     cast=Line(25, 2),
     fill=Line(28, 1),
@@ -69,7 +73,6 @@ RATES_950 = Rates(
     gather_fixed=24,
     gather_cycles_a_half=1 / 64,
     gather_cycles_a_word=1 / 32,
-    bank_groups=8,
     warp_cycles=7.3,
     warp_line_cycles=2.55,
 )
@@ -82,7 +85,7 @@ def good_enough_cycles(own_bytes: int, rates: Rates) -> float:
 
 
 def bank_queue(blocks: int, spacing: int) -> int:
-    """The cycles that UB takes over so many evenly spaced blocks."""
+    """The cycles that UB takes over so many evenly spaced blocks, in its 16 banks (manual)."""
     return -(-blocks * gcd(spacing, 16) // 16)
 
 
@@ -99,7 +102,8 @@ def dma_cost(
     granule = gcd(aligned_bytes, unit)
     in_units = -(-run_bytes // granule) * granule + unit - granule  # on average, over its starts
     gm_bytes = runs * in_units + rows * rates.row_bytes
-    cycles = rates.dma_cycles + gm_bytes / rates.pipe_bytes_per_cycle
+    rate = rates.store_bytes_per_cycle if stores else rates.load_bytes_per_cycle
+    cycles = rates.dma_cycles + gm_bytes / rate
     if not rates.ragged_stores:
         return cycles, max(gm_bytes, rows * 128) if stores and not joined else gm_bytes
     # The model's prices for rows that are no whole blocks, on a full chip.

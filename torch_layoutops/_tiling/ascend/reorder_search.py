@@ -32,7 +32,7 @@ def _step_cycles(step: Step, itemsize: int, rates: Rates) -> float:
         instructions = {1: 4, 2: 1, 4: 1 + repeats % 2}[itemsize]
         cycles = instructions * rates.transpose.fixed + repeats * max(queue, blocks // 8)
     else:
-        cycles = rates.copy.fixed + repeats * queue
+        cycles = rates.copy.fixed + repeats * max(queue, rates.copy.each)
     return cycles * prod([loop.times for loop in step.loops[1:]]) + step.clear_blocks / 8
 
 

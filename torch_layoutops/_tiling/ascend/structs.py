@@ -42,7 +42,8 @@ class Struct:
     """Base of the structs that kernels take by value."""
 
     def __bytes__(self) -> bytes:
-        return _packer(type(self))(self)
+        kind: type = type(self)
+        return _packer(kind)(self)
 
 
 @dataclass(frozen=True)
@@ -96,11 +97,15 @@ def _packer(kind: type) -> Callable[[Any], bytes]:
     described, layout, codes, end, inner = _fields(kind), _ctype(kind), ["="], 0, []
     for at, (name, element, length) in enumerate(described):
         member = getattr(layout, name)
-        is_scalar = isinstance(element, _Scalar) and length is None
-        codes += [f"{member.offset - end}x", element.code if is_scalar else f"{member.size}s"]
+        code = f"{member.size}s"
+        if length:
+            inner.append((at, _array_packer(element, length)))
+        elif isinstance(element, _Scalar):
+            code = element.code
+        else:
+            inner.append((at, _packer(element)))
+        codes += [f"{member.offset - end}x", code]
         end = member.offset + member.size
-        if not is_scalar:
-            inner.append((at, _array_packer(element, length) if length else _packer(element)))
     pack = struct.Struct("".join(codes) + f"{ctypes.sizeof(layout) - end}x").pack
 
     def packed(value: Any) -> bytes:

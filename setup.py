@@ -36,7 +36,7 @@ class BuildLibraries(build_ext):
 setup(
     ext_modules=[
         Extension(
-            "torch_layoutops._cpu",
+            "torch_layoutops._cpu.kernels",
             sources=sorted(map(str, _CPU.glob("*.cpp"))),
             depends=sorted(map(str, _CPU.rglob("*.h"))),
             define_macros=[("Py_LIMITED_API", "0x030A0000")],

@@ -22,11 +22,11 @@ from torch import Tensor
 from workloads import load
 
 import torch_layoutops as lo
-from torch_layoutops._backends import cpu
-from torch_layoutops._tiling.cpu import Element, Number
-from torch_layoutops._tiling.cpu.program import LINE_BYTES
-from torch_layoutops._tiling.cpu.steps import INPUT, OUTPUT, SCRATCH, full
-from torch_layoutops._tiling.cpu.tiles import Cut, Tile, assemble
+from torch_layoutops import _cpu
+from torch_layoutops._cpu.lower.steps import INPUT, OUTPUT, SCRATCH, full
+from torch_layoutops._cpu.lower.tiles import Cut, Tile, assemble
+from torch_layoutops._cpu.plan import Element, Number
+from torch_layoutops._cpu.program import LINE_BYTES
 
 _TILE_BYTES = 64 << 10
 
@@ -56,11 +56,11 @@ def _streaming(core: Any) -> Any:
 
 
 def _with(core: Any, call: Callable[[], Tensor]) -> None:
-    real, cpu._core = cpu._core, core
+    real, _cpu._core = _cpu._core, core
     try:
         call()
     finally:
-        cpu._core = real
+        _cpu._core = real
 
 
 def main() -> None:
@@ -71,7 +71,7 @@ def main() -> None:
     if lo.backend_for(torch.empty(0)) != "cpu":
         parser.error("this needs the native CPU kernels")
 
-    runs = {"ours": cpu._core, "stream": _streaming(cpu._core)}
+    runs = {"ours": _cpu._core, "stream": _streaming(_cpu._core)}
     ratios: dict[str, list[float]] = {name: [] for name in runs}
     print("Time as a multiple of the copy's, forward / backward.\n")
     print("| row | dtype | ours | stream |\n|---|---|--:|--:|")

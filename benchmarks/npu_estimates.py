@@ -21,8 +21,8 @@ import workloads
 from torch import Tensor
 
 from torch_layoutops import _backends
+from torch_layoutops._ascend.plan import lanes_sweeps, reorder
 from torch_layoutops._ops.launches import CACHE
-from torch_layoutops._tiling.ascend import lanes_sweeps, reorder
 
 MEAN_TARGET, WORST_TARGET, PLAN_TARGET_MS = 1.3, 2.5, 2.0
 LARGE_BYTES = 4 << 20

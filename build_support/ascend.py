@@ -19,7 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 KERNEL_DIR = ROOT / "csrc" / "ascend"
 HOST_SOURCES = sorted(KERNEL_DIR.glob("*.cpp"))
-_TILING_DIR = ROOT / "torch_layoutops" / "_tiling" / "ascend"
+_TILING_DIR = ROOT / "torch_layoutops" / "_ascend" / "plan"
 
 _SOC_VARIABLE = "LAYOUTOPS_ASCEND_SOC"
 _INSTALL_PREFIXES = ("/usr/local/Ascend", "~/Ascend")
@@ -34,7 +34,7 @@ class AscendBuildError(RuntimeError):
 
 
 def tiling_module(name: str) -> ModuleType:
-    """A module of _tiling/ascend, loaded without the package around it, which imports torch."""
+    """A module of _ascend/plan, loaded without the package around it, which imports torch."""
     package = sys.modules.setdefault("_layoutops_tiling", ModuleType("_layoutops_tiling"))
     package.__path__ = [str(_TILING_DIR)]
     return import_module(f"{package.__name__}.{name}")
@@ -216,7 +216,7 @@ def build_libraries(package_dir: Path, scratch_dir: Path) -> list[Path]:
         for source in kernel_sources(chip):
             objects.append(str(scratch_dir / f"{source.stem}-{chip.arch}.o"))
             _run([*bisheng, *flags, "-c", "-x", "asc", str(source), "-o", objects[-1]], remedy)
-        library = package_dir / "_backends" / "ascend" / chip.library_name
+        library = package_dir / "_ascend" / chip.library_name
         library.parent.mkdir(parents=True, exist_ok=True)
         link = link_flags(tools.torch_dir, tools.torch_npu_dir)
         _run([*bisheng, *objects, *link, "-o", str(library)], remedy)

@@ -13,7 +13,7 @@ from support.other_cores import TOOLCHAINS, build
 from support.remote_core import RemoteCore
 
 import torch_layoutops as lo
-from torch_layoutops import _backends
+from torch_layoutops import _backends, _cpu
 from torch_layoutops._ops import launches
 
 # Inductor's probing of the vector units and its precompiled headers would take a third of its time.
@@ -128,17 +128,21 @@ def remote_core():
 
 @pytest.fixture
 def use_backend(device, environment, dirty_memory, remote_core, monkeypatch):
-    own_core = import_module("torch_layoutops._cpu") if find_spec("torch_layoutops._cpu") else None
+    own_core = (
+        import_module("torch_layoutops._cpu.kernels")
+        if find_spec("torch_layoutops._cpu.kernels")
+        else None
+    )
 
     def use(full_name):
         toolchain, _, name = full_name.rpartition(":")
         core = remote_core(toolchain) if toolchain else own_core
-        monkeypatch.setitem(sys.modules, "torch_layoutops._cpu", core)
+        monkeypatch.setitem(sys.modules, "torch_layoutops._cpu.kernels", core)
         environment(**_BACKEND_ENVIRONMENTS[name])
         native = {"cpu": "cpu", "npu": "ascend"}.get(device.type, "portable")
         expected = "portable" if name == "portable" else native
         assert lo.backend_for(torch.empty(1, device=device)) == expected
-        assert expected != "cpu" or _backends.cpu._core is core
+        assert expected != "cpu" or _cpu._core is core
         return name
 
     return use

@@ -8,12 +8,12 @@ from math import prod
 import pytest
 import torch
 
+from torch_layoutops._ascend.plan.chips import chip_named
+from torch_layoutops._ascend.plan.fold import plan_col2im, plan_im2col
+from torch_layoutops._ascend.plan.fold_gather import plan_gather
+from torch_layoutops._ascend.plan.fold_simt import divisor, fits_simt
+from torch_layoutops._ascend.plan.fold_structs import FOLD_DIMS, FOLD_RANK, FOLD_SCRATCH_BYTES
 from torch_layoutops._geometry.windows import unfold_windows
-from torch_layoutops._tiling.ascend.chips import chip_named
-from torch_layoutops._tiling.ascend.fold import plan_col2im, plan_im2col
-from torch_layoutops._tiling.ascend.fold_gather import plan_gather
-from torch_layoutops._tiling.ascend.fold_simt import divisor, fits_simt
-from torch_layoutops._tiling.ascend.fold_structs import FOLD_DIMS, FOLD_RANK, FOLD_SCRATCH_BYTES
 
 A2, A950 = chip_named("Ascend910B1"), chip_named("Ascend950PR_9599")
 FAR = 2**61

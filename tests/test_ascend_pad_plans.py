@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+from torch_layoutops._ascend.plan.chips import chip_named
+from torch_layoutops._ascend.plan.pad import plan_pad, plan_pad_backward
 from torch_layoutops._geometry.padding import forward_padding
-from torch_layoutops._tiling.ascend.chips import chip_named
-from torch_layoutops._tiling.ascend.pad import plan_pad, plan_pad_backward
 
 CHIPS = [chip_named("Ascend910B1"), chip_named("Ascend910B4"), chip_named("Ascend950", 72)]
 
@@ -29,7 +29,7 @@ HUGE = [
 @pytest.fixture(autouse=True)
 def without_lanes(monkeypatch):
     """That kernel has tests of its own, and would take many of these shapes."""
-    monkeypatch.setattr("torch_layoutops._tiling.ascend.pad.plan_lanes", lambda *args: None)
+    monkeypatch.setattr("torch_layoutops._ascend.plan.pad.plan_lanes", lambda *args: None)
 
 
 def plan(shape, pad, chip, backward, dtype=torch.float32):

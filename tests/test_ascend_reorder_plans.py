@@ -5,10 +5,10 @@ import math
 
 import pytest
 
+from torch_layoutops._ascend.plan.chips import chip_named
+from torch_layoutops._ascend.plan.reorder import plan_reorder
 from torch_layoutops._geometry.formats import transdata_reorder
-from torch_layoutops._tiling.ascend.chips import chip_named
-from torch_layoutops._tiling.ascend.reorder import plan_reorder
-from torch_layoutops._tiling.nest import dense_strides
+from torch_layoutops._ir import dense_strides
 
 SOCS = ["Ascend910B1", "Ascend910B4", "Ascend950PR_9599"]
 
@@ -16,7 +16,7 @@ SOCS = ["Ascend910B1", "Ascend910B4", "Ascend950PR_9599"]
 @pytest.fixture(autouse=True)
 def without_lanes(monkeypatch):
     """That kernel has tests of its own, and would take many of these shapes."""
-    monkeypatch.setattr("torch_layoutops._tiling.ascend.reorder.plan_lanes", lambda *args: None)
+    monkeypatch.setattr("torch_layoutops._ascend.plan.reorder.plan_lanes", lambda *args: None)
 
 
 def plans(shape, itemsize, plain, blocked, chip):

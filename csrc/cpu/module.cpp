@@ -57,12 +57,12 @@ PyMethodDef methods[] = {
     {nullptr, nullptr, 0, nullptr}};
 
 PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, "_cpu", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+    PyModuleDef_HEAD_INIT, "kernels", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
 
 }  // namespace
 }  // namespace layoutops
 
-PyMODINIT_FUNC PyInit__cpu() {
+PyMODINIT_FUNC PyInit_kernels() {
   PyObject* module = PyModule_Create(&layoutops::definition);
   if (module && PyModule_AddIntConstant(module, "PLAN_FORMAT", layoutops::kPlanFormat)) {
     Py_CLEAR(module);

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torch_layoutops as lo
-from torch_layoutops._tiling.ascend.chips import chip_named
+from torch_layoutops._ascend.plan.chips import chip_named
 
 
 @pytest.fixture(scope="session", autouse=True)

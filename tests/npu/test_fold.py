@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import torch_layoutops as lo
-from torch_layoutops._backends.ascend.runtime import bind
+from torch_layoutops._ascend.plan import fold_gather as planner
+from torch_layoutops._ascend.plan import fold_simt
+from torch_layoutops._ascend.plan.fold_search import footprints
+from torch_layoutops._ascend.runtime import bind
 from torch_layoutops._geometry.windows import unfold_windows
-from torch_layoutops._tiling.ascend import fold_gather as planner
-from torch_layoutops._tiling.ascend import fold_simt
-from torch_layoutops._tiling.ascend.fold_search import footprints
 
 SUMMED = [torch.float32, torch.float16, torch.bfloat16]
 MOVED = [*SUMMED, torch.uint8, torch.int8, torch.bool, torch.int16, torch.int32]

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import torch_layoutops as lo
-from torch_layoutops._backends.ascend.runtime import bind
+from torch_layoutops._ascend.plan import lanes, lanes_fold, lanes_pad, lanes_reorder
+from torch_layoutops._ascend.plan.pad_axes import merged_axes
+from torch_layoutops._ascend.runtime import bind
 from torch_layoutops._geometry.formats import transdata_reorder
 from torch_layoutops._geometry.padding import forward_padding
-from torch_layoutops._tiling.ascend import lanes, lanes_fold, lanes_pad, lanes_reorder
-from torch_layoutops._tiling.ascend.pad_axes import merged_axes
 
 from .test_fold import SUMMED, Case, assert_bits, random_axis, terms
 

@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_layoutops as lo
-from torch_layoutops._backends import portable
+from torch_layoutops import _portable
 from torch_layoutops._ops import registration
 
 # Each takes a (2, 18, 6, 10) tensor.
@@ -110,5 +110,8 @@ def test_one_shape_at_addresses_of_every_alignment(device):
 )
 def test_what_has_no_kernel_takes_the_portable_path(device, function, dtype, op):
     # Intercepted, because the emulator lacks the built-in ops that the portable path calls.
-    with mock.patch.object(portable, function, side_effect=LookupError), pytest.raises(LookupError):
+    with (
+        mock.patch.object(_portable, function, side_effect=LookupError),
+        pytest.raises(LookupError),
+    ):
         op(sample(dtype=dtype).to(device))

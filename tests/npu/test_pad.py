@@ -66,7 +66,7 @@ def seeded():
 @pytest.fixture(autouse=True)
 def without_lanes(monkeypatch):
     """That kernel has tests of its own, and would take many of these shapes."""
-    monkeypatch.setattr("torch_layoutops._tiling.ascend.pad.plan_lanes", lambda *args: None)
+    monkeypatch.setattr("torch_layoutops._ascend.plan.pad.plan_lanes", lambda *args: None)
 
 
 def random_pair(rng, size):

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torch_layoutops as lo
-from torch_layoutops._backends.ascend import runtime
+from torch_layoutops._ascend import runtime
 
 from .test_launch import OPS, sample
 
@@ -119,7 +119,7 @@ def test_without_kernels_stock_is_left_alone(
         for cached in (runtime.host_chip, runtime.library, ascend.available):
             cached.cache_clear()
 
-    ascend, x = import_module("torch_layoutops._backends.ascend"), sample().to(device)
+    ascend, x = import_module("torch_layoutops._ascend"), sample().to(device)
     monkeypatch.setenv("LAYOUTOPS_ASCEND_LIBRARY", library)
     monkeypatch.setattr(torch.npu, "get_device_name", lambda index: chip or soc)
     try:

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import torch_layoutops as lo
-from torch_layoutops._tiling.ascend import reorder_search
-from torch_layoutops._tiling.ascend.reorder import plan_boxes
-from torch_layoutops._tiling.nest import Box, Loop, dense_strides
+from torch_layoutops._ascend.plan import reorder_search
+from torch_layoutops._ascend.plan.reorder import plan_boxes
+from torch_layoutops._ir import Box, Loop, dense_strides
 
 DTYPES = [torch.int8, torch.uint8, torch.half, torch.bfloat16, torch.int16, torch.float, torch.int]
 SIZED = [torch.int8, torch.int16, torch.int32]
@@ -53,7 +53,7 @@ def check_both_ways(device, shape, dtype, plain, blocked, **options):
 
 
 def check_plan(device, plan, x, expected):
-    from torch_layoutops._backends.ascend.runtime import bind  # loads torch_npu
+    from torch_layoutops._ascend.runtime import bind  # loads torch_npu
 
     got = torch.empty(expected.shape, dtype=x.dtype, device=device)
     bind(plan, got.device)(x.to(device), got)

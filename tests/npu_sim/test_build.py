@@ -59,7 +59,7 @@ class Host:
         return [line.split() for line in (self.root / f"{tool}.log").read_text().splitlines()]
 
     def libraries(self):
-        return sorted(p.name for p in self.root.glob("lib/torch_layoutops/_backends/ascend/*"))
+        return sorted(p.name for p in self.root.glob("lib/torch_layoutops/_ascend/*"))
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_command_lines(host, soc, arch, kernels):
     assert " ".join(link) == (
         f"--npu-arch={arch} -fPIC {temp}/launcher.o {temp}/tags.o {' '.join(objects)} -shared "
         f"-L{site}/torch/lib -L{site}/torch_npu/lib -lc10 -ltorch_cpu -ltorch_npu "
-        f"-o {host.root}/lib/torch_layoutops/_backends/ascend/libkernels-{arch}.so"
+        f"-o {host.root}/lib/torch_layoutops/_ascend/libkernels-{arch}.so"
     )
     launcher = host.commands("cxx")[-1]
     assert {"-D_GLIBCXX_USE_CXX11_ABI=0", f"-isystem{site}/torch_npu/include"} < set(launcher)

@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_layoutops as lo
-from torch_layoutops import _backends, _torch_private
+from torch_layoutops import _cpu, _torch_private
 
 X = torch.arange(4.0)
 
@@ -87,14 +87,16 @@ def test_the_best_instruction_set_is_chosen_unless_capped(environment):
     for cap, expected in caps.items():
         environment(LAYOUTOPS_CPU_ISA=cap)
         lo.backend_for(X)
-        assert _backends.cpu.isa() == expected
+        assert _cpu.isa() == expected
 
 
 @pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="torch has no OpenMP")
 def test_torch_s_threads_are_found(environment, monkeypatch):
     """Missing them changes no result, only the speed."""
     found = []
-    monkeypatch.setattr("torch_layoutops._cpu.use_threads", lambda *entries: found.extend(entries))
+    monkeypatch.setattr(
+        "torch_layoutops._cpu.kernels.use_threads", lambda *entries: found.extend(entries)
+    )
     environment()
     lo.backend_for(X)
     assert found
@@ -109,7 +111,7 @@ def test_a_misspelt_setting_is_an_error(variable, environment):
 
 
 def test_a_missing_library_warns_once_with_the_cause(environment, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch_layoutops._cpu", None)
+    monkeypatch.setitem(sys.modules, "torch_layoutops._cpu.kernels", None)
     environment()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -117,12 +119,12 @@ def test_a_missing_library_warns_once_with_the_cause(environment, monkeypatch):
             assert lo.circular_pad(X, (1, 1)).tolist() == [3, 0, 1, 2, 3, 0]
     (warning,) = caught
     assert warning.message.args[0].count("portable path") == 1
-    assert "import of torch_layoutops._cpu halted" in warning.message.args[0]
+    assert "import of torch_layoutops._cpu.kernels halted" in warning.message.args[0]
     assert lo.backend_for(X) == "portable"
 
 
 def test_a_library_built_from_other_sources_is_not_used(environment, monkeypatch):
-    monkeypatch.setattr("torch_layoutops._cpu.PLAN_FORMAT", -1)
+    monkeypatch.setattr("torch_layoutops._cpu.kernels.PLAN_FORMAT", -1)
     environment()
     with pytest.warns(RuntimeWarning, match="built from another version"):
         assert lo.backend_for(X) == "portable"
@@ -167,7 +169,7 @@ def test_the_native_back_end_calls_no_stock_kernel(sample, environment):
 def test_scratch_that_cannot_be_allocated_is_a_python_error(environment, monkeypatch):
     environment()
     lo.backend_for(X)
-    core = _backends.cpu._core
+    core = _cpu._core
     run = core.run
 
     def with_vast_scratch(plan, *args):

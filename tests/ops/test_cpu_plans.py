@@ -10,12 +10,13 @@ from support import oracles
 from support.tensors import Storage, assert_same_bits, assert_same_sums, make
 
 import torch_layoutops as lo
-from torch_layoutops._backends import cpu
+from torch_layoutops import _cpu
+from torch_layoutops._cpu.avx512 import tables
+from torch_layoutops._cpu.lower.fetches import fetching
+from torch_layoutops._cpu.lower.steps import INPUT, OUTPUT, between
+from torch_layoutops._cpu.plan import Element, Number, Program
+from torch_layoutops._cpu.program import Stage
 from torch_layoutops._ops import launches
-from torch_layoutops._tiling.cpu import Element, Number, Program, tables
-from torch_layoutops._tiling.cpu.fetches import fetching
-from torch_layoutops._tiling.cpu.program import Stage
-from torch_layoutops._tiling.cpu.steps import INPUT, OUTPUT, between
 
 CPU = torch.device("cpu")
 OPS = torch.ops.layoutops
@@ -35,7 +36,7 @@ def printed(monkeypatch, device):
 def assert_route(printed, marks, by_tables=None):
     """`by_tables` are the marks with AVX-512, where they differ."""
     if lo.backend_for(torch.empty(0)) == "cpu":
-        for mark in by_tables if by_tables is not None and "avx512" in cpu.isa() else marks:
+        for mark in by_tables if by_tables is not None and "avx512" in _cpu.isa() else marks:
             assert mark in "\n".join(printed)
 
 

@@ -4,13 +4,13 @@ import ctypes
 import struct
 import subprocess
 
-from torch_layoutops._tiling.cpu import PLAN_FORMAT
+from torch_layoutops._cpu.plan import PLAN_FORMAT
 
 _THREADS = 3  # whatever the machine has; an odd count splits unevenly
 
 
 class RemoteCore:
-    """Stands in for torch_layoutops._cpu. A sanitizer's report ends the server: the call fails."""
+    """Stands in for the extension. A sanitizer's report ends the server: the call fails."""
 
     PLAN_FORMAT = PLAN_FORMAT
 

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends import portable
-from .._backends.portable.dtypes import fresh, summable, summed
-from .._backends.task import Task
+from .. import _portable
 from .._geometry.windows import WindowAxis, Windows
 from .._ops.launches import Op
 from .._ops.registration import LIBRARY, OPS, frozen
+from .._portable.dtypes import fresh, summable, summed
+from .._task import Task
 from .._torch_private import FUNCTIONALIZING_MODE
 
 _COL2IM_DTYPES = (torch.float16, torch.bfloat16, torch.float32)  # onnxruntime's takes only float32
@@ -126,7 +126,7 @@ def _decompose(op: Op, x: Tensor, *args: Any) -> Tensor:
         out = _col2im(x, *task.args)
     elif task.reads and task.function == "pad":
         out = _pad(x, task, value=args[2] if len(args) > 2 else None)
-    return task.run_on(portable, x) if out is None else out
+    return task.run_on(_portable, x) if out is None else out
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends import portable
+from .. import _portable
 from .._ops.launches import Op
 from .._ops.registration import LIBRARY, OPS, frozen
 from .export import exporting_to_onnx
@@ -44,7 +44,7 @@ def traced(op: Op, x: Tensor, *args: Any) -> Tensor:
     if exporting_to_onnx():  # this exporter's own Col2Im and circular Pad are wrong for some pads
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # the checks read sizes
-            return op.check(x, *args).run_on(portable, x)
+            return op.check(x, *args).run_on(_portable, x)
     values: list[Any] = []
 
     def spell(value: Any) -> str:

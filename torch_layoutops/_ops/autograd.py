@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _torch_private as private
-from .._backends.task import Run
+from .._task import Run
 from .launches import Args, Call, Op
 
 

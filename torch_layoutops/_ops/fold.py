@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from .._backends.task import Task
 from .._geometry.checks import Shape, known_empty, require_summable
 from .._geometry.windows import Windows, fold_windows, unfold_windows
+from .._task import Task
 from .launches import Call, Op
 from .registration import register_linear
 

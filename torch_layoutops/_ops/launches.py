@@ -15,8 +15,8 @@ from torch import Tensor
 from .. import _backends
 from .._arguments import is_plain
 from .._backends import tag_reader
-from .._backends.task import Run, Task
-from .._tiling.nest import reach_elems
+from .._ir import reach_elems
+from .._task import Run, Task
 from .._torch_private import autograd_records, hidden_from_dynamo, unwatched
 
 Args = tuple[Any, ...]  # those after the tensor

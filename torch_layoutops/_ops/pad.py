@@ -5,9 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from .._backends.task import Task
 from .._geometry.checks import Shape, known_empty, require_summable
 from .._geometry.padding import Padding, backward_padding, forward_padding
+from .._task import Task
 from .launches import Args, Call, Op
 from .registration import register_linear
 

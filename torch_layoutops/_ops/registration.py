@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends import blank
-from .._backends.task import Task
+from .. import _blank
+from .._task import Task
 from .._torch_private import hidden_from_dynamo, unwatched
 from .autograd import record_and_redispatch, recorder
 from .launches import Args, Call, Op, fast_path, launch_for
@@ -60,7 +60,7 @@ def register_linear(
         return record_and_redispatch(op, keys, x, frozen(args))
 
     def fake(x: Tensor, *args: Any) -> Tensor:
-        return check(x, *frozen(args)).run_on(blank, x)
+        return check(x, *frozen(args)).run_on(_blank, x)
 
     def vmap(info: Any, in_dims: Args, x: Tensor, *args: Any) -> tuple[Tensor, int]:
         return batched(x.movedim(in_dims[0], 0), *frozen(args)), 0

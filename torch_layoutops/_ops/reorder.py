@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends.task import Task
 from .._geometry.checks import Shape, known_empty
 from .._geometry.formats import ND, NZ, parse_format, transdata_reorder
 from .._geometry.layouts import BLOCK, Layout, Reorder, plain
 from .._geometry.scenes import PERMUTATIONS, scene_reorder
 from .._geometry.tags import default_id, name_of, require_tag
+from .._task import Task
 from .launches import Args, Call, Op
 from .registration import register_linear
 

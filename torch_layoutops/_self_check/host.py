@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import torch
 
-from .. import _backends
+from .. import _backends, _cpu
 
 _VARIABLES = ("LAYOUTOPS_", "TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "INF_NAN_MODE_")
 
@@ -42,7 +42,7 @@ def describe(device: torch.device) -> str:
         backend = _backends.for_device(device.type)[0]
     parts = [f"{device}: back end '{backend}'"]
     if backend == "cpu":
-        parts.append(f"instruction set {_backends.cpu.isa()}")
+        parts.append(f"instruction set {_cpu.isa()}")
     if device.type == "npu":
         chip = import_module("torch_npu").npu.get_device_properties(device)
         parts.append(f"{chip.name} with {chip.vector_core_num} vector cores")

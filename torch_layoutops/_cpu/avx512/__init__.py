@@ -1,0 +1,1 @@
+"""Plans by tables, which only the AVX-512 kernels run."""

@@ -1,0 +1,1 @@
+"""From loop nests to tiles and steps, for every op."""

@@ -1,1 +1,0 @@
-"""Pure planners: from a checked geometry to the numbers that a kernel executes."""

@@ -22,6 +22,8 @@ class BuildLibraries(build_ext):
                 return [path for paths in built for path in paths]
 
         self.compiler.compile = compile_at_once
+        generated = runpy.run_path("build_support/cpu.py")["write_header"](Path(self.build_temp))
+        ext.include_dirs += [str(_CPU), str(generated)]
         super().build_extension(ext)
 
     def run(self) -> None:
@@ -38,7 +40,7 @@ setup(
         Extension(
             "torch_layoutops._cpu.kernels",
             sources=sorted(map(str, _CPU.glob("*.cpp"))),
-            depends=sorted(map(str, _CPU.rglob("*.h"))),
+            depends=[*sorted(map(str, _CPU.rglob("*.h"))), "torch_layoutops/_cpu/program.py"],
             define_macros=[("Py_LIMITED_API", "0x030A0000")],
             # -O3 only clones the kernels, which are unrolled and vectorised as written.
             extra_compile_args=[

@@ -43,7 +43,7 @@ enter() {
   # folder shadows any installed copy. Built again only when something that they depend on changed.
   local sources
   sources=$(find setup.py pyproject.toml build_support csrc torch_layoutops/_ascend/plan \
-    -type f ! -name '*.pyc' -exec cksum {} + | sort | cksum)
+    torch_layoutops/_cpu/program.py -type f ! -name '*.pyc' -exec cksum {} + | sort | cksum)
   if [[ $sources != "$(cat "$folder/built" 2>/dev/null)" || ! -f torch_layoutops/_cpu/kernels.abi3.so ]]; then
     rm -f torch_layoutops/_cpu/kernels.abi3.so # a failed build is no error, and must not leave an old one
     with_progress "Building the kernels" pip install --quiet --no-deps --editable .

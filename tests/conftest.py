@@ -13,7 +13,9 @@ from support.other_cores import TOOLCHAINS, build
 from support.remote_core import RemoteCore
 
 import torch_layoutops as lo
-from torch_layoutops import _backends, _cpu
+from torch_layoutops import _backends
+from torch_layoutops._cpu import core as cpu_core
+from torch_layoutops._cpu import tuning
 from torch_layoutops._ops import launches
 
 # Inductor's probing of the vector units and its precompiled headers would take a third of its time.
@@ -26,6 +28,7 @@ settings.load_profile("quick")
 
 _BACKEND_ENVIRONMENTS = {
     "native": {},
+    "plain": {},
     "avx2": {"LAYOUTOPS_CPU_ISA": "avx2"},
     "baseline": {"LAYOUTOPS_CPU_ISA": "baseline"},
     "portable": {"LAYOUTOPS_BACKEND": "portable"},
@@ -62,14 +65,14 @@ def _other_cores(config):
     for core in filter(None, config.getoption("--cores").split(",")):
         if core not in TOOLCHAINS:
             raise pytest.UsageError(f"expected --cores out of {list(TOOLCHAINS)}, but got {core!r}")
-        names += [f"{core}:native"] + [f"{core}:baseline"] * (core != "aarch64")
+        names += [f"{core}:native", f"{core}:plain"] + [f"{core}:baseline"] * (core != "aarch64")
     return names
 
 
 def _backend_names(config, node):
     if config.getoption("--device") != "cpu":
         return ["native"]
-    names = ["native", "baseline", "portable"]
+    names = ["native", "plain", "baseline", "portable"]
     return [*names, "avx2", *_other_cores(config)] if node.get_closest_marker("kernels") else names
 
 
@@ -134,15 +137,19 @@ def use_backend(device, environment, dirty_memory, remote_core, monkeypatch):
         else None
     )
 
+    any_size_bytes = tuning.ANY_SIZE_BYTES
+
     def use(full_name):
         toolchain, _, name = full_name.rpartition(":")
         core = remote_core(toolchain) if toolchain else own_core
         monkeypatch.setitem(sys.modules, "torch_layoutops._cpu.kernels", core)
         environment(**_BACKEND_ENVIRONMENTS[name])
+        monkeypatch.setattr(tuning, "EARNING_BYTES", 1 << 62 if name == "plain" else 0)
+        monkeypatch.setattr(tuning, "ANY_SIZE_BYTES", any_size_bytes * (name == "plain"))
         native = {"cpu": "cpu", "npu": "ascend"}.get(device.type, "portable")
         expected = "portable" if name == "portable" else native
         assert lo.backend_for(torch.empty(1, device=device)) == expected
-        assert expected != "cpu" or _cpu._core is core
+        assert expected != "cpu" or cpu_core.kernels is core
         return name
 
     return use
@@ -150,7 +157,8 @@ def use_backend(device, environment, dirty_memory, remote_core, monkeypatch):
 
 @pytest.fixture
 def backend(request, use_backend):
-    """Repeat a test on the best instruction set, on the baseline one and on the portable path."""
+    """Repeat a test on tuned plans for the best instruction set and for the baseline one, on plain
+    plans, and on the portable path."""
     return use_backend(request.param)
 
 

@@ -17,15 +17,17 @@ IntOrInts = int | Iterable[int]
 WindowPadding = int | str | Iterable[int | Iterable[int]]
 
 _PLAIN_SEQUENCES = (tuple, list, torch.Size)
-_PLAIN_VALUES = (int, bool, float, str, type(None), torch.memory_format)
+_PLAIN_VALUES = frozenset((int, bool, float, str, type(None), torch.memory_format))
 _MOST_ENTRIES = 256  # two for each dim of any tensor
 
 
-def is_plain(value: Any) -> bool:
-    """Whether its repr says all there is to it."""
-    if type(value) in _PLAIN_SEQUENCES:
-        return all(map(is_plain, value))
-    return type(value) in _PLAIN_VALUES
+def is_plain(values: Iterable[Any]) -> bool:
+    """Whether their repr says all there is to them."""
+    for value in values:
+        kind = type(value)
+        if kind not in _PLAIN_VALUES and not (kind in _PLAIN_SEQUENCES and is_plain(value)):
+            return False
+    return True
 
 
 def bad_type(op: str, name: str, expected: str, value: object) -> TypeError:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from . import _cpu, _portable
 from ._geometry.tags import Tag
-from ._task import Run, Task
+from ._task import Resize, Run, Task
 
 
 class Native(Protocol):
@@ -29,7 +29,7 @@ def for_device(device_type: str) -> tuple[str, Native | None]:
     forced = os.environ.get("LAYOUTOPS_BACKEND", "")
     if forced not in ("", "portable"):
         raise RuntimeError(f"expected LAYOUTOPS_BACKEND to be 'portable' or unset, got {forced!r}")
-    if not forced and device_type == "cpu" and _cpu.available():
+    if not forced and device_type == "cpu" and _cpu.core.load():
         return "cpu", _cpu
     if not forced and device_type == "npu":
         ascend = import_module("._ascend", __package__)
@@ -73,8 +73,13 @@ def tag_of(x: Tensor) -> Tag | None:
     return stored.tag if stored else None
 
 
+def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resize | None:
+    native = x.is_cpu and for_device("cpu")[1]
+    return _cpu.for_any_size(op, args, task, x) if native else None
+
+
 def prepare(task: Task, x: Tensor) -> Run:
     if task.format_id is not None:
         return _ascend("format_cast", x).prepare_cast(task, x)
-    native = for_device(x.device.type)[1]
+    native = for_device("cpu" if x.is_cpu else x.device.type)[1]  # a device is slow to ask
     return native.prepare(task, x) if native and task.reads else partial(task.run_on, _portable)

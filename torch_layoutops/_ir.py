@@ -9,8 +9,9 @@ blocks and a tail, so there are two boxes. As (extent, valid, src_stride, dst_st
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
-from math import lcm
+from itertools import chain, product
+from math import lcm, prod
+from operator import mul
 from typing import NamedTuple
 
 from ._geometry.checks import Shape, ceil_div
@@ -29,10 +30,35 @@ class Loop(NamedTuple):
         return Loop(self.extent, self.valid, self.dst_stride, self.src_stride)
 
 
+def full(extent: int, src_stride: int, dst_stride: int) -> Loop:
+    """A loop with no padding."""
+    return Loop(extent, extent, src_stride, dst_stride)
+
+
+def between(shape: Iterable[int], src: Iterable[int], dst: Iterable[int]) -> list[Loop]:
+    """The loops that copy an array from some strides to others."""
+    return [full(*dim) for dim in zip(shape, src, dst, strict=True)]
+
+
 class Box(NamedTuple):
+    """An affine part of one dim, or of several. With a `valid` of 0, it reads nothing."""
+
     src_offset: int
     dst_offset: int
-    loops: tuple[Loop, ...]  # at least one; the largest dst_stride first
+    loops: tuple[Loop, ...]
+    terms: tuple[Loop, ...] = ()  # what each point adds up, outermost first
+
+    @property
+    def blank(self) -> bool:
+        return any(loop.valid == 0 for loop in self.loops)
+
+    @property
+    def points(self) -> int:
+        return prod(loop.extent for loop in self.loops)
+
+    @property
+    def term_count(self) -> int:
+        return prod(term.extent for term in self.terms)
 
 
 class _AxisMap(NamedTuple):
@@ -76,16 +102,11 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
 
 def reach_elems(shape: Shape, strides: Shape) -> int:
     """From a tensor's first element to just past its last. It must not be empty."""
-    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return 1 + sum(map(mul, shape, strides)) - sum(strides)
 
 
 def _axis_maps(layout: Layout, strides: Shape) -> list[_AxisMap]:
-    steps = {}
-    for dim, stride in zip(layout.dims, strides, strict=True):
-        for digit in reversed(dim):
-            steps[digit] = stride
-            stride *= layout.extent(digit)
-    maps = []
+    steps, maps = layout.strides(strides), []
     for axis, (groups, span, lanes) in enumerate(layout.splits):
         levels = [(span, steps[axis, GROUP])] if groups > 1 else []
         block, lane = steps[axis, BLOCK], steps.get((axis, LANE), 0)
@@ -179,14 +200,19 @@ def simplify(loops: Iterable[Loop]) -> tuple[Loop, ...]:
     return tuple(fused)
 
 
-def combine(axes: Iterable[Sequence[Box]]) -> Iterator[Box]:
-    """One box for each way to take a piece from every axis."""
-    for pieces in product(*axes):
+def joined(dims: Iterable[Sequence[Box]]) -> Iterator[Box]:
+    """One box for each way to take a box from every dim."""
+    for parts in product(*dims):
         yield Box(
-            sum(piece.src_offset for piece in pieces),
-            sum(piece.dst_offset for piece in pieces),
-            simplify(loop for piece in pieces for loop in piece.loops),
+            sum(part.src_offset for part in parts),
+            sum(part.dst_offset for part in parts),
+            tuple(loop for part in parts for loop in part.loops),
+            tuple(term for part in parts for term in part.terms),
         )
+
+
+def _combined(axes: Iterable[Sequence[Box]]) -> Iterator[Box]:
+    return (box._replace(loops=simplify(box.loops)) for box in joined(axes))
 
 
 def _repeated(count: int, src_stride: int, dst_stride: int) -> list[Box]:
@@ -204,7 +230,7 @@ def _diagonal_copies(reorder: Reorder, src: list[_AxisMap], dst: list[_AxisMap])
     steps = src[0].offset(period * rows), dst[0].offset(period * rows)
     for group in range(period):
         src_column, dst_column = group % src_shared * columns, group % dst_shared * columns
-        yield from combine(
+        yield from _combined(
             [
                 _repeated(ceil_div(groups - group, period), *steps),
                 _Cutter(src[0], dst[0]).cut(group * rows, rows),
@@ -230,7 +256,7 @@ def _diagonal_zeros(reorder: Reorder, dst: list[_AxisMap]) -> Iterator[Box]:
         stack = [Box(0, first * step, (Loop(count, 0, 0, step),))] if count else []
         row_pieces = cutters[0].cut(row_range.start, len(row_range))
         column_pieces = cutters[1].cut(column_range.start, len(column_range))
-        return combine([stack, row_pieces, column_pieces, *spatial])
+        return _combined([stack, row_pieces, column_pieces, *spatial])
 
     for place in range(shared):
         count, own = ceil_div(groups - place, shared), range(place * rows, (place + 1) * rows)
@@ -241,8 +267,8 @@ def _diagonal_zeros(reorder: Reorder, dst: list[_AxisMap]) -> Iterator[Box]:
     yield from blank(matrices - 1, 1, range(in_last * rows, height), range(width))
 
 
-def boxes(reorder: Reorder, strides: Shape) -> tuple[Box, ...]:
-    """Nests that together write each cell of the contiguous output exactly once.
+def boxes(reorder: Reorder, strides: Shape) -> Iterator[Box]:
+    """Simplified nests that together write each cell of the contiguous output exactly once.
 
     `strides` are the input's. No logical size may be zero.
     """
@@ -250,6 +276,6 @@ def boxes(reorder: Reorder, strides: Shape) -> tuple[Box, ...]:
     dst = _axis_maps(reorder.dst, dense_strides(reorder.output_shape))
     if reorder.src.diagonal == reorder.dst.diagonal == 1:
         axes = zip(src, dst, reorder.sizes, strict=True)
-        return tuple(combine(_Cutter(a, b).cut(0, size) for a, b, size in axes))
+        return _combined(_Cutter(a, b).cut(0, size) for a, b, size in axes)
     zeros = _diagonal_zeros(reorder, dst) if reorder.dst.diagonal > 1 else ()
-    return (*_diagonal_copies(reorder, src, dst), *zeros)
+    return chain(_diagonal_copies(reorder, src, dst), zeros)

@@ -10,6 +10,8 @@ from . import _blank
 from ._geometry.checks import Shape
 
 Run = Callable[..., Tensor]  # of the input; a format_cast's also takes a tensor to refill
+# From another contiguous input's shape and number of cells to its run, where that is quick to find.
+Resize = Callable[[Shape, int], Run | None]
 
 
 class Task(NamedTuple):

@@ -5,7 +5,6 @@ otherwise give a silently wrong gradient. A name that only buys speed is optiona
 """
 
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from operator import attrgetter
 from typing import Any
@@ -159,15 +158,9 @@ def dynamo_backend_name() -> str | None:
 # Speed
 
 # Without the dispatcher, as torch.compile's own code allocates.
-_empty_strided_cpu = _optional("torch", "_C._dynamo.guards._empty_strided_cpu")
-
-
-def cpu_allocator(like: Tensor) -> Callable[[], Tensor]:
-    shape, strides = tuple(like.shape), like.stride()
-    if _empty_strided_cpu is None:
-        return partial(torch.empty_strided, shape, strides, dtype=like.dtype, device="cpu")
-    return partial(_empty_strided_cpu, shape, strides, like.dtype)
-
+empty_on_cpu: Callable[..., Tensor] = _optional(
+    "torch", "_C._dynamo.guards._empty_strided_cpu"
+) or (lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"))
 
 _SKIP = _optional("torch", "_C._dynamo.eval_frame._FrameAction.SKIP")
 _Strategy = _optional("torch", "_C._dynamo.eval_frame._FrameExecStrategy")

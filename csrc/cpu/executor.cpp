@@ -9,7 +9,7 @@
 #include <memory>
 #include <new>
 
-#include "fetcher.h"
+#include "plain.h"
 
 namespace layoutops {
 namespace {
@@ -48,8 +48,7 @@ Origin tile_origin(const Stage& stage, Index tile) {
   return origin;
 }
 
-void run_steps(const Call& call, const Span<Step>& steps, Origin at, Origin next, Byte* scratch,
-               Fetcher* fetcher = nullptr) {
+void run_steps(const Call& call, const Span<Step>& steps, Origin at, Origin next, Byte* scratch) {
   const Program& program = *call.program;
   // Indexed by Buffer.
   const Byte* const begins[] = {call.input, call.output, scratch};
@@ -60,36 +59,31 @@ void run_steps(const Call& call, const Span<Step>& steps, Origin at, Origin next
     Byte* const dst = step.dst == Buffer::kOutput ? call.output + at.output : scratch;
     const Index src_ahead = step.src_ahead == kNextTile ? next.input - at.input : step.src_ahead;
     const Index dst_ahead = step.dst_ahead == kNextTile ? next.output - at.output : step.dst_ahead;
-    call.run_step(
-        step, {begins[src] + (origins[src] + step.src_offset), dst + step.dst_offset, begins[src],
-               begins[src] + sizes[src], call.fill, src_ahead, dst_ahead, fetcher});
+    call.run_step(step, {begins[src] + (origins[src] + step.src_offset), dst + step.dst_offset,
+                         begins[src], begins[src] + sizes[src], call.fill, src_ahead, dst_ahead});
   }
 }
 
 void run_tiles(const Call& call, const Stage& stage, Index begin, Index end, Byte* scratch) {
   const Loop inner = stage.grid[stage.grid.size - 1];
-  const auto fetcher_of = [&](Origin tile) {
-    return Fetcher(stage, call.input + tile.input, call.output + tile.output);
-  };
   Origin at = tile_origin(stage, begin);
   run_steps(call, stage.setup, {}, {}, scratch);
-  fetcher_of(at).finish();
   // Divisions would cost a small tile a few percent, so most tiles step along the inner loop.
   for (Index tile = begin + 1, index = begin % inner.extent; tile < end; ++tile) {
     if (++index == inner.extent) index = 0;
     const Origin next = index ? Origin{at.input + inner.src_stride, at.output + inner.dst_stride}
                               : tile_origin(stage, tile);
-    Fetcher fetcher = fetcher_of(next);
-    run_steps(call, stage.steps, at, next, scratch, stage.fetches.size ? &fetcher : nullptr);
-    fetcher.finish();
+    run_steps(call, stage.steps, at, next, scratch);
     at = next;
   }
   run_steps(call, stage.steps, at, at, scratch);
 }
 
 void run_share(const Team& team, int share, Byte* scratch) {
-  Index rotation = 0;
-  for (const Stage& stage : team.call.program->stages) {
+  const Program& program = *team.call.program;
+  if (program.form != Form::kStages) return run_plain(team.call, share, team.size, scratch);
+  for (Index i = 0, rotation = 0; i < program.parts.size; ++i) {
+    const Stage& stage = program.parts.as<Stage>()[i];
     // Stages with fewer tiles than threads take turns, or one thread would get them all.
     const Index slot = stage.tiles < team.size ? (share + ++rotation) % team.size : share;
     const Index begin = stage.tiles * slot / team.size, end = stage.tiles * (slot + 1) / team.size;

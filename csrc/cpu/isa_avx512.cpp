@@ -25,7 +25,7 @@ void layoutops::avx512::run_step(const Step& step, const Operands& at) {
   if (step.item_bytes == 1) {
     const bool zips = step.kind == Kind::kZip || step.kind == Kind::kUnzip;
     if (step.kind == Kind::kPermute) return gather<Permuted<1>>(step, at);
-    if (step.kind == Kind::kTranspose && step.wide) return transpose_any<1>(step, at);
+    if (step.kind == Kind::kTranspose && step.rows->wide) return transpose_any<1>(step, at);
     if (zips && step.run_bytes >= kLeastWayBytes) return zip_any<1>(step, at);
   }
   avx512bw::run_step(step, at);

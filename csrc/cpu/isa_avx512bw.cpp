@@ -39,7 +39,7 @@ void layoutops::avx512bw::run_step(const Step& step, const Operands& at) {
                    [&](auto number) { return gather_sums<decltype(number)>(step, at), true; });
       return;
     case Kind::kTranspose:
-      if (!step.wide) break;
+      if (!step.rows->wide) break;
       return with_width<2, 8>(step.item_bytes,
                               [&](auto size) { transpose_any<decltype(size)::value>(step, at); });
     case Kind::kZip:

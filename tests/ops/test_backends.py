@@ -6,6 +6,7 @@ import runpy
 import struct
 import sys
 import warnings
+from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def _private_names(kind):
 def _without(module, name, monkeypatch):
     """_torch_private's names, as a torch that lacks this one would leave them."""
     path, _, last = name.rpartition(".")
-    owner = attrgetter(path)(sys.modules[module]) if path else sys.modules[module]
+    owner = attrgetter(path)(import_module(module)) if path else import_module(module)
     with monkeypatch.context() as patch:
         patch.delattr(owner, last)
         return runpy.run_path(_torch_private.__file__)
@@ -63,7 +64,7 @@ def test_a_missing_piece_of_autograd_stops_the_import(module, name, monkeypatch)
 def test_any_other_private_name_may_be_missing(module, name, monkeypatch):
     names = _without(module, name, monkeypatch)
     like = torch.empty(2, 3, dtype=torch.int8).mT
-    out = names["cpu_allocator"](like)()
+    out = names["empty_on_cpu"]((3, 2), like.stride(), like.dtype)
     assert (out.shape, out.stride(), out.dtype) == (like.shape, like.stride(), like.dtype)
     assert names["hidden_from_dynamo"](lambda x: -x)(X).tolist() == [0, -1, -2, -3]
     with FlopCounterMode(display=False):
@@ -87,7 +88,7 @@ def test_the_best_instruction_set_is_chosen_unless_capped(environment):
     for cap, expected in caps.items():
         environment(LAYOUTOPS_CPU_ISA=cap)
         lo.backend_for(X)
-        assert _cpu.isa() == expected
+        assert _cpu.core.isa == expected
 
 
 @pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="torch has no OpenMP")
@@ -169,7 +170,7 @@ def test_the_native_back_end_calls_no_stock_kernel(sample, environment):
 def test_scratch_that_cannot_be_allocated_is_a_python_error(environment, monkeypatch):
     environment()
     lo.backend_for(X)
-    core = _cpu._core
+    core = _cpu.core.kernels
     run = core.run
 
     def with_vast_scratch(plan, *args):

@@ -1,7 +1,6 @@
 """Kinds of CPU plan that random geometries rarely reach. Each case shows that it took its route."""
 
 import re
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,12 +9,9 @@ from support import oracles
 from support.tensors import Storage, assert_same_bits, assert_same_sums, make
 
 import torch_layoutops as lo
-from torch_layoutops import _cpu
+from torch_layoutops import _backends, _cpu
 from torch_layoutops._cpu.avx512 import tables
-from torch_layoutops._cpu.lower.fetches import fetching
-from torch_layoutops._cpu.lower.steps import INPUT, OUTPUT, between
-from torch_layoutops._cpu.plan import Element, Number, Program
-from torch_layoutops._cpu.program import Stage
+from torch_layoutops._cpu.plan import attempts
 from torch_layoutops._ops import launches
 
 CPU = torch.device("cpu")
@@ -23,21 +19,35 @@ OPS = torch.ops.layoutops
 
 
 @pytest.fixture
-def printed(monkeypatch, device):
-    """The text of every plan that the test makes."""
+def calls(monkeypatch, device):
+    """The function and the job of every call that the test makes, whichever back end runs it."""
     if device != CPU:
         pytest.skip("these are the CPU's plans")
-    texts, encode = [], Program.encode
-    monkeypatch.setattr(Program, "encode", lambda plan: texts.append(str(plan)) or encode(plan))
+    found, prepare = [], _backends.prepare
+
+    def noting(task, x):
+        found.append((task.function, _cpu.job_for(task, x)))
+        return prepare(task, x)
+
+    monkeypatch.setattr(_backends, "prepare", noting)
+    monkeypatch.setattr(_backends, "for_any_size", lambda *args: None)
     launches.CACHE.clear()
-    return texts
+    return found
 
 
-def assert_route(printed, marks, by_tables=None):
-    """`by_tables` are the marks with AVX-512, where they differ."""
-    if lo.backend_for(torch.empty(0)) == "cpu":
-        for mark in by_tables if by_tables is not None and "avx512" in _cpu.isa() else marks:
-            assert mark in "\n".join(printed)
+def plans(calls, avx512):
+    """As text, each under its strategy's name. Planning needs no such instructions on this host."""
+    texts = []
+    for function, job in calls:
+        tried = attempts(function, job._replace(element=job.element._replace(tables=avx512)))
+        texts.append(next(f"{s.name}\n{plan}" for s, plan in tried if not isinstance(plan, str)))
+    return "\n".join(texts)
+
+
+def assert_route(calls, marks=(), avx512=()):
+    assert marks or avx512
+    for wanted, text in ((marks, plans(calls, False)), (avx512, plans(calls, True))):
+        assert all(mark in text for mark in wanted), text
 
 
 def check_windows(dtype, side, shape, window, layout="ncl", channels_last=False):
@@ -74,37 +84,45 @@ class TestRoutes:
     @pytest.mark.parametrize(
         ("channels", "size", "kernel", "dilation", "pad", "stride", "layout", "marks"),
         [
-            (40, (28, 28), (3, 3), (1, 1), 1, (2, 2), "ncl", ["ZIP", "mask=", "ways=2"]),
-            (3, (60, 108), (7, 7), (1, 1), 3, (3, 3), "nlc", ["TRANSPOSE INPUT", "ways=3"]),
-            (1, (64, 96), (32, 32), (1, 1), 0, (16, 32), "ncl", ["ways=9"]),
+            (
+                40,
+                (28, 28),
+                (3, 3),
+                (1, 1),
+                1,
+                (2, 2),
+                "ncl",
+                ["along_rows", "ZIP", "mask=", "number=2"],
+            ),
+            (3, (60, 108), (7, 7), (1, 1), 3, (3, 3), "nlc", ["TRANSPOSE INPUT", "number=3"]),
+            (1, (64, 96), (32, 32), (1, 1), 0, (16, 32), "ncl", ["phases_as_planes", "number=9"]),
             (2, (5, 40), (2, 3), (1, 30), 20, (1, 1), "ncl", ["mask="]),
-            (1, (56, 56), (27, 27), (1, 1), 13, (1, 1), "nlc", ["SUM INPUT"]),
-            (64, (7, 7), (3, 3), (1, 1), 1, (2, 2), "ncl", ["TRANSPOSE SCRATCH"]),
+            (1, (56, 56), (27, 27), (1, 1), 13, (1, 1), "nlc", ["running_sums"]),
+            (64, (7, 7), (3, 3), (1, 1), 1, (2, 2), "ncl", ["across_planes", "TRANSPOSE SCRATCH"]),
             (9, (96, 96), (3, 3), (1, 1), 1, (1, 1), "ncl", ["src_ahead="]),
         ],
         ids=["stride 2", "tokens", "few windows", "wide dilation", "huge tokens", "lanes", "cold"],
     )
     def test_fold_and_unfold(
-        self, printed, dtype, side, channels, size, kernel, dilation, pad, stride, layout, marks
+        self, calls, dtype, side, channels, size, kernel, dilation, pad, stride, layout, marks
     ):
         window = kernel, dilation, [(pad, pad)] * 2, stride
         check_windows(dtype, side, (1, channels, *size), window, layout)
-        assert_route(printed, marks, by_tables=[])
+        assert_route(calls, marks)
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize(
         ("shape", "kernel", "dilation", "pad", "stride", "options", "marks"),
         [
-            ((1, 15, 28, 28), 3, 1, 1, 2, {}, ["PERMUTE INPUT+0 -> O", "PERMUTE SCRATCH"]),
-            ((3, 5, 9, 11), 3, 2, 0, 1, {}, ["SPLICE INPUT", "PERMUTE_SUM INPUT+0 -> OUTPUT"]),
-            ((2, 3, 13, 67), 5, 1, 4, 4, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
-            ((1, 7, 12, 15), 2, 1, 3, 3, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
+            ((1, 15, 14, 14), 3, 1, 1, 2, {}, ["unfold_by_tables", "PERMUTE SCRATCH"]),
+            ((3, 5, 9, 11), 3, 2, 0, 1, {}, ["SPLICE INPUT", "SPLICE_SUM INPUT+0 -> OUTPUT"]),
+            ((2, 3, 13, 27), 5, 1, 4, 4, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
+            ((1, 7, 12, 15), 2, 1, 3, 3, {}, ["fold_by_tables"]),
             ((1, 3, 5, 6, 7), 3, 1, 1, 2, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
-            ((2, 40, 9, 19), 3, 1, 1, 2, {"channels_last": True}, ["TRANSPOSE INPUT", "SPLICE S"]),
             ((1, 5, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM SCRATCH"]),
             ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE INPUT+0 -> OUTPUT", "from_zero"]),
-            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["SUM INPUT", "terms=((4,"]),
-            ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["src_ahead=", "dst_ahead="]),
+            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["runs", "loops=[(4,"]),
+            ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["fold_by_tables", "src_ahead=", "dst_ahead="]),
         ],
         ids=[
             "stride 2",
@@ -112,7 +130,6 @@ class TestRoutes:
             "stride 4",
             "gaps",
             "3-D",
-            "channels_last",
             "tokens",
             "patches",
             "overlap-add",
@@ -120,11 +137,11 @@ class TestRoutes:
         ],
     )
     def test_small_planes_by_tables(
-        self, printed, dtype, side, shape, kernel, dilation, pad, stride, options, marks
+        self, calls, dtype, side, shape, kernel, dilation, pad, stride, options, marks
     ):
         window = [[n] * (len(shape) - 2) for n in (kernel, dilation, (pad, pad), stride)]
         check_windows(dtype, side, shape, window, **options)
-        assert_route(printed, [], by_tables=marks)
+        assert_route(calls, avx512=marks)
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize(
@@ -138,51 +155,53 @@ class TestRoutes:
         ],
         ids=["stride 4", "stride 1", "bands", "gaps", "3-D"],
     )
-    def test_each_tap_of_a_large_plane_is_one_run(
-        self, printed, dtype, side, shape, kernel, dilation, pad, stride
+    def test_large_planes_go_in_bands(
+        self, calls, dtype, side, shape, kernel, dilation, pad, stride
     ):
         window = [[n] * (len(shape) - 2) for n in (kernel, dilation, pad, stride)]
         check_windows(dtype, side, shape, window)
-        assert_route(printed[:1], ["ZERO OUTPUT"])
+        assert_route(calls[:1], ["along_rows"])
+        assert_route(calls[1:], ["along_rows"])
 
     @pytest.mark.parametrize("layout", ["ncl", "nlc"])
-    def test_thin_phases_of_a_wide_stride_still_fill_vectors(self, printed, dtype, layout):
+    def test_thin_phases_of_a_wide_stride_still_fill_vectors(self, calls, dtype, layout):
         window = (20, 20), (1, 1), [(2, 2)] * 2, (16, 16)
         check_windows(dtype, "after", (1, 32, 48, 48), window, layout)
-        if lo.backend_for(torch.empty(0)) == "cpu":
-            assert not re.search(rf"COPY .* run={dtype.itemsize} ", "\n".join(printed))
+        assert not re.search(rf"COPY .* run={dtype.itemsize} ", plans(calls, False))
 
-    def test_a_few_narrow_windows_are_staged_as_one_matrix(self, printed, dtype):
-        check_windows(dtype, "after", (1, 2, 96, 72), ((48, 48), (1, 1), [(0, 0)] * 2, (24, 24)))
-        if lo.backend_for(torch.empty(0)) == "cpu":
-            counts = re.findall(r"INPUT\S+ -> SCRATCH.* src_count=(\d+)", printed[-1])
-            assert min(map(int, counts)) > 24
+    @pytest.mark.parametrize("pad", [0, 8])
+    def test_the_phases_of_a_few_huge_windows_are_planes(self, calls, dtype, pad):
+        check_windows(
+            dtype, "after", (1, 2, 80, 64), ((48, 48), (1, 1), [(pad, pad)] * 2, (16, 16))
+        )
+        assert_route(calls[1:], ["phases_as_planes"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
-    def test_each_small_plane_unfolds_as_one_tile(self, printed, dtype, side):
+    def test_each_small_plane_unfolds_as_one_tile(self, calls, dtype, side):
         check_windows(dtype, side, (1, 11, 41, 37), ((3, 3), (1, 1), [(0, 0)] * 2, (1, 1)))
-        assert_route(printed, [" 11 tiles at 0 -> 0"], by_tables=[])
+        assert_route(calls, [" 11 tiles at 0 -> 0"])
 
-    def test_long_runs_prefetch_as_they_go(self, printed, dtype):
+    def test_long_runs_prefetch_as_they_go(self, calls, dtype):
         x, host = guarded_input((4500, 2004 // dtype.itemsize), dtype, "after")
         assert_same_bits(lo.circular_pad(x, (3, 0)), torch.cat([host[:, -3:], host], 1))
-        assert_route(printed, ["src_ahead=8192 dst_ahead=8192"])
+        assert_route(calls, ["plain_pad"])
+        assert all(_cpu.plan.tuned(*call).ahead_bytes for call in calls)
 
     @pytest.mark.parametrize("side", ["before", "after"])
-    def test_overlap_add_with_hops_shorter_than_a_vector(self, printed, dtype, side):
+    def test_overlap_add_with_hops_shorter_than_a_vector(self, calls, dtype, side):
         hop = 16 // dtype.itemsize
         check_windows(dtype, side, (2, 1, 130 * hop), [[3 * hop], [1], [(0, 0)], [hop]], "nlc")
-        assert_route(printed, [], by_tables=["PERMUTE_SUM INPUT-"])
+        assert_route(calls, ["runs", "SUM INPUT"])
 
     @pytest.mark.parametrize(
         ("kernel", "pad", "stride"), [(7, 2, 4), (12, 2, 8), (3, 0, 3)], ids=["7/4", "12/8", "3/3"]
     )
-    def test_tokens_with_thin_phases_are_transposed(self, printed, dtype, kernel, pad, stride):
+    def test_tokens_with_thin_phases_are_transposed(self, calls, dtype, kernel, pad, stride):
         window = [[n] * 2 for n in (kernel, 1, (pad, pad), stride)]
         check_windows(dtype, "after", (1, 6, 48, 48), window, "nlc")
-        assert_route(printed[1:], ["INPUT+0 -> SCRATCH"])
+        assert_route(calls[1:], ["INPUT+0 -> SCRATCH"])
 
-    def test_tables_round_every_16_bit_pattern(self, printed, dtype):
+    def test_tables_round_every_16_bit_pattern(self, calls, dtype):
         every = torch.arange(-(2**15), 2**15).to(torch.int16)
         every = every.view(torch.bfloat16 if dtype.itemsize == 4 else dtype).to(dtype)
         half_ulp = (every.double() * torch.finfo(dtype).eps / 2).to(dtype)
@@ -192,20 +211,20 @@ class TestRoutes:
             for size, pad in ((65, (0, 0)), (64, (0, 1))):
                 window = [2], [1], [pad], [1]
                 assert_same_sums(lo.fold(x, [size], *window), oracles.fold(x, [size], *window))
-        assert_route(printed, [], by_tables=["SPLICE_SUM"])
+        assert_route(calls, avx512=["SPLICE_SUM"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("pad", [(1, 1, 1, 1), (3, 20, -1, 2), (-2, 3, 1, 1, 2, 0)], ids=str)
-    def test_small_planes_pad_by_a_table(self, printed, dtype, side, pad):
+    def test_small_planes_pad_by_a_table(self, calls, dtype, side, pad):
         x, host = guarded_input((11, 3, 9, 10), dtype, side)
         assert_same_bits(lo.circular_pad(x, pad), oracles.circular_pad(host, pad))
-        assert_route(printed, [], by_tables=["PERMUTE"])
+        assert_route(calls, avx512=["PERMUTE"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize(
         "pad", [(1, 2, 1, 1), (3, 7, 0, 2), (0, 0, 9, 0), (2, 3, 1, 1, 2, 1)], ids=str
     )
-    def test_small_planes_add_their_edges_by_a_table(self, printed, dtype, side, pad):
+    def test_small_planes_add_their_edges_by_a_table(self, calls, dtype, side, pad):
         shape = lo.circular_pad(torch.empty(11, 3, 9, 10, device="meta"), pad).shape
         grad, host = guarded_input(shape, dtype, side, terms=True)
         assert_same_sums(
@@ -213,13 +232,13 @@ class TestRoutes:
         )
         out = OPS.circular_pad_backward(torch.full(shape, -0.0, dtype=dtype), pad)
         assert_same_bits(out, torch.full(out.shape, -0.0, dtype=dtype))
-        assert_route(printed, [], by_tables=["PERMUTE_SUM"])
+        assert_route(calls, avx512=["PERMUTE_SUM"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize(
         "shape", [(2, 48, 7, 7), (64, 3, 3), (32, 4, 4), (3, 8, 5, 3)], ids=str
     )
-    def test_planes_that_end_inside_a_line_share_a_table(self, printed, dtype, side, shape):
+    def test_planes_that_end_inside_a_line_share_a_table(self, calls, dtype, side, shape):
         pad = (1, 2, 1, 1)
         x, host = guarded_input(shape, dtype, side)
         out = lo.circular_pad(x, pad)
@@ -228,32 +247,32 @@ class TestRoutes:
         assert_same_sums(
             OPS.circular_pad_backward(grad, pad), oracles.circular_pad_backward(host, pad)
         )
-        assert_route(printed, [], by_tables=["PERMUTE INPUT", "PERMUTE_SUM"])
+        assert_route(calls, avx512=["PERMUTE INPUT", "PERMUTE_SUM"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("channels", [16, 65, 131])
     @pytest.mark.parametrize("pad", [(1, 1, 1, 1), (9, 0, -1, 2)], ids=str)
     def test_small_channels_last_planes_pad_in_one_transpose(
-        self, printed, dtype, side, channels, pad
+        self, calls, dtype, side, channels, pad
     ):
         x, host = guarded_input((2, 7, 7, channels), dtype, side)
         x, host = x.movedim(-1, 1), host.movedim(-1, 1)
         out = lo.circular_pad(x, pad)
         assert_same_bits(out, oracles.circular_pad(host, pad))
-        assert_route(printed, [f"src_rows=<{out[0, 0].numel()}>"])
+        assert_route(calls, [f"(src=<{out[0, 0].numel()}>"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("channels", [1, 3])
-    def test_few_channels_pack_by_a_table(self, printed, dtype, side, channels):
+    def test_few_channels_pack_by_a_table(self, calls, dtype, side, channels):
         x, host = guarded_input((2, channels, 16, 24), dtype, side)
         assert_same_bits(
             lo.transdata(x, "NCHW", "NC1HWC0"), oracles.pack(host, "NC1HWC0", 32 // x.itemsize)
         )
-        assert_route(printed, [], by_tables=["PERMUTE"])
+        assert_route(calls, avx512=["PERMUTE"])
 
     @pytest.mark.parametrize("width", [4, 8, 15, 32, 47, 64, 65, 200])
     @pytest.mark.parametrize("edge", [1, 2])
-    def test_padded_rows_take_one_step(self, printed, dtype, width, edge):
+    def test_padded_rows_take_one_step(self, calls, dtype, width, edge):
         pad = (edge, edge, 1, 1)
         x, host = guarded_input((3, 5, width), dtype, "after")
         out = lo.circular_pad(x, pad)
@@ -262,98 +281,91 @@ class TestRoutes:
         assert_same_sums(
             OPS.circular_pad_backward(grad, pad), oracles.circular_pad_backward(host, pad)
         )
-        assert_route(printed, [" WRAP", "UNWRAP"], by_tables=[])
+        assert_route(calls, ["whole_rows=True"])
+        assert_route(calls[1:], ["whole_rows=True"])
 
     @pytest.mark.parametrize(
         ("shape", "marks"),
-        [((256, 32, 3, 3), ["ways=9"]), ((256, 176, 5, 5), ["INPUT+0 -> SCRATCH", "dst_ahead="])],
+        [((256, 32, 3, 3), ["number=9"]), ((256, 176, 5, 5), ["INPUT+0 -> SCRATCH", "dst_ahead="])],
         ids=["3x3", "cold 5x5"],
     )
-    def test_weights_whose_rows_share_cache_sets(self, printed, dtype, shape, marks):
+    def test_weights_whose_rows_share_cache_sets(self, calls, dtype, shape, marks):
         x, host = guarded_input(shape, dtype, "after")
         packed = lo.transdata(x, "NCHW", "FRACTAL_Z", c0=16)
         assert_same_bits(packed, oracles.pack(host, "FRACTAL_Z"))
         assert_same_bits(lo.transdata(packed, "FRACTAL_Z", "NCHW", shape=shape), host)
-        assert_route(printed, marks)
+        assert_route(calls, marks)
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("taps", [(3, 1), (2, 2), (4, 2), (3, 3), (4, 4)], ids=str)
-    def test_weights_pack_two_rows_to_a_line(self, printed, dtype, side, taps):
+    def test_weights_pack_two_rows_to_a_line(self, calls, dtype, side, taps):
         check_packing(dtype, side, (48, 40, *taps), "FRACTAL_Z")
-        assert_route(printed, [], by_tables=["pair_stride=", f"ways={taps[0] * taps[1]}"])
+        assert_route(calls, avx512=["pair_stride=", f"number={taps[0] * taps[1]}"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("size", [(4, 8), (9, 11), (96, 96)], ids=str)
-    def test_a_block_of_channels_is_one_zip(self, printed, dtype, side, size):
+    def test_a_block_of_channels_is_one_zip(self, calls, dtype, side, size):
         check_packing(dtype, side, (2, 48, *size), "NC1HWC0")
-        assert_route(printed, ["TRANSPOSE"], by_tables=[f"ways={32 // dtype.itemsize}"])
+        assert_route(calls, ["TRANSPOSE"], avx512=[f"number={32 // dtype.itemsize}"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("shape", [(8, 64), (27, 200), (523, 2100)], ids=str)
-    def test_runs_of_half_a_line_are_stacked(self, printed, dtype, side, shape):
+    def test_runs_of_half_a_line_are_stacked(self, calls, dtype, side, shape):
         check_packing(dtype, side, shape, "FRACTAL_NZ")
-        assert_route(printed, ["run=32"])
+        assert_route(calls, ["run=32"])
 
     @pytest.mark.parametrize(
         ("shape", "packed_format"), [((1043, 2100), "FRACTAL_NZ"), ((530, 470, 3, 3), "FRACTAL_Z")]
     )
-    def test_large_packings_fetch_their_next_tile(self, printed, dtype, shape, packed_format):
+    def test_large_packings_prefetch(self, calls, dtype, shape, packed_format):
         check_packing(
             dtype,
             "after",
             (shape[0], shape[1] * 2 // dtype.itemsize + 40, *shape[2:]),
             packed_format,
         )
-        assert_route(printed[:1], ["fetches="])
-        assert_route(printed[1:], ["fetches="])
+        assert_route(calls[:1], ["_ahead="])
+        assert_route(calls[1:], ["_ahead="])
 
-    def test_large_transposes_fetch_their_next_tile(self, printed, dtype):
+    def test_large_transposes_prefetch(self, calls, dtype):
         x, host = guarded_input((1, 260 // dtype.itemsize, 129, 131), dtype, "after")
         assert_same_bits(lo.transdata(x, "NCHW", "NHWC"), host.movedim(1, -1))
-        assert_route(printed, ["TRANSPOSE", "fetches="])
+        assert_route(calls, ["TRANSPOSE", "_ahead="])
 
-    def test_short_zips_fetch_the_next_tile(self, printed, dtype):
+    def test_small_patches_are_short_zips(self, calls, dtype):
         window = (2, 2), (1, 1), [(0, 0)] * 2, (2, 2)
-        check_windows(dtype, "after", (1, 21600 // dtype.itemsize, 14, 14), window)
-        assert_route(printed[:1], ["UNZIP", "fetches="], by_tables=[])
-        assert_route(printed[1:], [" ZIP", "fetches="], by_tables=[])
+        check_windows(dtype, "after", (1, 216 // dtype.itemsize, 14, 14), window)
+        assert_route(calls[:1], ["UNZIP"])
+        assert_route(calls[1:], [" ZIP"])
 
     @pytest.mark.parametrize("pad", [(2, 2, 1, 3, 2, 1), (1, 0, -1, 2, 13, -2)], ids=str)
-    def test_a_channels_last_volume_is_padded_by_slices(self, printed, dtype, pad):
+    def test_a_channels_last_volume_is_padded_by_slices(self, calls, dtype, pad):
         x, host = guarded_input((2, 7, 12, 13, 37), dtype, "after")
         x, host = x.movedim(-1, 1), host.movedim(-1, 1)
         assert_same_bits(lo.circular_pad(x, pad), oracles.circular_pad(host, pad))
-        assert_route(printed, ["TRANSPOSE", "src_rows="])
-        assert "COPY" not in "".join(printed)
+        assert_route(calls, ["TRANSPOSE", "(src=<"])
+        assert "COPY" not in plans(calls, False)
 
-    def test_rgb_pixels_are_packed_by_a_table(self, printed, dtype):
+    def test_rgb_pixels_are_packed_by_a_table(self, calls, dtype):
         x, host = guarded_input((23, 56, 56, 3), dtype, "after")
         x, host = x.movedim(-1, 1), host.movedim(-1, 1)
         packed = lo.transdata(x, "NCHW", "NC1HWC0")
         assert_same_bits(packed, oracles.pack(host, "NC1HWC0", 32 // x.itemsize))
-        assert_route(printed, [], by_tables=["PERMUTE"])
-
-    def test_tall_transposes_prefetch_their_stores(self, printed, dtype):
-        x, host = guarded_input((1, 27, 28, 2900 // dtype.itemsize), dtype, "after")
-        x, host, pad = x.movedim(-1, 1), host.movedim(-1, 1), (1, 1, 1, 1)
-        assert_same_bits(lo.circular_pad(x, pad), oracles.circular_pad(host, pad))
-        assert_route(printed, ["dst_near="])
+        assert_route(calls, avx512=["PERMUTE"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
-    @pytest.mark.parametrize("shape", [(2, 64, 5, 7), (1, 160, 3, 1), (1, 129, 4, 8)], ids=str)
-    def test_transposes_store_whole_lines(self, printed, dtype, side, shape):
+    @pytest.mark.parametrize("shape", [(2, 64, 5, 7), (1, 129, 4, 8)], ids=str)
+    def test_transposes_store_whole_lines(self, calls, dtype, side, shape):
         x, host = guarded_input(shape, dtype, side)
         moved = lo.transdata(x, "NCHW", "NHWC")
         assert_same_bits(moved, host.movedim(1, -1))
         assert_same_bits(lo.transdata(moved, "NHWC", "NCHW"), host)
-        assert_route(printed, [], by_tables=["wide=True"] if shape[2] > 3 else [])
+        assert_route(calls, avx512=["wide=True"])
 
     @pytest.mark.parametrize("layout", ["ncl", "nlc"])
     @pytest.mark.parametrize("windows", [4, 16, 33])
     @pytest.mark.parametrize("kernel", [2, 3, 4, 5, 7, 8, 9, 16])
-    def test_folded_patches_lose_their_negative_zeros(
-        self, printed, dtype, kernel, windows, layout
-    ):
+    def test_folded_patches_lose_their_negative_zeros(self, calls, dtype, kernel, windows, layout):
         size = 2 * kernel, windows * kernel
         columns = lo.unfold(
             torch.full((1, 2, *size), -0.0, dtype=dtype), kernel, stride=kernel, layout=layout
@@ -370,55 +382,18 @@ class TestRoutes:
     [(torch.int8, 10), (torch.int8, 15), (torch.bfloat16, 5), (torch.float16, 7)],
     ids=str,
 )
-def test_a_transpose_of_too_few_rows_for_a_half_vector(printed, dtype, rows, side):
+def test_a_transpose_of_too_few_rows_for_a_half_vector(calls, dtype, rows, side):
     for length in (3, 8, 17, 32, 33, 75):
         x, host = guarded_input((1, rows, 1, length), dtype, side)
         assert_same_bits(lo.transdata(x, "NCHW", "NHWC"), host.movedim(1, -1))
-    assert_route(printed[-1:], ["TRANSPOSE", f"src_count={rows}"], by_tables=[])
+    assert_route(calls[-1:], ["TRANSPOSE", f"src_count={rows}"])
 
 
 def test_a_permute_loads_only_between_its_origin_and_its_furthest_source():
     """A pad's two edges make a loop that runs backwards."""
     cells = np.arange(32)
     table = tables.permute(cells[::-1] + 3, cells, 4)
-    offsets = np.frombuffer(table.moves.data, np.int32)[::2]
+    offsets = np.frombuffer(table.table.moves.data, np.int32)[::2]
     assert offsets.min() >= 0
     assert offsets.max() + 64 == 35 * 4
     assert tables.permute(cells - 20, cells, 4) is None
-
-
-@pytest.mark.parametrize("origin", [0, 20])
-@pytest.mark.parametrize(
-    "strides", [((1000, 1), (1, 5000)), ((4096, 1), (1, 40)), ((0, 3), (1, 64))]
-)
-def test_a_tile_fetches_its_own_lines_in_order(strides, origin):
-    """Each run may also take the one line after it."""
-    extents, (src, dst) = (40, 300), strides
-    loops = between(extents, src, dst)
-    steps = tuple(Element(4, Number.F32).copy(INPUT, OUTPUT, loops))
-    stage = fetching(Stage(origin, origin, 2, ((2, 1 << 20, 1 << 20),), (), steps), loops, 4)
-    table = np.frombuffer(stage.fetches.data, "i8, i4, i4").tolist()
-    rows, columns = np.indices(extents)
-    for buffer, (row, column) in enumerate(strides):
-        touched = set(((origin + 4 * (rows * row + columns * column)) // 64).ravel().tolist())
-        fetched = [
-            (origin + offset) // 64 + i
-            for offset, side, lines in table
-            if side == buffer
-            for i in range(lines)
-        ]
-        assert fetched == sorted(fetched)
-        assert touched <= set(fetched) <= touched | {line + 1 for line in touched}
-
-
-def test_a_wide_stride_on_a_small_plane_plans_in_little_memory():
-    """A slot for every tap at every pixel would take hundreds of MB."""
-    window = (2000, 2), 1, (0, 1), (2000, 1)
-    columns = lo.unfold(torch.ones(1, 1, 6000, 2), *window)
-    tracemalloc.start()
-    try:
-        out = lo.fold(columns, (6000, 2), *window)
-        assert tracemalloc.get_traced_memory()[1] < 50 << 20
-    finally:
-        tracemalloc.stop()
-    assert_same_bits(out, torch.nn.functional.fold(columns, (6000, 2), *window))

@@ -18,6 +18,7 @@ def test_the_self_check_passes_and_names_the_back_end(capsys, backend):
     assert len(re.findall(r"(?:forward|backward) +ok +[\d.]+ +[\d.]+ +[\d.]+x", printed)) >= 10
     expected = {
         "native": "'cpu', instruction set ",
+        "plain": "'cpu', instruction set ",
         "baseline": "'cpu', instruction set baseline",
         "portable": "'portable'",
     }

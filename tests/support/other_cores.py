@@ -5,6 +5,7 @@ To build ahead of the tests: PYTHONPATH=tests python3 -m support.other_cores NAM
 
 import fcntl
 import hashlib
+import runpy
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,8 @@ def build(name):
     command = f"{TOOLCHAINS[name].compile} -std=c++17 -pthread"
     sources = [_SERVER, *sorted(p for p in _CORE.glob("*.cpp") if p.name != "module.cpp")]
     texts = [path.read_text() for path in (*sources, *sorted(_CORE.rglob("*.h")))]
+    generator = runpy.run_path(str(ROOT / "build_support" / "cpu.py"))
+    texts.append(generator["header"]())
     digest = hashlib.sha256(repr((command, texts)).encode()).hexdigest()[:16]
     server = ROOT / "build" / "cores" / f"{name}-{digest}"
     server.parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +51,9 @@ def build(name):
         if not server.exists():
             assert name not in _ATTEMPTED, "the build failed: see the first test that needed it"
             _ATTEMPTED.add(name)
-            run(*command.split(), f"-I{_CORE}", *sources, "-o", server.with_suffix(".new"))
+            folders = _CORE, generator["write_header"](server.with_suffix(".include"))
+            includes = [f"-I{folder}" for folder in folders]
+            run(*command.split(), *includes, *sources, "-o", server.with_suffix(".new"))
             server.with_suffix(".new").rename(server)
     return [*TOOLCHAINS[name].emulator.split(), server]
 

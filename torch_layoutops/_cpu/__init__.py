@@ -1,30 +1,27 @@
-"""The native CPU back end: plans a call once, then hands the plan and two pointers to C++."""
+"""The native CPU back end: plans a call, then hands the plan and two pointers to C++.
+
+A new shape starts on a plain plan, and earns a tuned one by its size or by coming back.
+"""
 
 import ctypes
-import os
-import warnings
-from contextlib import suppress
-from functools import partial
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from collections import deque
+from functools import cache, partial
+from math import prod
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, contiguous_format, get_num_threads
 
 from .. import _portable
-from .._blank import allocate
-from .._geometry.padding import Padding
-from .._task import Run, Task
-from .._torch_private import cpu_allocator
-from . import plan as planners
-from .plan import Element, Number, Program
-
-_ISAS = ("baseline", "avx2", "avx512bw", "avx512")  # in rising order
-_FILL_BYTES = 32
-_OMP_PAUSE_SOFT = 1
-# A pad has about 3 ** dims pieces. Past this many dims, planning would cost more than it saves.
-_MAX_PADDED_DIMS = 6
+from .._geometry.checks import Shape
+from .._ir import channels_last_order, dense_strides, reach_elems
+from .._task import Resize, Run, Task
+from .._torch_private import empty_on_cpu
+from . import core, plan, tuning
+from .lower.element import Element
+from .lower.job import Job
+from .plan.any_size import filler
+from .program import FILL_BYTES, Number
 
 _NUMBERS = {
     torch.bool: Number.BOOL,
@@ -40,109 +37,97 @@ _NUMBERS = {
     **dict.fromkeys((torch.int32, torch.uint32), Number.U32),
     **dict.fromkeys((torch.int64, torch.uint64), Number.U64),
 }
-
-_PLANNERS: dict[str, Any] = {
-    "col2im": planners.plan_col2im,
-    "im2col": planners.plan_im2col,
-    "pad": planners.plan_pad,
-    "pad_backward": planners.plan_pad_backward,
-    "reorder": planners.plan_reorder,
-}
-
-_core: Any = None
-_isa = ""
-
-
-def _torch_openmp(*names: str) -> list[Any]:
-    """Functions of the OpenMP runtime that torch's own kernels call, or none.
-
-    Linking OpenMP ourselves would start a second pool wherever torch's wheel renames its runtime.
-    """
-    for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
-        with suppress(AttributeError, OSError):
-            library = ctypes.CDLL(str(path), mode=os.RTLD_NOLOAD)
-            return [getattr(library, name) for name in names]
-    return []
-
-
-def _share_torch_threads() -> None:
-    """Without them, the kernels use one thread."""
-    if entries := _torch_openmp("GOMP_parallel", "omp_get_thread_num"):
-        _core.use_threads(*(ctypes.cast(entry, ctypes.c_void_p).value for entry in entries))
-
-
-# GNU OpenMP's threads do not survive a fork, and a child would wait for them for ever, in our
-# kernels or in torch's. Ending them first lets both processes start their own.
-for _pause in _torch_openmp("omp_pause_resource_all"):
-    os.register_at_fork(before=partial(_pause, _OMP_PAUSE_SOFT))
-
-
-def available() -> bool:
-    """Load the kernels and choose their instruction set, or warn why they cannot be had."""
-    global _core, _isa
-    cap = os.environ.get("LAYOUTOPS_CPU_ISA") or _ISAS[-1]
-    if cap not in _ISAS:
-        raise RuntimeError(f"expected LAYOUTOPS_CPU_ISA to be one of {_ISAS}, but got {cap!r}")
-    try:
-        _core = import_module("torch_layoutops._cpu.kernels")
-        if getattr(_core, "PLAN_FORMAT", None) != planners.PLAN_FORMAT:
-            raise ImportError("they were built from another version of the source")
-    except ImportError as error:
-        warnings.warn(
-            f"torch_layoutops runs the slower portable path on the CPU, because its native kernels "
-            f"did not load from {Path(__file__).parents[1]}: {error}. Reinstall it with a C++17 "
-            "compiler; inside a source checkout, use `pip install -e .`.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-        return False
-    _isa = next(name for name in _ISAS[_ISAS.index(cap) :: -1] if _core.use_isa(name))
-    _share_torch_threads()
-    return True
-
-
-def isa() -> str:
-    """The instruction set in use, once `available()` has returned True."""
-    return _isa
+_ZEROS = bytes(FILL_BYTES)
 
 
 def has_kernel(dtype: torch.dtype, adds: bool) -> bool:
     return not adds or dtype in _NUMBERS
 
 
-def _too_many_dims(padding: Padding) -> bool:
-    return sum(not a.size == a.kept == a.padded for a in padding.axes) > _MAX_PADDED_DIMS
+@cache
+def _element(dtype: torch.dtype, isa: str) -> Element:
+    tables = isa == "avx512" or (isa == "avx512bw" and dtype.itemsize > 1)
+    return Element(dtype.itemsize, _NUMBERS.get(dtype, Number.U8), tables)
 
 
-def _program(task: Task, x: Tensor) -> Program | None:
-    """None for a call that the portable path takes."""
-    if not has_kernel(x.dtype, task.adds):
+def job_for(task: Task, x: Tensor) -> Job:
+    element, strides = _element(x.dtype, core.isa), x.stride()
+    size, cells = element.size_bytes, x.numel()
+    reach = cells if x.is_contiguous() else reach_elems(x.shape, strides)
+    written, last = prod(task.shape), task.layout is not contiguous_format
+    traffic_bytes = (cells + written) * size
+    return Job(task.args[0], strides, element, last, reach * size, written * size, traffic_bytes)
+
+
+def earning_call(job: Job) -> int:
+    """The number of the call that makes a tuned plan."""
+    return -(-tuning.EARNING_BYTES // max(job.traffic_bytes, tuning.LEAST_CALL_BYTES)) or 1
+
+
+class _Prepared:
+    """Racing threads may both tune, which only wastes time. So there is no lock for a fork."""
+
+    __slots__ = ("calls_left", "encoded", "fill", "job", "output", "task")
+    held: ClassVar[deque[tuple["_Prepared", int]]] = deque()  # tuned plans, the oldest first
+    held_bytes = 0
+
+    def __init__(self, task: Task, x: Tensor) -> None:
+        shape, self.task, self.job, self.fill = task.shape, task, job_for(task, x), _ZEROS
+        order = channels_last_order(len(shape)) if self.job.channels_last else None
+        self.output = tuple(shape), dense_strides(shape, order), x.dtype
+        if task.function == "pad" and (fill := task.args[1]) is not None:
+            cell = ctypes.string_at(fill.data_ptr(), fill.itemsize)
+            self.fill = cell * (FILL_BYTES // len(cell))
+        self.encoded: bytes | None = None
+        self.calls_left = earning_call(self.job)
+
+    def run(self, x: Tensor) -> Tensor:
+        # Allocating first makes a result that is too large for memory fail before it is planned.
+        out, encoded = empty_on_cpu(*self.output), self.encoded
+        if self.calls_left > 0 or encoded is None:
+            encoded = self._planned()
+        if not encoded:
+            del out
+            return self.task.run_on(_portable, x)
+        core.kernels.run(encoded, x.data_ptr(), out.data_ptr(), self.fill, get_num_threads())
+        return out
+
+    def _planned(self) -> bytes:
+        """Empty where no strategy applies."""
+        self.calls_left -= 1
+        if self.calls_left > 0:
+            if encoded := self.encoded:
+                return encoded
+            plain: Any = plan.STRATEGIES[self.task.function][-1].plan(self.job)
+            if plain is not None:
+                self.encoded = encoded = plain.encode()
+                return encoded
+        program = plan.tuned(self.task.function, self.job)
+        self.encoded = encoded = program.encode() if program else b""
+        self.calls_left, size = 0, len(encoded) + 2 * tuning.KIB  # with the call that it keeps
+        _Prepared.held.append((self, size))
+        _Prepared.held_bytes += size
+        while _Prepared.held_bytes > tuning.MOST_HELD_BYTES and _Prepared.held:
+            oldest, size = _Prepared.held.popleft()
+            _Prepared.held_bytes -= size
+            oldest.calls_left, oldest.encoded = earning_call(oldest.job), None
+        return encoded
+
+
+def _run_once(shape: Shape, strides: Shape, encoded: bytes, x: Tensor) -> Tensor:
+    out = empty_on_cpu(shape, strides, x.dtype)
+    core.kernels.run(encoded, x.data_ptr(), out.data_ptr(), _ZEROS, get_num_threads())
+    return out
+
+
+def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resize | None:
+    fill = has_kernel(x.dtype, task.adds) and filler(op, args, _element(x.dtype, core.isa))
+    if not fill:
         return None
-    tables = _isa == "avx512" or (_isa == "avx512bw" and x.itemsize > 1)
-    element = Element(x.itemsize, _NUMBERS.get(x.dtype, Number.U8), tables)
-    geometry = task.args[0]
-    plan = partial(_PLANNERS[task.function], geometry, x.stride(), element)
-    if not isinstance(geometry, Padding):
-        return plan()
-    return None if _too_many_dims(geometry) else plan(task.layout is not torch.contiguous_format)
-
-
-def _fill_bytes(task: Task) -> bytes:
-    fill = task.args[1] if task.function == "pad" else None
-    cell = b"\0" if fill is None else ctypes.string_at(fill.data_ptr(), fill.itemsize)
-    return cell * (_FILL_BYTES // len(cell))
+    return lambda shape, cells: (found := fill(shape, cells)) and partial(_run_once, *found)
 
 
 def prepare(task: Task, x: Tensor) -> Run:
-    # Allocating first makes a result that is too large for memory fail before it is planned.
-    new_output = cpu_allocator(allocate(x, task.shape, task.layout))
-    if (program := _program(task, x)) is None:
+    if not has_kernel(x.dtype, task.adds):
         return partial(task.run_on, _portable)
-    plan, fill = program.encode(), _fill_bytes(task)
-
-    def run(x: Tensor) -> Tensor:
-        out = new_output()
-        _core.run(plan, x.data_ptr(), out.data_ptr(), fill, torch.get_num_threads())
-        return out
-
-    return run
+    return _Prepared(task, x).run

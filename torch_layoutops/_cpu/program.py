@@ -1,44 +1,43 @@
-"""What the CPU kernels execute, and its encoding for csrc/cpu/program.h.
+"""What the CPU kernels execute. docs/architecture.md has a glossary.
 
-A program is a list of stages, which write disjoint parts of the output in any order. A stage is a
-grid of cache-sized tiles that all run the same steps. A step is one kernel over a loop nest,
-between the tile's input, its output and the thread's scratch. Everything here is in bytes.
+The build writes a C++ twin of each enum, record and int constant here, so it loads this file on
+its own. Every field is one int64. A sequence is stored after its record, which says where.
 """
 
+import zlib
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-Nest = tuple[tuple[int, int, int], ...]  # (extent, src_stride, dst_stride), outermost first
-
-
-PLAN_FORMAT = 6  # kPlanFormat in program.h
+_REVISION = 7  # raise it when a step changes its meaning but not its fields
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
-VECTOR_BYTES = 32  # the widest that every kind of step has; AVX-512's is a line
 LINE_BYTES = 64
-NEXT_TILE = -1  # the same place in the next tile that a thread runs
+FILL_BYTES = 32  # a call's fill value is repeated over so many
+NEXT_TILE = -1  # as a distance: to the same place in the next tile that a thread runs
 
 
 class Kind(IntEnum):
     ZERO = 0  # runs of zeros
     FILL = 1  # runs of the call's fill value
-    COPY = 2  # runs
+    COPY = 2  # runs; its `rows` are one more loop, just outside the innermost
     TRANSPOSE = 3  # item i of src row j goes to item j of dst row i
-    ZIP = 4  # `ways` runs, interleaved into one
+    ZIP = 4  # several runs, interleaved into one
     UNZIP = 5  # the reverse
     SUM = 6  # runs, each the sum of its `terms`
     ADD_ZERO = 7  # runs of floats, with -0 turned to +0
     WRAP = 8  # runs, each with its last `item_bytes` copied before it and its first after it
     UNWRAP = 9  # its adjoint, for F16, BF16 and F32
-    # These need AVX-512. tables.py says what lines and moves are.
-    SPLICE = 10  # lines, of moves that keep their lanes
-    SPLICE_SUM = 11  # the same moves added up from +0, for F16, BF16 and F32
-    PERMUTE = 12  # lines, of moves that each have a pattern
-    PERMUTE_SUM = 13  # the same moves added up, for the same three
+    ADD = 10  # runs, added to running sums; those of half types are float32
+    ROUND = 11  # one run of such sums, rounded to a half type
+    # These need AVX-512. avx512/tables.py says what lines and moves are.
+    SPLICE = 12  # lines, of moves that keep their lanes
+    SPLICE_SUM = 13  # the same moves added up from +0, for F16, BF16 and F32
+    PERMUTE = 14  # lines, of moves that each have a pattern
+    PERMUTE_SUM = 15  # the same moves added up as (a + b) + (c + d), for the same three
 
 
 class Number(IntEnum):
@@ -59,6 +58,18 @@ class Buffer(IntEnum):
     SCRATCH = 2
 
 
+# A tuned plan: stages of tiles, and their steps. All is in bytes.
+
+
+class Loop(NamedTuple):
+    extent: int
+    src_stride: int
+    dst_stride: int
+
+
+Nest = Annotated[tuple[tuple[int, int, int], ...], Loop]  # outermost first
+
+
 @dataclass(frozen=True)
 class Packed:
     """Records that are encoded already."""
@@ -70,81 +81,145 @@ class Packed:
         return self.count
 
 
-_NO_RECORDS = Packed(0, b"")
+class Rows(NamedTuple):
+    """Each side's rows lie at listed offsets, or else one pitch apart."""
+
+    src: tuple[int, ...]
+    dst: tuple[int, ...]
+    src_count: int = 0
+    dst_count: int = 0
+    src_pitch: int = 0
+    dst_pitch: int = 0
+    along_src: bool = False  # whether the inner loop follows the src rows or the dst rows
+    wide: bool = False  # whether to store whole lines, which needs AVX-512
+    mask: bytes = b""  # ANDed with each dst row
+
+
+class Ways(NamedTuple):
+    """The runs that a zip interleaves."""
+
+    number: int
+    stride: int
+    group_stride: int  # 4 ways are 2 groups of 2, 9 are 3 of 3, and 8 or 16 are in fours
+    pair_stride: int = 0  # if not 0, each way is half a line from each of two runs this far apart
+
+
+class Terms(NamedTuple):
+    loops: Nest  # a dst_stride is the mask's
+    nested: bool = False  # finish each inner loop before adding it to the outer one
+    divisor: int = 0  # 0 for none; under a mask, it is multiplied by the innermost terms' count
+    mask: bytes = b""  # ANDed with each term
+    mask_offset: int = 0
+
+
+class Line(NamedTuple):
+    """One store of LINE_BYTES, made of the next `moves` of its table's moves: at least one."""
+
+    dst_offset: Annotated[int, "int32"]
+    moves: Annotated[int, "int32"]
+    fetch_offset: Annotated[int, "int64"]  # its share of the source, to prefetch, or -1
+
+
+class Move(NamedTuple):
+    """One load of LINE_BYTES."""
+
+    src_offset: Annotated[int, "int32"]
+    lanes: Annotated[int, "uint32"]  # see gather.h
+
+
+class Table(NamedTuple):
+    lines: Annotated[Packed, Line]
+    moves: Annotated[Packed, Move]
+    patterns: bytes = b""
 
 
 class Step(NamedTuple):
+    """One kernel over a nest of at least two loops."""
+
     kind: Kind
     src: Buffer
     src_offset: int
     dst: Buffer
     dst_offset: int
     item_bytes: int
-    run_bytes: int  # for TRANSPOSE, the greatest of src_rows
-    src_ahead: int  # how far to prefetch: a distance, NEXT_TILE, or 0 for not at all
-    dst_ahead: int
+    run_bytes: int  # of src; for a TRANSPOSE, the offset of its furthest src row
     loops: Nest
-    # The offsets of a TRANSPOSE's rows. For a COPY, one more loop just outside the innermost.
-    src_rows: tuple[int, ...] = ()
-    dst_rows: tuple[int, ...] = ()
-    src_count: int = 0  # of rows
-    dst_count: int = 0
-    src_pitch: int = 0  # between rows, where there is no table
-    dst_pitch: int = 0
-    dst_near: int = 0  # to the lines of a store that comes soon, or 0 for no prefetch to L1
-    along_src: bool = False  # whether the inner loop follows the src rows or the dst rows
-    wide: bool = False  # whether to store whole lines, which needs AVX-512
-    ways: int = 0
-    way_stride: int = 0
-    group_stride: int = 0  # 4 ways are 2 groups of 2, 9 are 3 of 3, and 8 or 16 are in fours
-    pair_stride: int = 0  # if not 0, each way is half a line from each of two runs this far apart
     number: Number = Number.F16
-    terms: Nest = ()  # the third entry is the mask's stride
-    mask: bytes = b""  # ANDed with each term, or each transposed row; a PERMUTE's patterns
-    mask_offset: int = 0
-    from_zero: bool = False  # start from +0, not from the first term
-    nested: bool = False  # finish each inner loop of terms before adding it to the outer one
-    divisor: int = 0  # 0 for none; under a mask, it is multiplied by the innermost terms' count
-    lines: Packed = _NO_RECORDS
-    moves: Packed = _NO_RECORDS
+    from_zero: bool = False  # a sum starts from +0, and a move turns -0 to +0
+    src_ahead: int = 0  # how far to prefetch: a distance, NEXT_TILE, or 0 for not at all
+    dst_ahead: int = 0
+    rows: Rows | None = None
+    ways: Ways | None = None
+    terms: Terms | None = None
+    table: Table | None = None
 
     def __str__(self) -> str:
-        defaults = {"item_bytes": 0, "src_ahead": 0, "dst_ahead": 0, **self._field_defaults}
-        details = "".join(
-            f" {name}={_brief(value)}"
-            for name, value in self._asdict().items()
-            if name in defaults and value != defaults[name]
-        )
-        return (
-            f"{self.kind.name} {self.src.name}{self.src_offset:+} -> {self.dst.name}"
-            f"{self.dst_offset:+} run={self.run_bytes} loops={list(self.loops)}{details}"
-        )
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, Packed) or (isinstance(value, (tuple, bytes)) and len(value) > 4):
-        return f"<{len(value)}>"
-    return value.name if isinstance(value, IntEnum) else str(value)
+        ends = f"{self.src.name}{self.src_offset:+} -> {self.dst.name}{self.dst_offset:+}"
+        return f"{self.kind.name} {ends} run={self.run_bytes} {_brief(self, 7)}"
 
 
 class Stage(NamedTuple):
+    """A grid of tiles that all run the same steps."""
+
     input_offset: int
     output_offset: int
     tiles: int
     grid: Nest
     setup: tuple[Step, ...]  # prepares a thread's scratch for any number of these tiles
     steps: tuple[Step, ...]
-    fetches: Packed = _NO_RECORDS  # a tile's lines, to prefetch during the tile before it
-    pace_bytes: int = 0  # of the steps' work, for each of those lines
 
     def __str__(self) -> str:
-        head = (
-            f"{self.tiles} tiles at {self.input_offset} -> {self.output_offset} {list(self.grid)}"
-        )
-        if self.fetches:
-            head += f" fetches={_brief(self.fetches)} pace_bytes={self.pace_bytes}"
-        lines = [head, *(f"once: {step}" for step in self.setup), *map(str, self.steps)]
-        return "\n    ".join(lines)
+        head = f"{self.tiles} tiles at {self.input_offset} -> {self.output_offset}"
+        lines = [f"{head} {_brief(self.grid)}", *(f"once: {step}" for step in self.setup)]
+        return "\n    ".join([*lines, *map(str, self.steps)])
+
+
+# A plain plan: the geometry itself, with a tile's extent along each dim. All is in elements.
+
+
+class PadDim(NamedTuple):
+    """A geometry's PadAxis, after its place in memory."""
+
+    tile: int
+    src_stride: int
+    dst_stride: int
+    size: int
+    padded: int
+    start: int
+    kept: int
+    lead: int
+    wraps: bool
+    whole_rows: bool  # whether its rows go by WRAP or UNWRAP. Only the last dim's can
+
+
+class WindowDim(NamedTuple):
+    """Cell (i, j) of the columns lies on pixel `i * outer_spacing + j * inner_spacing - before`.
+
+    One index is the tap, and the other the window. Runs follow the inner one.
+    """
+
+    size: int
+    before: int
+    pixel_stride: int
+    outer_count: int
+    outer_spacing: int
+    outer_stride: int
+    inner_count: int
+    inner_spacing: int
+    inner_stride: int
+    descending: bool  # the order in which the outer index adds
+    outer_tile: int
+    inner_tile: int  # for a fold, in pixels
+
+
+class Form(IntEnum):
+    STAGES = 0
+    PAD = 1  # these two have PadDims
+    PAD_BACKWARD = 2
+    UNFOLD = 3  # and these WindowDims
+    UNPACK = 4  # a fold that only copies, since each pixel has one term
+    FOLD = 5
+    FOLD_MEAN = 6
 
 
 class Program(NamedTuple):
@@ -152,35 +227,68 @@ class Program(NamedTuple):
     output_bytes: int
     scratch_bytes: int  # for each thread
     max_threads: int
-    stages: tuple[Stage, ...]
+    form: Form
+    item_bytes: int
+    number: Number
+    ahead_bytes: int  # how far a plain plan prefetches along long runs
+    parts: Sequence[Stage] | Sequence[PadDim] | Sequence[WindowDim]
 
     def __str__(self) -> str:
         head = f"{self.scratch_bytes} bytes of scratch, up to {self.max_threads} threads"
-        return "\n  ".join([head, *map(str, self.stages)])
+        return "\n  ".join([f"{self.form.name}: {head}", *map(str, self.parts)])
 
     def encode(self) -> bytes:
-        words = array("q")
-        _append(words, [self])
-        return words.tobytes()
+        parts: Sequence[Any] = self.parts
+        words = [*self[:-1], 2, len(parts)]  # they follow the two words that say where they are
+        if self.form:
+            for dim in parts:
+                words += dim
+            return array("q", words).tobytes()
+        return _extended(array("q", words), parts, {}).tobytes()
 
 
-def _append(words: "array[int]", records: Iterable[Sequence[Any]]) -> None:
-    """Lay records end to end. A sequence in one becomes a Span, whose items follow them all."""
+# A build from other structs is refused, instead of misreading its plans.
+_NAMES = [getattr(x, "_fields", getattr(x, "_member_names_", ())) for x in list(vars().values())]
+PLAN_FORMAT = zlib.crc32(repr((_REVISION, *filter(None, _NAMES))).encode())
+
+
+def _extended(
+    words: "array[int]", records: Iterable[Sequence[Any]], placed: dict[bytes, int]
+) -> "array[int]":
+    """Lay records end to end. Any field but an int becomes a Span, whose items follow them all."""
     spans = []
     for field in chain.from_iterable(records):
         if isinstance(field, int):
             words.append(field)
+        elif field:
+            items = (field,) if hasattr(field, "_fields") else field
+            spans.append((len(words), items))
+            words.extend((0, len(items)))
         else:
-            if field:
-                spans.append((len(words), field))
-            words.extend((0, len(field)))
+            words.extend((0, 0))
     for at, items in spans:
         words[at] = len(words) - at
-        if isinstance(items, Packed):
-            words.frombytes(items.data)
-        elif isinstance(items, bytes):
-            words.frombytes(items + bytes(-len(items) % words.itemsize))
+        if isinstance(items, (Packed, bytes)):  # stages often share these, which are large
+            data = items.data if isinstance(items, Packed) else items
+            if data not in placed:
+                placed[data] = len(words)
+                words.frombytes(data + bytes(-len(data) % words.itemsize))
+            words[at] = placed[data] - at
         elif isinstance(items[0], int):
             words.extend(items)
         else:
-            _append(words, items)
+            _extended(words, items, placed)
+    return words
+
+
+def _brief(value: Any, first_field: int = 0) -> str:
+    """With no field that is 0 or empty, and only the length of a long list."""
+    if hasattr(value, "_fields"):
+        fields = list(value._asdict().items())[first_field:]
+        text = " ".join(f"{name}={_brief(field)}" for name, field in fields if field)
+        return text if first_field else f"({text})"
+    if isinstance(value, tuple) and (len(value) <= 4 or isinstance(value[0], tuple)):
+        return str(list(value))
+    if isinstance(value, (Packed, tuple, bytes)):
+        return f"<{len(value)}>"
+    return value.name if isinstance(value, IntEnum) else str(value)

@@ -1,6 +1,8 @@
 """Checks that work on plain and symbolic sizes alike."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 
@@ -22,8 +24,8 @@ def require_fits(op: str, what: str, sizes: Sequence[int]) -> None:
     """Refuse a shape whose strides would overflow int64, even if a zero makes it empty."""
     product = 1
     for size in sizes:
-        if isinstance(size, int):
-            product *= max(size, 1)
+        if isinstance(size, int) and size > 1:
+            product *= size
     if product > INT64_MAX:
         raise RuntimeError(f"{op}: expected {what} to fit in int64, but got {tuple(sizes)}")
 
@@ -34,12 +36,18 @@ def ceil_div(a: int, b: int) -> int:
 
 def known_empty(sizes: Sequence[int]) -> bool:
     """Whether some size is a plain zero. This never puts a guard on a symbolic one."""
-    return any(type(size) is int and size <= 0 for size in sizes)
+    for size in sizes:  # noqa: SIM110, a generator would take three times as long
+        if type(size) is int and size <= 0:
+            return True
+    return False
+
+
+@cache
+def _adds(dtype: torch.dtype) -> bool:
+    return not re.search(r"bits|float4|e8m0|int[1-7]$", str(dtype))
 
 
 def require_summable(op: str, dtype: torch.dtype) -> None:
     """Refuse the dtypes that only hold bits: sub-byte, packed and scale types."""
-    if any(mark in str(dtype) for mark in ("bits", "float4", "e8m0")) or str(dtype).endswith(
-        tuple(f"int{bits}" for bits in range(1, 8))
-    ):
+    if not _adds(dtype):
         raise RuntimeError(f"{op}: expected input's dtype to be one that adds, but got {dtype}")

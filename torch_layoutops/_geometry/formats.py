@@ -221,5 +221,6 @@ def transdata_reorder(
     dst_layout = format_layout(dst, axes, sizes, dst_c0, groups, diagonal)
     why = src.name if shape is None else f"{src.name} of the given shape"
     require_stored("transdata", stored, src_layout, why + (f" in {groups} groups" * (groups > 1)))
-    require_fits("transdata", "the output's size", dst_layout.shape)
-    return Reorder(sizes, src_layout, dst_layout, groups, dst_layout.shape)
+    output_shape = dst_layout.shape
+    require_fits("transdata", "the output's size", output_shape)
+    return Reorder(sizes, src_layout, dst_layout, groups, output_shape)

@@ -5,6 +5,7 @@ which storage dim holds each. With 40 channels, 2 groups and C0 = 16, channel 37
 group 1: block 1, lane 1. NC1HWC0, spelled "n1 cg.c1 h1 w1 c0", stores it at [n, 1*2 + 1, h, w, 1].
 """
 
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -36,11 +37,22 @@ class Layout(NamedTuple):
     diagonal: int = 1
 
     def extent(self, digit: Digit) -> int:
-        return self.splits[digit[0]].extents[digit[1]]
+        groups, span, lanes = self.splits[digit[0]]
+        return (span + lanes - 1) // lanes if digit[1] == BLOCK else lanes if digit[1] else groups
+
+    def strides(self, dim_strides: Shape) -> dict[Digit, int]:
+        """Of each digit."""
+        strides = {}
+        for dim, stride in zip(self.dims, dim_strides, strict=True):
+            strides[dim[-1]] = stride
+            for i in range(len(dim) - 1, 0, -1):
+                strides[dim[i - 1]] = stride = stride * self.extent(dim[i])
+        return strides
 
     @property
     def shape(self) -> Shape:
-        return tuple(prod(self.extent(digit) for digit in dim) for dim in self.dims)
+        extent = self.extent
+        return tuple([prod(map(extent, dim)) if dim[1:] else extent(dim[0]) for dim in self.dims])
 
 
 class Reorder(NamedTuple):
@@ -57,6 +69,7 @@ def whole(size: int) -> Split:
     return Split(1, size, 1)
 
 
+@lru_cache(256)
 def spell(spelling: str, axes: str, first_axis: int = 0) -> tuple[tuple[Digit, ...], ...]:
     """Storage dims from a spelling whose letters name the axes from `first_axis` on.
 
@@ -75,4 +88,4 @@ def _digits(dim: str) -> list[tuple[str, str]]:
 
 def plain(sizes: Shape, order: Shape) -> Layout:
     """The layout whose storage dim `i` is logical axis `order[i]`."""
-    return Layout(tuple(map(whole, sizes)), tuple(((axis, BLOCK),) for axis in order))
+    return Layout(tuple(map(whole, sizes)), tuple([((axis, BLOCK),) for axis in order]))

@@ -28,9 +28,13 @@ class Padding(NamedTuple):
     axes: tuple[PadAxis, ...]  # the trailing dims, outermost first
 
 
+def _positive_part(n: int) -> int:
+    return (n if n > 0 else 0) if type(n) is int else torch.sym_max(n, 0)  # which is slow
+
+
 def _axis(op: str, size: int, before: int, after: int, wrap: bool) -> PadAxis:
-    start, lead = torch.sym_max(-before, 0), torch.sym_max(before, 0)
-    kept, padded = size - start - torch.sym_max(-after, 0), size + before + after
+    start, lead = _positive_part(-before), _positive_part(before)
+    kept, padded = size - start - _positive_part(-after), size + before + after
     # F.pad's constant mode refuses any crop past the end; its circular mode looks at the sum alone.
     require(
         (padded if wrap else kept) >= 0,

@@ -39,15 +39,13 @@ def _axes(
     stride: Sequence[int],
 ) -> tuple[WindowAxis, ...]:
     rank = len(kernel_size)
-    positive = {"kernel_size": kernel_size, "dilation": dilation, "stride": stride}
-    for name, values in {**positive, "the image size": sizes}.items():
-        _require_at_least(op, name, values, 1, (rank,))
+    _require_at_least(op, "kernel_size", kernel_size, 1, (rank,))
+    _require_at_least(op, "dilation", dilation, 1, (rank,))
+    _require_at_least(op, "stride", stride, 1, (rank,))
+    _require_at_least(op, "the image size", sizes, 1, (rank,))
     _require_at_least(op, "padding", padding, 0, (rank, 2 * rank))
     befores, afters = (padding, padding) if len(padding) == rank else (padding[::2], padding[1::2])
-    return tuple(
-        _axis(op, *values)
-        for values in zip(sizes, kernel_size, dilation, befores, afters, stride, strict=True)
-    )
+    return tuple(map(_axis, (op,) * rank, sizes, kernel_size, dilation, befores, afters, stride))
 
 
 def _require_at_least(
@@ -59,10 +57,11 @@ def _require_at_least(
             f"{lengths[0]} spatial dims, but got {tuple(values)}"
         )
     for value in values:
-        require(
-            value >= least,
-            lambda: f"{op}: expected {name} to be at least {least}, but got {tuple(values)}",
-        )
+        if (holds := value >= least) is not True:
+            require(
+                holds,
+                lambda: f"{op}: expected {name} to be at least {least}, but got {tuple(values)}",
+            )
 
 
 def _axis(
@@ -95,8 +94,8 @@ def _windows(
     op: str, leading: Shape, channels: int, axes: tuple[WindowAxis, ...], reduce: str, layout: str
 ) -> Windows:
     require(channels >= 1, lambda: f"{op}: expected input to have channels, but got {channels}")
-    rows, length = channels * prod(a.kernel for a in axes), prod(a.windows for a in axes)
-    image = (*leading, channels, *(a.size for a in axes))
+    sizes, kernels, *_, counts = zip(*axes, strict=True)
+    rows, length, image = channels * prod(kernels), prod(counts), (*leading, channels, *sizes)
     columns = (*leading, length, rows) if layout == "nlc" else (*leading, rows, length)
     require_fits(op, "the image's size", image)
     require_fits(op, "the columns' size", columns)
@@ -146,7 +145,7 @@ def fold_windows(
         )
     axes = _axes(op, output_size, kernel_size, dilation, padding, stride)
     rows, length = (shape[-1], shape[-2]) if layout == "nlc" else (shape[-2], shape[-1])
-    taps, counts = prod(kernel_size), tuple(a.windows for a in axes)
+    taps, counts = prod(kernel_size), tuple([a.windows for a in axes])
     require(
         rows % taps == 0,
         lambda: (

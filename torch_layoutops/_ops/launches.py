@@ -4,6 +4,9 @@ A launch is a call that has been checked and planned, for every tensor of one de
 strides and format tag. The dispatcher's kernels and the fast path take theirs from the same cache.
 The fast path only saves the trip through the dispatcher, which takes longer than a small op, and
 callers take it only where `unwatched` shows that nobody can tell.
+
+Some calls also leave a `_Family`, under a key with no sizes. A new shape takes its first launch
+from that, and leaves only a mark, so that it gets a launch of its own if it comes back.
 """
 
 from collections import OrderedDict
@@ -16,16 +19,16 @@ from .. import _backends
 from .._arguments import is_plain
 from .._backends import tag_reader
 from .._ir import reach_elems
-from .._task import Run, Task
+from .._task import Resize, Run, Task
 from .._torch_private import autograd_records, hidden_from_dynamo, unwatched
 
 Args = tuple[Any, ...]  # those after the tensor
 Call = tuple["Op", Args]
 Resolve = Callable[..., Call]  # may look at no more of its tensor than the cache's key holds
 
-MOST_ENTRIES = 2048  # a call through a public function takes two
+MOST_ENTRIES = 2048  # each is a few KiB. A back end bounds the larger plans that it makes
 # First in, first out. Each step is atomic, so there is no lock for a fork to inherit.
-CACHE: OrderedDict[Args, "Launch"] = OrderedDict()
+CACHE: OrderedDict[Args, Any] = OrderedDict()
 
 
 class Op:
@@ -57,25 +60,43 @@ class Launch(NamedTuple):
         return self.run(x, *out)
 
 
+class _Family(NamedTuple):
+    op: Op
+    args: Args
+    resize: Resize
+
+
+def _remember(key: Args, value: Any) -> None:
+    CACHE[key] = value
+    if len(CACHE) > MOST_ENTRIES:
+        CACHE.popitem(False)
+
+
 def launch_for(entry: Op | Resolve, x: Tensor, args: Args) -> Launch:
     """`entry` is an op, or turns arguments as the user wrote them into a call of one."""
-    device = x.device
-    tag = None if x.is_cpu else tag_reader(device)(x._cdata)
+    device = None if x.is_cpu else x.device
+    tag = device and tag_reader(device)(x._cdata)
     # Unlike ==, the text takes lists, and tells 1 from 1.0 and True, and 0.0 from -0.0.
-    key = entry, repr(args), device, x.dtype, x.shape, x.stride(), tag
+    text, dtype, shape, strides = repr(args), x.dtype, x.shape, x.stride()
+    key = entry, text, device, dtype, shape, strides, tag
     if launch := CACHE.get(key):
         return launch
-    if isinstance(entry, Op):
-        task = entry.check(x, *args)
-        reach = reach_elems(x.shape, x.stride()) if task.reads else 0
-        launch = Launch(entry, args, reach, _backends.prepare(task, x))
-    else:
-        op, op_args = entry(x, *args)
-        launch = launch_for(op, x, op_args)
+    family_key = entry, text, device, dtype, len(shape)
+    family = CACHE.get(family_key)
+    if launch is None and family and (cells := x.numel()) and x.is_contiguous():
+        op, op_args, resize = family
+        if run := resize(shape, cells):
+            _remember(key, False)
+            return Launch(op, op_args, cells, run)
+
+    op, op_args = (entry, args) if isinstance(entry, Op) else entry(x, *args)
+    task = op.check(x, *op_args)
+    reach = reach_elems(shape, strides) if task.reads else 0
+    launch = Launch(op, op_args, reach, _backends.prepare(task, x))
     if is_plain(args):  # or else the text need not say what they hold
-        CACHE[key] = launch
-        if len(CACHE) > MOST_ENTRIES:
-            CACHE.popitem(last=False)
+        _remember(key, launch)
+        if not family and (found := _backends.for_any_size(op.name, op_args, task, x)):
+            _remember(family_key, _Family(op, op_args, found))
     return launch
 
 

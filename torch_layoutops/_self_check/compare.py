@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._cpu import tuning
+from .._functional import backend_for
 from .cases import Case, Op
 
 _TURN_SECONDS = 0.01  # longer than a scheduler's time slice
@@ -92,6 +94,10 @@ def compare(case: Case, dtype: torch.dtype, device: torch.device, turns: int) ->
             got = ours()
             wait()
             difference, seconds = _difference(case.to_host(got), expected), []
+            if backend_for(inputs[0]) == "cpu" and not difference:  # and again on its tuned plan
+                for _ in range(tuning.EARNING_BYTES // max(x.nbytes, tuning.LEAST_CALL_BYTES) + 2):
+                    got = ours()
+                difference = _difference(case.to_host(got), expected)
             if turns:
                 stock = _if_it_runs(partial(make, case.stock, *inputs), wait)
                 seconds = _best_seconds([ours, *stock], wait, turns)

@@ -42,7 +42,7 @@ def describe(device: torch.device) -> str:
         backend = _backends.for_device(device.type)[0]
     parts = [f"{device}: back end '{backend}'"]
     if backend == "cpu":
-        parts.append(f"instruction set {_cpu.isa()}")
+        parts.append(f"instruction set {_cpu.core.isa}")
     if device.type == "npu":
         chip = import_module("torch_npu").npu.get_device_properties(device)
         parts.append(f"{chip.name} with {chip.vector_core_num} vector cores")

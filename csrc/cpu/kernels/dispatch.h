@@ -1,6 +1,7 @@
 // From a step to its kernel. Compiled once for each instruction set, in LAYOUTOPS_ISA's namespace.
 #pragma once
 
+#include "add.h"
 #include "runs.h"
 #include "sum.h"
 #include "sum_few.h"
@@ -10,33 +11,40 @@
 
 namespace layoutops::LAYOUTOPS_ISA {
 
-// The floats that models train in have kernels for their common cases.
 template <class N>
-void run_common_sum(const Step& step, const Operands& at) {
-  if (step.kind == Kind::kUnwrap) return unwrap_runs<N>(step, at);
-  if (!sum_few<N>(step, at) && !sum_thin<N>(step, at)) sum<N>(step, at);
+void run_sum(const Step& step, const Operands& at) {
+  if (step.kind == Kind::kAdd) return add_runs<N>(step, at);
+  if constexpr (N::kParts > 1) {
+    if (step.kind == Kind::kRound) return round_run<N>(step, at);
+  }
+  // The floats that models train in have kernels for their common cases.
+  if constexpr (std::is_same_v<typename N::Lane, float>) {
+    if (step.kind == Kind::kUnwrap) return unwrap_runs<N>(step, at);
+    if (sum_few<N>(step, at) || sum_thin<N>(step, at)) return;
+  }
+  sum<N>(step, at);
 }
 
 inline void run_sum(const Step& step, const Operands& at) {
   switch (step.number) {
     case Number::kF16:
-      return run_common_sum<Float16>(step, at);
-    case Number::kBF16:
-      return run_common_sum<BFloat16>(step, at);
+      return run_sum<Float16>(step, at);
+    case Number::kBf16:
+      return run_sum<BFloat16>(step, at);
     case Number::kF32:
-      return run_common_sum<Native<float>>(step, at);
+      return run_sum<Native<float>>(step, at);
     case Number::kF64:
-      return sum<Native<double>>(step, at);
+      return run_sum<Native<double>>(step, at);
     case Number::kU8:
-      return sum<Native<std::uint8_t>>(step, at);
+      return run_sum<Native<std::uint8_t>>(step, at);
     case Number::kU16:
-      return sum<Native<std::uint16_t>>(step, at);
+      return run_sum<Native<std::uint16_t>>(step, at);
     case Number::kU32:
-      return sum<Native<std::uint32_t>>(step, at);
+      return run_sum<Native<std::uint32_t>>(step, at);
     case Number::kU64:
-      return sum<Native<std::uint64_t>>(step, at);
+      return run_sum<Native<std::uint64_t>>(step, at);
     case Number::kBool:
-      return sum<Boolean>(step, at);
+      return run_sum<Boolean>(step, at);
   }
 }
 
@@ -60,6 +68,8 @@ void run_step(const Step& step, const Operands& at) {
                               [&](auto size) { zip_any<decltype(size)::value>(step, at); });
     case Kind::kSum:
     case Kind::kUnwrap:
+    case Kind::kAdd:
+    case Kind::kRound:
       return run_sum(step, at);
     case Kind::kAddZero:
       return with_width<2, 8>(step.item_bytes,

@@ -97,11 +97,10 @@ struct Permuted {
 // The same moves as terms. A lane that is not taken adds -0, which changes no sum at all. Where the
 // low bit of `lanes` is set, the next move fills more lanes of the same term.
 //
-// A fold adds its terms in order from +0. A pad's gradient has up to four: (a + b) + (c + d).
-template <class N, bool kFromZero>
+// A pad's gradient has up to four terms: (a + b) + (c + d).
+template <class N>
 struct PermutedSum : SplicedSum<N> {
-  static constexpr bool kFetchesMoves = kFromZero;
-  static constexpr bool kNested = !kFromZero;
+  static constexpr bool kFetchesMoves = false;
   static constexpr bool kMergesMoves = true;
   using Term = Permuted<sizeof(typename N::Stored)>;
   using Pattern = typename Term::Pattern;
@@ -123,8 +122,7 @@ struct PermutedSum : SplicedSum<N> {
     return N::widen((Bits<kLineBytes>)items.bits, part);
   }
   LAYOUTOPS_INLINE void start() {
-    for (int i = 0; i < N::kParts; ++i)
-      this->parts[i] = kNested ? widen(term, i) : widen(term, i) + 0;
+    for (int i = 0; i < N::kParts; ++i) this->parts[i] = widen(term, i);
   }
   LAYOUTOPS_INLINE void add() {
     for (int i = 0; i < N::kParts; ++i) this->parts[i] += widen(term, i);
@@ -142,15 +140,15 @@ constexpr int kWriteAheadBytes = 4 * kLineBytes;
 template <class Value, int kCount>
 __attribute__((noinline)) void gather_lines(const Step& step, const Operands& operands,
                                             const Byte* src, Byte* dst, Loop outer, Loop repeats) {
-  const Byte* const patterns = step.mask.begin();
+  const Byte* const patterns = step.table->patterns.begin();
   const SpacedRows reads(repeats.src_stride), writes(repeats.dst_stride);
   const Index src_ahead = operands.src_ahead, dst_ahead = operands.dst_ahead;
   const auto fetch = [](int, const Byte* at) LAYOUTOPS_INLINE_LAMBDA { Lookahead{0}.line(at); };
   const auto fetch_to_l1 = [](int, const Byte* at)
                                LAYOUTOPS_INLINE_LAMBDA { __builtin_prefetch(at); };
   const Loop groups{repeats.extent / kCount, kCount * reads.pitch, kCount * writes.pitch};
-  const Move* const moves = step.moves.begin();
-  const Line *const lines = step.lines.begin(), *const lines_end = step.lines.end();
+  const Move* const moves = step.table->moves.begin();
+  const Line *const lines = step.table->lines.begin(), *const lines_end = step.table->lines.end();
   const auto group = [&](const Byte* from, Byte* to) LAYOUTOPS_INLINE_LAMBDA {
     const Move* move = moves;
     const Line* next = lines;
@@ -175,9 +173,8 @@ __attribute__((noinline)) void gather_lines(const Step& step, const Operands& op
           for (int r = 0; r < kCount; ++r) use(values[r]);
         };
         take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.start(); });
-        while (move != end) {
-          take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.add(); });
-          if (!Value::kNested || move == end) continue;
+        if (move != end) take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.add(); });
+        if (move != end) {
           take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.held = value.term; });
           take_term([](Value& value) LAYOUTOPS_INLINE_LAMBDA { value.add_pair(); });
         }
@@ -219,7 +216,7 @@ void gather(const Step& step, const Operands& at) {
 template <class N>
 void gather_sums(const Step& step, const Operands& at) {
   if (step.kind == Kind::kSpliceSum) return gather<SplicedSum<N>>(step, at);
-  step.from_zero ? gather<PermutedSum<N, true>>(step, at) : gather<PermutedSum<N, false>>(step, at);
+  gather<PermutedSum<N>>(step, at);
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

@@ -15,6 +15,7 @@ struct Native {
   using Stored = T;
   using Lane = T;
   static constexpr int kParts = 1;
+  static constexpr bool kEvenOdd = false;  // or else part 0 is the first half of the lanes
   static constexpr Stored kOne = 1;
 
   template <class B>
@@ -46,6 +47,7 @@ struct OddFromSecond {
 struct BFloat16 : Native<float> {
   using Stored = std::uint16_t;
   static constexpr int kParts = 2;
+  static constexpr bool kEvenOdd = true;
   static constexpr Stored kOne = 0x3f80;
 
   template <class B>
@@ -119,6 +121,7 @@ struct Float16 : Native<float> {
   }
 #else
   // In integer arithmetic on even and odd lanes, with no subnormal float32 on the way.
+  static constexpr bool kEvenOdd = true;
   using F = Vector<float, 16>;
   using I = Vector<std::int32_t, 16>;
   static constexpr int kRebias = (127 - 15) << 23;
@@ -148,7 +151,7 @@ struct Float16 : Native<float> {
 template <class Body>
 LAYOUTOPS_INLINE bool with_trained(Number number, Body body) {
   return number == Number::kF16    ? body(Float16{})
-         : number == Number::kBF16 ? body(BFloat16{})
+         : number == Number::kBf16 ? body(BFloat16{})
                                    : number == Number::kF32 && body(Native<float>{});
 }
 

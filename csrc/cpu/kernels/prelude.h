@@ -12,7 +12,6 @@
 #include <arm_neon.h>
 #endif
 
-#include "../fetcher.h"
 #include "../program.h"
 
 #define LAYOUTOPS_INLINE inline __attribute__((always_inline))

@@ -64,16 +64,14 @@ bool stack_runs(const Step& step, const Operands& at, Move move) {
   const Index depth = step.loops.size - 2;
   const Loop sweep = step.loops[depth], rows = step.loops[depth + 1];
   if ((step.run_bytes != kHalfBytes && step.run_bytes != 2 * kHalfBytes) ||
-      rows.dst_stride != step.run_bytes || rows.extent < kRows || step.src_rows.size) {
+      rows.dst_stride != step.run_bytes || rows.extent < kRows || step.rows.size) {
     return false;
   }
   const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   const SpacedRows reads(rows.src_stride);
-  Fetcher* const fetcher = at.fetcher;
   with_width<kHalfBytes, 2 * kHalfBytes>(step.run_bytes, [&](auto run) {
     constexpr int kRun = decltype(run)::value, kWidth = std::min(kRun, kVectorBytes);
     const auto tile = [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-      if (fetcher) fetcher->worked(kRows * kRun);
       if (next_src)
         reads.each<kRows>(
             src, 0, [&](int, const Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_src.line(row); });
@@ -119,13 +117,12 @@ template <int kLeastBytes, int kMostUnrolled, class Move>
 void move_runs(const Step& step, const Operands& at, Move move) {
   if (stack_runs(step, at, move)) return;
   static constexpr Index kNoOffset = 0;
-  const Index outer = step.loops.size - 1, count = step.src_rows.size ? step.src_rows.size : 1;
-  const Index* const src_rows = step.src_rows.size ? step.src_rows.begin() : &kNoOffset;
-  const Index* const dst_rows = step.src_rows.size ? step.dst_rows.begin() : &kNoOffset;
+  const Index outer = step.loops.size - 1, count = step.rows.size ? step.rows->src.size : 1;
+  const Index* const src_rows = step.rows.size ? step.rows->src.begin() : &kNoOffset;
+  const Index* const dst_rows = step.rows.size ? step.rows->dst.begin() : &kNoOffset;
   const Loop rows = step.loops[outer];
   const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   const Index bytes = step.run_bytes;
-  Fetcher* const fetcher = at.fetcher;
   const auto each = [&](auto body) {
     walk(step.loops.begin(), outer, at.src, at.dst,
          [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
@@ -139,9 +136,8 @@ void move_runs(const Step& step, const Operands& at, Move move) {
     });
   }
   with_run<kLeastBytes, kMostUnrolled>(bytes, move, [&](auto run) {
-    if (!next_src && !next_dst && !fetcher) return each(run);
+    if (!next_src && !next_dst) return each(run);
     each([=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-      if (fetcher) fetcher->worked(bytes);
       next_src.run(src, bytes), next_dst.run(dst, bytes);
       run(src, dst);
     });

@@ -8,7 +8,7 @@
 
 namespace layoutops::LAYOUTOPS_ISA {
 
-constexpr int kHalfBytes = 16;
+constexpr int kHalfBytes = kHalfVectorBytes;
 #if defined(LAYOUTOPS_AVX512)
 constexpr int kVectorBytes = 64;
 #elif defined(LAYOUTOPS_AVX2)
@@ -149,6 +149,11 @@ LAYOUTOPS_INLINE V rearrange(V a, V b) {
 template <int kHigh>
 struct Interleaved {
   static constexpr int pick(int i, int n) { return i % 2 * n + kHigh * n / 2 + i / 2; }
+};
+
+template <int kOdd>
+struct EveryOther {
+  static constexpr int pick(int i, int) { return 2 * i + kOdd; }
 };
 
 // Interleaves kWays registers, a power of two: lane 0 of each comes first, then lane 1 of each.

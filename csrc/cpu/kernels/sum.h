@@ -24,18 +24,19 @@ struct Summation {
 
   Summation(const Step& s, const Operands& operands) : step(s), at(operands) {
     Index count = 1;
-    for (const Loop& loop : step.terms) {
+    for (const Loop& loop : step.terms->loops) {
       (loop.src_stride < 0 ? first : last) += (loop.extent - 1) * loop.src_stride;
       count *= loop.extent;
     }
-    if (count <= kMostListed && !(step.nested && step.terms.size > 1)) append(0, {0, 0});
+    if (count <= kMostListed && !(step.terms->nested && step.terms->loops.size > 1))
+      append(0, {0, 0});
   }
 
   void append(Index level, Term term) {
-    const Loop& loop = step.terms[level];
+    const Loop& loop = step.terms->loops[level];
     for (Index i = 0; i < loop.extent; ++i) {
       const Term next{term.src + i * loop.src_stride, term.mask + i * loop.dst_stride};
-      if (level + 1 < step.terms.size) {
+      if (level + 1 < step.terms->loops.size) {
         append(level + 1, next);
       } else {
         list[listed++] = next;
@@ -80,13 +81,13 @@ struct Sums {
   // The general form of the loop over Summation::list.
   static Sums add_loops(Sums sums, const Step& step, Index level, const Byte* src, const Byte* mask,
                         Loop apart, Index mask_step) {
-    const Loop loop = step.terms[level];
+    const Loop loop = step.terms->loops[level];
     for (Index t = 0; t < loop.extent; ++t) {
       const Byte* const term = src + t * loop.src_stride;
       const Byte* const term_mask = mask + t * loop.dst_stride;
-      if (level + 1 == step.terms.size) {
+      if (level + 1 == step.terms->loops.size) {
         sums.add_term(term, term_mask, apart, mask_step);
-      } else if (!step.nested) {
+      } else if (!step.terms->nested) {
         sums = add_loops(sums, step, level + 1, term, term_mask, apart, mask_step);
       } else {
         const Sums inner =
@@ -103,7 +104,7 @@ struct Sums {
 
   // Under a mask the divisor leaves out the innermost terms, which are counted lane by lane.
   LAYOUTOPS_INLINE void divide(const Step& step, const Byte* mask, Index mask_step) {
-    const Loop loop = step.terms[step.terms.size - 1];
+    const Loop loop = step.terms->loops[step.terms->loops.size - 1];
     const B ones = (B)(Vector<typename N::Stored, kBytes>{} + N::kOne);
     Sums counts(true);
     for (Index t = 0; kMasked && t < loop.extent; ++t) {
@@ -115,7 +116,8 @@ struct Sums {
     LAYOUTOPS_UNROLL
     for (int i = 0; i < kCount * kParts; ++i) {
       const V count = counts.v[i / kParts][i % kParts];
-      v[i / kParts][i % kParts] /= (count > 0 ? count : V{} + 1) * typename N::Lane(step.divisor);
+      v[i / kParts][i % kParts] /=
+          (count > 0 ? count : V{} + 1) * typename N::Lane(step.terms->divisor);
     }
   }
 
@@ -130,7 +132,7 @@ struct Sums {
       sums = add_loops(Sums(s.step.from_zero), s.step, 0, src, mask, apart, mask_step);
     }
     if constexpr (std::is_floating_point_v<typename N::Lane>) {
-      if (s.step.divisor) sums.divide(s.step, mask, mask_step);
+      if (s.step.terms->divisor) sums.divide(s.step, mask, mask_step);
     }
     LAYOUTOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
@@ -204,10 +206,10 @@ auto choose_sum_rows(Index bytes) {
 template <class N>
 void sum(const Step& step, const Operands& at) {
   const Summation summation(step, at);
-  const Byte* const mask = step.mask.begin() + step.mask_offset;
+  const Byte* const mask = step.terms->mask.begin() + step.terms->mask_offset;
   const Loop rows = step.loops[step.loops.size - 1];
-  const auto kernel = step.mask.size ? choose_sum_rows<N, true>(step.run_bytes)
-                                     : choose_sum_rows<N, false>(step.run_bytes);
+  const auto kernel = step.terms->mask.size ? choose_sum_rows<N, true>(step.run_bytes)
+                                            : choose_sum_rows<N, false>(step.run_bytes);
   walk(step.loops.begin(), step.loops.size - 1, at.src, at.dst, [&](const Byte* src, Byte* dst) {
     kernel(summation, src, dst, mask, rows, step.run_bytes);
   });

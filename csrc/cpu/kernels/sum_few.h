@@ -12,8 +12,8 @@ template <class N, int kOuter, int kInner, bool kMasked>
 void sum_unrolled(const Step& step, const Operands& at) {
   using V = Vector<float, kVectorBytes>;
   using B = Bits<kVectorBytes>;
-  const Loop outer = step.terms[0], inner = step.terms[step.terms.size - 1];
-  const Byte* const mask = step.mask.begin() + step.mask_offset;
+  const Loop outer = step.terms->loops[0], inner = step.terms->loops[step.terms->loops.size - 1];
+  const Byte* const mask = step.terms->mask.begin() + step.terms->mask_offset;
   const Index last = step.run_bytes - kVectorBytes;
   const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   const bool from_zero = step.from_zero;
@@ -59,7 +59,7 @@ void sum_unrolled(const Step& step, const Operands& at) {
 // Whether every lane that a step loads, masked or not, lies in its buffer.
 inline bool all_readable(const Step& step, const Operands& at) {
   Index first = 0, end = step.run_bytes;
-  for (const Span<Loop>* loops : {&step.loops, &step.terms}) {
+  for (const Span<Loop>* loops : {&step.loops, &step.terms->loops}) {
     for (const Loop& loop : *loops)
       (loop.src_stride < 0 ? first : end) += (loop.extent - 1) * loop.src_stride;
   }
@@ -70,17 +70,18 @@ inline bool all_readable(const Step& step, const Operands& at) {
 template <class N>
 bool sum_few(const Step& step, const Operands& at) {
   constexpr int kMostOuter = 3, kMostInner = 4;
-  const Index levels = step.terms.size, inner = step.terms[levels - 1].extent;
-  const Index outer = levels > 1 ? step.terms[0].extent : 1;
-  if (step.run_bytes < kVectorBytes || step.divisor || levels > (step.nested ? 1 : 2) ||
-      outer > kMostOuter || inner > kMostInner || (step.mask.size && !all_readable(step, at))) {
+  const Index levels = step.terms->loops.size, inner = step.terms->loops[levels - 1].extent;
+  const Index outer = levels > 1 ? step.terms->loops[0].extent : 1;
+  if (step.run_bytes < kVectorBytes || step.terms->divisor ||
+      levels > (step.terms->nested ? 1 : 2) || outer > kMostOuter || inner > kMostInner ||
+      (step.terms->mask.size && !all_readable(step, at))) {
     return false;
   }
   with_constant<1, kMostOuter>(outer, [&](auto rows) {
     with_constant<1, kMostInner>(inner, [&](auto columns) {
       constexpr int kOuter = decltype(rows)::value, kInner = decltype(columns)::value;
-      (step.mask.size ? sum_unrolled<N, kOuter, kInner, true>
-                      : sum_unrolled<N, kOuter, kInner, false>)(step, at);
+      (step.terms->mask.size ? sum_unrolled<N, kOuter, kInner, true>
+                             : sum_unrolled<N, kOuter, kInner, false>)(step, at);
     });
   });
   return true;
@@ -135,10 +136,10 @@ struct ThinPairs {
 template <class N>
 bool sum_thin(const Step& step, const Operands& at) {
   constexpr int kItemBytes = sizeof(typename N::Stored), kMostLevels = 3;
-  const Index outer = step.loops.size - 1, levels = step.terms.size;
-  const Loop rows = step.loops[outer], *terms = step.terms.begin();
+  const Index outer = step.loops.size - 1, levels = step.terms->loops.size;
+  const Loop rows = step.loops[outer], *terms = step.terms->loops.begin();
   const auto pair = [](const Loop& loop) { return loop.extent == 2; };
-  if (!step.nested || step.run_bytes >= kHalfBytes || levels > kMostLevels ||
+  if (!step.terms->nested || step.run_bytes >= kHalfBytes || levels > kMostLevels ||
       !std::all_of(terms, terms + levels, pair)) {
     return false;
   }

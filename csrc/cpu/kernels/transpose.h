@@ -29,8 +29,6 @@ struct Transposer {
   const Byte* mask;
   Lookahead next_src;
   Lookahead next_dst;
-  Nearby near_dst;
-  Fetcher* fetcher;
   bool from_zero;
 
   // The register tile: kDeep elements from `i` on, of the kWide source rows from `j` on, or of all
@@ -67,9 +65,8 @@ struct Transposer {
     if (kItemBytes > 1 && from_zero) add_zero(v);
     interleave<kHalfBytes>(v);
     const V keep = kStore == Store::kMasked ? load<V>(mask + j * kItemBytes) : ~V{};
-    if ((j * kItemBytes & (kLineBytes - kVectorBytes)) == 0) {
-      if (next_dst) each_dst([&](int, Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_dst.line(row); });
-      if (near_dst) each_dst([&](int, Byte* row) LAYOUTOPS_INLINE_LAMBDA { near_dst.line(row); });
+    if (next_dst && (j * kItemBytes & (kLineBytes - kVectorBytes)) == 0) {
+      each_dst([&](int, Byte* row) LAYOUTOPS_INLINE_LAMBDA { next_dst.line(row); });
     }
     each_dst([&](int r, Byte* row) LAYOUTOPS_INLINE_LAMBDA {
       if constexpr (kStore == Store::kHalves) {
@@ -105,20 +102,13 @@ struct Transposer {
         if (j == last_j) break;
       }
     };
-    // Every fourth tile reports, whichever way they are swept.
-    const auto whole_tile = [&](Index i, Index j) LAYOUTOPS_INLINE_LAMBDA {
-      if (self.fetcher && (std::size_t(i) / kDeep + std::size_t(j) / kWide) % 4 == 0) {
-        self.fetcher->worked(4 * kSide * kVectorBytes);
-      }
-      self.tile(src, dst, i, j);
-    };
     if (along_src) {
       for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA {
-        for (Index i = 0; i < whole; i += kDeep) whole_tile(i, j);
+        for (Index i = 0; i < whole; i += kDeep) self.tile(src, dst, i, j);
       });
     } else {
       for (Index i = 0; i < whole; i += kDeep) {
-        for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA { whole_tile(i, j); });
+        for_each_j([&](Index j) LAYOUTOPS_INLINE_LAMBDA { self.tile(src, dst, i, j); });
       }
     }
     if (tail == 1 && whole) {
@@ -139,20 +129,18 @@ struct Transposer {
 template <int kItemBytes, class SrcRows, class DstRows, Store kStore = Store::kWhole>
 void transpose(const Step& step, const Operands& at) {
   using T = Transposer<kItemBytes, SrcRows, DstRows, kStore>;
-  const T matrix{{step.src_rows, step.src_pitch},
-                 {step.dst_rows, step.dst_pitch},
-                 step.src_count,
-                 step.dst_count,
-                 step.mask.begin(),
+  const T matrix{{step.rows->src, step.rows->src_pitch},
+                 {step.rows->dst, step.rows->dst_pitch},
+                 step.rows->src_count,
+                 step.rows->dst_count,
+                 step.rows->mask.begin(),
                  {at.src_ahead},
                  {at.dst_ahead},
-                 {step.dst_near},
-                 at.fetcher,
                  bool(step.from_zero)};
   walk(step.loops.begin(), step.loops.size, at.src, at.dst, [&](const Byte* src, Byte* dst) {
     if (matrix.dst_count >= T::kDeep ||
         readable(at, src, 0, step.run_bytes + T::kDeep * kItemBytes)) {
-      return matrix.run(src, dst, step.along_src);
+      return matrix.run(src, dst, step.rows->along_src);
     }
     for (Index j = 0; j < matrix.src_count; ++j) matrix.elements(src, dst, j);
   });
@@ -164,22 +152,23 @@ void transpose_any(const Step& step, const Operands& at) {
   using Listed = ListedRows;
   using Spaced = SpacedRows;
   if constexpr (kVectorBytes < kLineBytes) {
-    if (step.mask.size) return transpose<kItemBytes, Listed, Listed, Store::kMasked>(step, at);
+    if (step.rows->mask.size)
+      return transpose<kItemBytes, Listed, Listed, Store::kMasked>(step, at);
   }
   if constexpr (kVectorBytes < kLineBytes && kItemBytes < 8) {
-    if (step.src_count * kItemBytes < kHalfBytes) {
+    if (step.rows->src_count * kItemBytes < kHalfBytes) {
       return transpose<kItemBytes, Listed, Listed, Store::kQuarters>(step, at);
     }
   }
   if constexpr (kVectorBytes == 2 * kHalfBytes) {
-    if (step.src_count * kItemBytes < kVectorBytes) {
+    if (step.rows->src_count * kItemBytes < kVectorBytes) {
       return transpose<kItemBytes, Listed, Listed, Store::kHalves>(step, at);
     }
   }
-  if (step.src_rows.size && step.dst_rows.size)
+  if (step.rows->src.size && step.rows->dst.size)
     return transpose<kItemBytes, Listed, Listed>(step, at);
-  if (step.src_rows.size) return transpose<kItemBytes, Listed, Spaced>(step, at);
-  if (step.dst_rows.size) return transpose<kItemBytes, Spaced, Listed>(step, at);
+  if (step.rows->src.size) return transpose<kItemBytes, Listed, Spaced>(step, at);
+  if (step.rows->dst.size) return transpose<kItemBytes, Spaced, Listed>(step, at);
   transpose<kItemBytes, Spaced, Spaced>(step, at);
 }
 

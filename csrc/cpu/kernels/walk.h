@@ -17,9 +17,8 @@ LAYOUTOPS_INLINE T opaque(T value) {
 }
 
 // Asks for the lines at a fixed distance from where a kernel is working, a few at a time: the
-// processor drops a burst of prefetches.
-template <int kLocality>
-struct Prefetch {
+// processor drops a burst of prefetches. They go to L2, since the current tile fills L1.
+struct Lookahead {
   Index distance;
 
   LAYOUTOPS_INLINE explicit operator bool() const { return distance; }
@@ -27,7 +26,7 @@ struct Prefetch {
   // The address may lie past the end of its buffer.
   LAYOUTOPS_INLINE void line(const Byte* at) const {
     __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(at) + distance), 0,
-                       kLocality);
+                       2);
   }
 
   template <int kBytes>
@@ -44,8 +43,6 @@ struct Prefetch {
     while ((i += kLineBytes) < bytes);
   }
 };
-using Lookahead = Prefetch<2>;  // for the next tile: to L2, since the current tile fills L1
-using Nearby = Prefetch<3>;     // for a register tile that comes soon: to L1
 
 template <class Body>
 LAYOUTOPS_INLINE void repeat(Loop loop, const Byte* src, Byte* dst, const Body& body) {

@@ -16,7 +16,7 @@ constexpr int kGroupWays = kWays == 4   ? 2
                                         : 4;
 
 template <int kWays>
-struct Ways {
+struct WayRows {
   Index stride;
   Index group_stride;
 
@@ -30,11 +30,6 @@ struct Ways {
     LAYOUTOPS_UNROLL
     for (int way = 0; way < kWays; ++way) next.line(at(base, way));
   }
-};
-
-template <int kOdd>
-struct EveryOther {
-  static constexpr int pick(int i, int) { return 2 * i + kOdd; }
 };
 
 // The reverse of interleave().
@@ -127,7 +122,7 @@ LAYOUTOPS_INLINE void for_each_register(Whole whole, Part part) {
 
 // In both tiles, loaded(v) may change the registers before they are shuffled.
 template <class V, int kWays, int kWidth, class Loaded>
-LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, Loaded loaded) {
+LAYOUTOPS_INLINE void zip_tile(const Byte* src, WayRows<kWays> ways, Byte* dst, Loaded loaded) {
   V v[kWays];
   LAYOUTOPS_UNROLL
   for (int way = 0; way < kWays; ++way) v[way] = load<V, kWidth>(ways.at(src, way));
@@ -153,7 +148,7 @@ LAYOUTOPS_INLINE void zip_tile(const Byte* src, Ways<kWays> ways, Byte* dst, Loa
 }
 
 template <class V, int kWays, int kWidth, class Loaded>
-LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways, Loaded loaded) {
+LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, WayRows<kWays> ways, Loaded loaded) {
   V v[kWays] = {};
   if constexpr (kWidth == kShuffleBytes) {
     LAYOUTOPS_UNROLL
@@ -172,7 +167,7 @@ LAYOUTOPS_INLINE void unzip_tile(const Byte* src, Byte* dst, Ways<kWays> ways, L
 
 // The tile that starts `i` bytes into each way.
 template <class V, int kWidth, bool kZip, int kWays, class Loaded>
-LAYOUTOPS_INLINE void tile_at(const Byte* src, Byte* dst, Index i, Ways<kWays> ways,
+LAYOUTOPS_INLINE void tile_at(const Byte* src, Byte* dst, Index i, WayRows<kWays> ways,
                               Loaded loaded) {
   if constexpr (kZip) {
     zip_tile<V, kWays, kWidth>(src + i, ways, dst + i * kWays, loaded);
@@ -188,17 +183,15 @@ template <int kItemBytes, int kWays, bool kZip>
 void zip_pairs(const Step& step, const Operands& at) {
   using V = Vector<Unsigned<kItemBytes>, kLineBytes>;
   constexpr int kHalfLine = kLineBytes / 2;
-  const Ways<kWays> ways{step.way_stride, step.group_stride};
+  const WayRows<kWays> ways{step.ways->stride, step.ways->group_stride};
   const Lookahead next_ways{kZip ? at.src_ahead : at.dst_ahead},
       next_runs{kZip ? at.dst_ahead : at.src_ahead};
-  const Index apart = step.pair_stride;
-  Fetcher* const fetcher = at.fetcher;
+  const Index apart = step.ways->pair_stride;
   const bool from_zero = kItemBytes > 1 && step.from_zero;
   const auto half = [=](auto* runs, int i) LAYOUTOPS_INLINE_LAMBDA {
     return runs + i / kWays * apart + i % kWays * kHalfLine;
   };
   for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-    if (fetcher) fetcher->worked(kWays * kLineBytes);
     ways.fetch(next_ways, kZip ? src : dst);
     for (const int i : {0, kWays}) next_runs.lines<kWays * kHalfLine>(half(kZip ? dst : src, i));
     V v[kWays];
@@ -226,13 +219,11 @@ void zip_pairs(const Step& step, const Operands& at) {
 template <int kItemBytes, int kWays, bool kZip, int kWidth>
 void zip_along(const Step& step, const Operands& at) {
   using V = Vector<Unsigned<kItemBytes>, kWidth>;
-  const Ways<kWays> ways{step.way_stride, step.group_stride};
+  const WayRows<kWays> ways{step.ways->stride, step.ways->group_stride};
   const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
   const Index last = step.run_bytes - kWidth;
-  Fetcher* const fetcher = at.fetcher;
   const bool from_zero = kItemBytes > 1 && step.from_zero;
   const auto tile = [=](const Byte* src, Byte* dst, Index i) LAYOUTOPS_INLINE_LAMBDA {
-    if (fetcher) fetcher->worked(kWays * kWidth);
     (kZip ? next_dst : next_src).lines<kWays * kWidth>((kZip ? dst : src) + i * kWays);
     ways.fetch(kZip ? next_src : next_dst, (kZip ? src : dst) + i);
     tile_at<V, kWidth, kZip>(src, dst, i, ways, [=](V(&v)[kWays]) LAYOUTOPS_INLINE_LAMBDA {
@@ -251,15 +242,13 @@ void zip_along(const Step& step, const Operands& at) {
 
 // For a few ways of kTiles tiles each. Testing the options for each run would take several times
 // as long as its work, so the innermost loop has no test. It looks ahead only on the interleaved
-// side, which is enough where the ways are in scratch; other large zips have a fetcher.
+// side, which is enough where the ways are in scratch.
 template <int kItemBytes, int kWays, bool kZip, int kWidth, int kTiles>
 void zip_short(const Step& step, const Operands& at) {
   using V = Vector<Unsigned<kItemBytes>, kWidth>;
-  const Ways<kWays> ways{step.way_stride, step.group_stride};
+  const WayRows<kWays> ways{step.ways->stride, step.ways->group_stride};
   const Lookahead next_runs{kZip ? at.dst_ahead : at.src_ahead};
-  const Index depth = step.loops.size - 1, bytes = step.run_bytes;
-  const Loop runs = step.loops[depth];
-  Fetcher* const fetcher = at.fetcher;
+  const Index bytes = step.run_bytes;
   const V negative_zero = kItemBytes > 1 && step.from_zero ? sign_bits<V>() : V{};
   const auto loaded = [=](V(&v)[kWays]) LAYOUTOPS_INLINE_LAMBDA {
     LAYOUTOPS_UNROLL
@@ -273,17 +262,14 @@ void zip_short(const Step& step, const Operands& at) {
     tile_at<V, kWidth, kZip>(src, dst, 0, ways, loaded);
     if constexpr (kTiles > 1) tile_at<V, kWidth, kZip>(src, dst, bytes - kWidth, ways, loaded);
   };
-  walk(step.loops.begin(), depth, at.src, at.dst, [=](const Byte* src, Byte* dst) {
-    if (fetcher) fetcher->worked(runs.extent * kWays * bytes);
-    repeat(runs, src, dst, run);
-  });
+  for_each_run(step, at, run);
 }
 
 // run_bytes is the length of each way, at least kLeastWayBytes.
 template <int kItemBytes, int kWays, bool kZip>
 void zip(const Step& step, const Operands& at) {
 #ifdef LAYOUTOPS_AVX512
-  if (step.pair_stride) return zip_pairs<kItemBytes, kWays, kZip>(step, at);
+  if (step.ways->pair_stride) return zip_pairs<kItemBytes, kWays, kZip>(step, at);
 #endif
   with_width<kLeastWayBytes, kVectorBytes>(step.run_bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
@@ -305,11 +291,11 @@ void zip_any(const Step& step, const Operands& at) {
     if (step.kind == Kind::kZip) return zip<kItemBytes, kWays, true>(step, at);
     zip<kItemBytes, kWays, false>(step, at);
   };
-  if (step.ways == 9) return run(Constant<9>{});
+  if (step.ways->number == 9) return run(Constant<9>{});
   if constexpr (kVectorBytes == kLineBytes) {
-    if (step.ways > 4) return with_width<8, 16>(step.ways, run);
+    if (step.ways->number > 4) return with_width<8, 16>(step.ways->number, run);
   }
-  with_constant<2, 4>(step.ways, run);
+  with_constant<2, 4>(step.ways->number, run);
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

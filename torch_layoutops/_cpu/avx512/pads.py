@@ -1,49 +1,38 @@
-"""circular_pad of small planes, and its gradient, from a table of every cell's source.
+"""circular_pad of small planes, and its gradient, from a table of every cell's source."""
 
-`loops` run over the output's dims, of which `axes` are the last.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from itertools import chain, combinations
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from math import gcd, prod
 
 import numpy as np
 
+from ..._geometry.checks import Shape
 from ..._geometry.padding import PadAxis
-from ..._ir import Loop, dense_strides, simplify
-from ..lower.planes import tiled_planes
-from ..lower.steps import INPUT, OUTPUT, Element, full
-from ..lower.streams import STREAM_BYTES
-from ..lower.tiles import TILE_BYTES, Cut, Piece, Tile, Tiled
-from ..program import LINE_BYTES, VECTOR_BYTES, Step
-from .tables import CACHED_TABLES, NOTHING, Cells, Table, crossed, permute, ramp, targets_of
-
-_LEAST_TABLE_BYTES = 2 * LINE_BYTES  # below this, too much of the last line is stored twice
-_MOST_TABLE_BYTES = 32 << 10
-_MOST_GROUP_BYTES = 8 << 10
-_LEAST_GROUPS = 4  # in a tile, to share the cost of reading the table
-# Beyond these, a pad's edges are a small part of a transpose, and its tiles outgrow L2's share.
-_MOST_LISTED_CELLS, _MOST_LISTED_ROW = 1280, 64
-_MOST_TWO_LINE_CELLS = _MOST_LISTED_CELLS // 2
-
-_Finish = Callable[[tuple[Loop, ...]], list[Step]]
+from ..._ir import Box, Loop, between, dense_strides, full, joined, simplify
+from .. import tuning
+from ..lower.element import INPUT, OUTPUT
+from ..lower.job import Job, strategy
+from ..lower.tiles import Tile, Tiled, tiled_planes
+from ..plan.plain import rides_along
+from ..program import LINE_BYTES
+from .tables import NOTHING, Cells, crossed, permute, ramp, targets_of
 
 
-def _sources(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells:
+def planes_and_cells(job: Job, shape: Shape) -> tuple[Sequence[Loop], Sequence[Loop]] | None:
+    """The loops of an output of this shape, if it is contiguous and every padded dim wraps."""
+    axes, loops = job.geometry.axes, between(shape, job.strides, dense_strides(shape))
+    if not axes or job.channels_last or not all(axis.wrap for axis in axes):
+        return None
+    return simplify(loops[: -len(axes)]), loops[-len(axes) :]
+
+
+def wrapped_sources(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells:
     cells = (a.start + (ramp(a.padded, 1) - a.lead % a.kept) % a.kept for a in axes)
     return crossed(cell * loop.src_stride for cell, loop in zip(cells, loops, strict=True))
 
 
-@lru_cache(CACHED_TABLES)
-def _forward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> Table | None:
-    return permute(_sources(axes, loops), targets_of(loops), size)
-
-
-@lru_cache(CACHED_TABLES)
-def _backward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> Table | None:
-    if any(a.kept < a.size or a.padded > 2 * a.size for a in axes):
-        return None
+def _wrapped_terms(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells:
+    """A cell's own copy and its twin on one axis; then the same for its twin on an inner axis."""
     own, other = [], []
     for a, loop in zip(axes, loops, strict=True):
         cells = ramp(a.size, 1) + a.lead
@@ -54,8 +43,6 @@ def _backward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> 
     def wrapped(*dims: int) -> Cells:
         return crossed(other[i] if i in dims else own[i] for i in range(len(axes)))
 
-    # A cell's own copy and its twin on one axis; then the same for its twin on an inner axis. Any
-    # terms will do for a cell that wraps on more than two.
     terms = np.stack([wrapped(), *[np.full_like(wrapped(), NOTHING)] * 3])
     padded = [i for i, a in enumerate(axes) if a.padded > a.size]
     for dim in reversed(padded):
@@ -63,88 +50,63 @@ def _backward(axes: tuple[PadAxis, ...], loops: tuple[Loop, ...], size: int) -> 
     for outer, inner in combinations(padded, 2):
         both = wrapped(outer, inner)
         np.copyto(terms[2:], np.stack([wrapped(inner), both]), where=both < NOTHING)
-    return permute(terms, targets_of(loops), size, adds=True)
+    return terms
 
 
-def _tiles(
-    tabulate: Callable[..., Table | None],
-    element: Element,
-    axes: Sequence[PadAxis],
-    loops: Sequence[Loop],
-    finish: _Finish,
-) -> Iterator[Tiled] | None:
-    first, size = len(loops) - len(axes), element.size_bytes
-    (*outer, last), inside = simplify(loops[:first]), loops[first:]
-    cells = prod(loop.extent for loop in inside)
-    if not axes or inside[-1][2:] != (1, 1) or not all(axis.wrap for axis in axes):
+def _edges(axis: PadAxis, loop: Loop) -> list[Box]:
+    """The gradient's cells that have two terms along this axis."""
+    size, padded, _, _, lead, _ = axis
+    (_, _, src, dst), terms = loop, (full(2, size * loop.src_stride, 0),)
+    head = Box(lead * src, 0, (full(padded - size - lead, src, dst),), terms)
+    tail = Box(0, (size - lead) * dst, (full(lead, src, dst),), terms)
+    if head.loops == tail.loops and lead:  # one box, for fewer steps
+        return [head._replace(loops=(full(2, -lead * src, tail.dst_offset), *head.loops))]
+    return [box for box in (head, tail) if box.points]
+
+
+def _by_table(job: Job, backward: bool) -> Iterator[Tiled] | None:
+    (shape, padded_shape, axes), element, size = job.geometry, job.element, job.element.size_bytes
+    found = planes_and_cells(job, shape if backward else padded_shape)
+    if not element.tables or not found or len(axes) > 3:
         return None
-    if inside[-1].extent * size >= STREAM_BYTES:  # such rows copy as fast without one
+    (*outer, last), inside = found
+    cells, row_bytes = prod(loop.extent for loop in inside), inside[-1].extent * size
+    if inside[-1].src_stride != 1 or row_bytes >= tuning.STREAM_BYTES:
         return None
+    if axes[-1].size * size >= LINE_BYTES and rides_along(axes[-1], element, backward):
+        return None  # such rows go as fast without one
     # One table takes enough planes to end on a line, so that every store is aligned.
     count = gcd(LINE_BYTES // gcd(cells * size, LINE_BYTES), last.extent)
-    if count * cells * size > _MOST_GROUP_BYTES or last.dst_stride != cells:
+    if count * cells * size > tuning.TABLE_GROUP_BYTES or last.dst_stride != cells:
         count = 1
     group, group_bytes = full(count, *last[2:]), count * cells * size
-    if group_bytes > _MOST_TABLE_BYTES or LINE_BYTES != group_bytes < _LEAST_TABLE_BYTES:
+    # Of less than two lines, too much would be stored twice.
+    if group_bytes > tuning.TABLE_PAD_BYTES or LINE_BYTES != group_bytes < 2 * LINE_BYTES:
         return None
-    unpadded = PadAxis(count, count, 0, count, 0, True)
-    if not (table := tabulate((unpadded, *axes), (group, *inside), size)):
+    spelled = (PadAxis(count, count, 0, count, 0, True), *axes), (group, *inside)
+    sources = _wrapped_terms(*spelled) if backward else wrapped_sources(*spelled)
+    if not (table := permute(sources, targets_of(spelled[1]), size, adds=backward)):
         return None
 
     def make_tile(groups: tuple[Loop, ...]) -> Tile:
-        steps = [element.gather(INPUT, OUTPUT, groups, table), *finish((*groups, group))]
-        return Tile(steps, 2 * count * cells * prod(loop.extent for loop in groups))
+        steps = [element.gather(INPUT, OUTPUT, groups, table)]
+        if backward and len(axes) == 3:  # a table nests sums two deep, so corners are written again
+            for box in joined([[Box(0, 0, (*groups, group))], *map(_edges, axes, inside)]):
+                ends = INPUT.at(box.src_offset), OUTPUT.at(box.dst_offset)
+                steps += element.sum(*ends, box.loops, box.terms[::-1], nested=True)
+        return Tile(steps)
 
     groups = *outer, full(last.extent // count, count * last.src_stride, count * last.dst_stride)
-    return tiled_planes(
-        groups, len(outer), max(TILE_BYTES // group_bytes, _LEAST_GROUPS), make_tile
-    )
+    together = max(tuning.TILE_BYTES // group_bytes, tuning.TABLE_PLANES)
+    return tiled_planes(groups, len(outer), together, make_tile)
 
 
-def pad_by_table(
-    element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop]
-) -> Iterator[Tiled] | None:
-    return _tiles(_forward, element, axes, loops, lambda planes: []) if element.tables else None
+@strategy("AVX-512 runs, and small dense planes with short or unevenly padded rows wrap")
+def pad_by_table(job: Job) -> Iterator[Tiled] | None:
+    return _by_table(job, False)
 
 
-def pad_by_transpose(
-    element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop], slices: Sequence[Piece]
-) -> Iterator[Tiled] | None:
-    """From channels_last: each cell of a plane is one source row of a transpose.
-
-    A volume comes as `slices`, the pieces of its depth, and `loops` then leave that dim out.
-    """
-    first, size = len(loops) - len(axes), element.size_bytes
-    (*batch, across), inside = simplify(loops[:first]), loops[first:]
-    cells = prod(loop.extent for loop in inside)
-    small = cells * size >= VECTOR_BYTES and cells <= _MOST_LISTED_CELLS and size <= 8
-    if not small or inside[-1].extent > _MOST_LISTED_ROW or not all(axis.wrap for axis in axes):
-        return None
-    dense = tuple(x.dst_stride for x in inside) == dense_strides([x.extent for x in inside])
-    if not dense or across.src_stride != 1 or across.extent * size < VECTOR_BYTES:
-        return None
-    rows = _sources(axes, inside).ravel().tolist()
-
-    def make_tile(planes: tuple[Loop, ...]) -> Tile:
-        step = element.listed_transpose(INPUT, OUTPUT, planes[:-1], rows, planes[-1])
-        return Tile([step], 2 * cells * prod(loop.extent for loop in planes))
-
-    lines = 2 if cells <= _MOST_TWO_LINE_CELLS else 1  # from each cell, in a tile
-    count = max(TILE_BYTES // (cells * size), lines * LINE_BYTES // size)
-
-    def tiles(piece: Piece) -> Iterator[Tiled]:
-        planes = [*batch, *piece.loops, across]
-        for (src, dst, grid, _), tile in tiled_planes(planes, len(planes) - 1, count, make_tile):
-            yield Cut(piece.src_offset + src, piece.dst_offset + dst, grid, None), tile
-
-    return chain.from_iterable(map(tiles, slices))
-
-
-def pad_backward_by_table(
-    element: Element, axes: Sequence[PadAxis], loops: Sequence[Loop], corners: _Finish
-) -> Iterator[Tiled] | None:
-    """A table nests sums only two deep, so cells that wrap on more axes are written again.
-
-    `corners` gives the steps for those cells of some planes.
-    """
-    return _tiles(_backward, element, axes, loops, corners) if element.sums_by_tables else None
+@strategy("AVX-512 runs, and such planes of a float type were wrapped at most once, with no crop")
+def pad_backward_by_table(job: Job) -> Iterator[Tiled] | None:
+    once = all(a.kept == a.size and a.padded <= 2 * a.size for a in job.geometry.axes)
+    return _by_table(job, True) if once and job.element.sums_by_tables else None

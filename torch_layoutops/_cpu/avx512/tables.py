@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._ir import Loop
-from ..program import LINE_BYTES, Kind, Packed
+from ..program import LINE_BYTES, Kind, Packed, Table
 
 Cells = NDArray[np.int64]
 
@@ -25,18 +25,14 @@ NOTHING = 1 << 58  # as a source; so is a sum of offsets and a few of these
 _REAL = NOTHING // 2  # offsets below this are sources
 _MOST_REACH_BYTES = 1 << 30  # a table's offsets have 32 bits
 _MOST_MOVES = 10  # for one term of one line
-CACHED_TABLES = 64  # they are large, and serve only to plan another batch size sooner
 
 _LINE = np.dtype([("dst_offset", "i4"), ("moves", "i4"), ("fetch_offset", "i8")])
 _MOVE = np.dtype([("src_offset", "i4"), ("lanes", "u4")])
 
 
-class Table(NamedTuple):
+class Gather(NamedTuple):
     kind: Kind
-    lines: Packed
-    moves: Packed
-    patterns: bytes = b""
-    from_zero: bool = False
+    table: Table
 
 
 class _Lines(NamedTuple):
@@ -124,21 +120,31 @@ def _packed(dtype: np.dtype[Any], *fields: NDArray[Any]) -> Packed:
     return Packed(len(records), records.tobytes())
 
 
-def _table(kind: Kind, size: int, lines: _Lines, windows: _Windows, lanes: NDArray[Any]) -> Table:
+def _table(
+    kind: Kind,
+    size: int,
+    lines: _Lines,
+    windows: _Windows,
+    lanes: NDArray[Any],
+    patterns: bytes = b"",
+) -> Gather:
     count = len(lines.targets)
     fetches = np.full(count, -1)
     if kind is not Kind.SPLICE_SUM:  # spread the source's lines evenly over these
         read = np.sort(windows.starts.clip(0) * size // LINE_BYTES)
         read = read[np.diff(read, prepend=-1) > 0]  # np.unique would first import numpy.ma
         fetches[ramp(len(read), count) // len(read)] = read * LINE_BYTES
-    return Table(
+    return Gather(
         kind,
-        _packed(_LINE, lines.targets * size, windows.counts, fetches),
-        _packed(_MOVE, windows.starts * size, lanes),
+        Table(
+            _packed(_LINE, lines.targets * size, windows.counts, fetches),
+            _packed(_MOVE, windows.starts * size, lanes),
+            patterns,
+        ),
     )
 
 
-def splice(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Table | None:
+def splice(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Gather | None:
     """None if a run of targets is shorter than a line, or a line needs too many moves.
 
     For a sum, `sources` has more dims in front: the terms, in the order in which they add.
@@ -152,7 +158,7 @@ def splice(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Tab
     return _table(Kind.SPLICE_SUM if adds else Kind.SPLICE, size, lines, windows, masks)
 
 
-def permute(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Table | None:
+def permute(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Gather | None:
     """As `splice`. Its loads have no masks, so they stay between 0 and the furthest source."""
     lanes = LINE_BYTES // size
     last = _furthest(sources) + 1 - lanes
@@ -171,10 +177,9 @@ def permute(sources: Cells, targets: Cells, size: int, adds: bool = False) -> Ta
     places = np.frombuffer(b"".join(known), np.int8).astype(int)[:, None]
     indices = places * size + np.arange(size) | 0x80  # the top bit takes the lane
     kind = Kind.PERMUTE_SUM if adds else Kind.PERMUTE
-    table = _table(
-        kind, size, lines, windows, np.array(numbers) * LINE_BYTES + (windows.continued & adds)
-    )
-    return table._replace(patterns=np.where(places < 0, 0, indices).astype(np.uint8).tobytes())
+    lanes_field = np.array(numbers) * LINE_BYTES + (windows.continued & adds)
+    patterns = np.where(places < 0, 0, indices).astype(np.uint8).tobytes()
+    return _table(kind, size, lines, windows, lanes_field, patterns)
 
 
 def in_lanes(patterns: bytes, item_bytes: int) -> bytes:

@@ -1,20 +1,54 @@
-"""Plans for the native CPU kernels. `print` one to read it."""
+"""Each op's strategies, in the order in which a tuned plan tries them."""
 
-from ..lower.steps import Element
-from ..program import PLAN_FORMAT, Number, Program
-from .fold import plan_col2im
-from .pad import plan_pad, plan_pad_backward
-from .reorder import plan_reorder
-from .unfold import plan_im2col
+from collections.abc import Iterator
 
-__all__ = [
-    "PLAN_FORMAT",
-    "Element",
-    "Number",
-    "Program",
-    "plan_col2im",
-    "plan_im2col",
-    "plan_pad",
-    "plan_pad_backward",
-    "plan_reorder",
-]
+from .. import tuning
+from ..avx512 import pads, windows
+from ..lower.element import Budget, OverBudget
+from ..lower.job import Job, Strategy
+from ..program import Program
+from . import copies, fold_planes, fold_rows, fold_runs, pad_transpose, plain, unfold_bands
+
+# The last of each is the plain one, on which a new shape starts.
+STRATEGIES: dict[str, list[Strategy]] = {
+    "col2im": [
+        fold_runs.running_sums,
+        fold_runs.runs,
+        windows.fold_by_tables,
+        fold_planes.phases_as_planes,
+        fold_planes.across_planes,
+        fold_rows.along_rows,
+        plain.plain_fold,
+    ],
+    "im2col": [
+        windows.unfold_by_tables,
+        copies.one_copy,
+        unfold_bands.phases_as_planes,
+        unfold_bands.across_planes,
+        unfold_bands.along_rows,
+        plain.plain_unfold,
+    ],
+    "pad": [pads.pad_by_table, pad_transpose.listed_transpose, plain.plain_pad],
+    "pad_backward": [pads.pad_backward_by_table, plain.plain_pad_backward],
+    "reorder": [copies.tiled_boxes, plain.plain_reorder],
+}
+
+
+def attempts(function: str, job: Job) -> Iterator[tuple[Strategy, Program | str]]:
+    """Each strategy in turn, with its plan or why it has none. All share one budget."""
+    job = job._replace(element=job.element._replace(budget=Budget()))
+    for strategy in STRATEGIES[function]:
+        try:
+            if (found := strategy.plan(job)) is None:
+                yield strategy, f"it applies only when {strategy.when}"
+                continue
+            program = found if isinstance(found, Program) else job.assembled(found)
+        except OverBudget:
+            yield strategy, "it would take too long to plan"
+        else:
+            fits = len(program.encode()) <= tuning.MOST_PLAN_BYTES
+            yield strategy, program if fits else "its plan would be too large"
+
+
+def tuned(function: str, job: Job) -> Program | None:
+    return next((found for _, found in attempts(function, job) if isinstance(found, Program)), None)

@@ -3,14 +3,24 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..._ir import Loop, simplify
-from ..avx512.nests import periodic_copy
-from ..avx512.tables import Table, in_lanes
-from ..program import VECTOR_BYTES, Buffer, Kind, Nest, Number, Step
+from ..._ir import Loop, full, simplify
+from .. import tuning
+from ..avx512.nests import by_unit
+from ..avx512.tables import Gather, in_lanes
+from ..program import Buffer, Kind, Nest, Number, Rows, Step, Terms
 from .transposes import sweeping, transposing
 
 _FLOAT_BYTES = {Number.F16: 2, Number.BF16: 2, Number.F32: 4, Number.F64: 8}
-_HEAVY_BYTES = 512  # a zip of this many hides the start of its loop, and keeps the output's order
+
+
+class OverBudget(Exception):
+    """A strategy has done too much work, or would need too much scratch."""
+
+
+class Budget:
+    """The work that planning one call has done, in steps."""
+
+    spent = 0.0
 
 
 class Place(NamedTuple):
@@ -33,11 +43,6 @@ class Mask(NamedTuple):
     stride: int
 
 
-def full(extent: int, src_stride: int, dst_stride: int) -> Loop:
-    """A loop with no padding."""
-    return Loop(extent, extent, src_stride, dst_stride)
-
-
 def _nest(loops: Sequence[Loop], heavy: bool) -> Nest:
     """At least two loops. The innermost is a long one, since starting it has a cost."""
     nest = [(loop.extent, loop.src_stride, loop.dst_stride) for loop in loops]
@@ -47,19 +52,28 @@ def _nest(loops: Sequence[Loop], heavy: bool) -> Nest:
     return ((1, 0, 0),) * (2 - len(nest)) + tuple(nest)
 
 
-def between(
-    shape: Iterable[int], src_strides: Iterable[int], dst_strides: Iterable[int]
-) -> list[Loop]:
-    """The loops that copy one array to another."""
-    return [full(*dim) for dim in zip(shape, src_strides, dst_strides, strict=True)]
-
-
 class Element(NamedTuple):
     """A dtype, as far as the kernels care. Its methods take loops and places in elements."""
 
     size_bytes: int
     number: Number  # what it is made of, which matters where the op adds
-    tables: bool = False  # whether the kernels run the steps of tables.py
+    tables: bool = False  # whether the kernels run the steps of avx512/tables.py
+    budget: Budget | None = None
+
+    def spend(self, steps: float) -> None:
+        """Call this before any work that grows with the geometry."""
+        if self.budget is not None:
+            self.budget.spent += steps
+            if self.budget.spent > tuning.MOST_STEPS:
+                raise OverBudget
+
+    @property
+    def number_bytes(self) -> int:
+        return _FLOAT_BYTES.get(self.number, self.size_bytes)
+
+    @property
+    def sum_bytes(self) -> int:
+        return 4 if self.trained else self.number_bytes
 
     @property
     def trained(self) -> bool:
@@ -84,10 +98,13 @@ class Element(NamedTuple):
         loops: list[Loop],
         **more: Any,
     ) -> Step:
+        self.spend(1)
         size = self.size_bytes
         places = src.buffer, src.offset * size, dst.buffer, dst.offset * size
-        nest = _nest(loops, heavy=more.get("ways", 0) * run >= _HEAVY_BYTES)
-        return Step(kind, *places, item, run, 0, 0, nest, **more)
+        nest = _nest(
+            loops, heavy="ways" in more and more["ways"].number * run >= tuning.HEAVY_ZIP_BYTES
+        )
+        return Step(kind, *places, item, run, nest, self.number, **more)
 
     def _runs(self, kind: Kind, src: Place, dst: Place, loops: list[Loop], **more: Any) -> Step:
         item = run = self.size_bytes
@@ -103,9 +120,6 @@ class Element(NamedTuple):
     def zero(self, dst: Place, loops: Iterable[Loop]) -> list[Step]:
         return [self._in_place(Kind.ZERO, dst, loops)]
 
-    def fill(self, dst: Place, loops: Iterable[Loop]) -> list[Step]:
-        return [self._in_place(Kind.FILL, dst, loops)]
-
     def copy_from_zero(self, src: Place, dst: Place, loops: Sequence[Loop]) -> list[Step]:
         """A sum of one term that starts from +0: a copy, except that -0 becomes +0."""
         steps = self.copy(src, dst, loops)
@@ -118,22 +132,12 @@ class Element(NamedTuple):
                 return [steps[0]._replace(from_zero=True)]
         return [*steps, self._in_place(Kind.ADD_ZERO, dst, loops)]
 
-    def row_step(
-        self, kind: Kind, src: Place, dst: Place, loops: Sequence[Loop], run: int, edge: int
-    ) -> Step:
-        """A WRAP or an UNWRAP of `edge` elements on each side. Both places are of the run."""
-        size, nest = self.size_bytes, self._in_bytes(loops)
-        return self._step(kind, src, dst, edge * size, run * size, nest, number=self.number)
-
-    def gather(self, src: Place, dst: Place, repeats: Sequence[Loop], table: Table) -> Step:
+    def gather(self, src: Place, dst: Place, repeats: Sequence[Loop], gather: Gather) -> Step:
         """Run a table at each point of the repeats."""
-        item = _FLOAT_BYTES.get(self.number, self.size_bytes)
-        step = self._step(table.kind, src, dst, item, 0, self._in_bytes(repeats))
-        _, lines, moves, patterns, from_zero = table
-        mask = in_lanes(patterns, item)
-        return step._replace(
-            number=self.number, lines=lines, moves=moves, mask=mask, from_zero=from_zero
-        )
+        (kind, table), item = gather, self.number_bytes
+        table = table._replace(patterns=in_lanes(table.patterns, item))
+        loops = self._in_bytes(repeats)
+        return self._step(kind, src, dst, item, 0, loops, table=table)
 
     def copy(self, src: Place, dst: Place, loops: Sequence[Loop]) -> list[Step]:
         """Copy a nest, with zeros wherever an index is past its loop's `valid`."""
@@ -150,15 +154,30 @@ class Element(NamedTuple):
             item, outer = inner.extent * item, nest[:-1]  # a short run moves as one wider item
         else:
             outer = nest
-        found = transposing(outer, item, self.tables) if padded in ([], [outer[-1]]) else None
-        long_runs = inner[2:] == (item, item) and inner.valid * item >= VECTOR_BYTES
+        found = (
+            transposing(outer, item, self.tables, self.spend)
+            if padded in ([], [outer[-1]])
+            else None
+        )
+        long_runs = inner[2:] == (item, item) and inner.valid * item >= tuning.VECTOR_BYTES
         by_table = self.tables and not long_runs and not (found and found.zips_lines)
+        by_table = by_table and not (self.budget and self.budget.spent > tuning.TABLES_UNTIL_STEPS)
         rivalled = found is not None and found.fills_tiles(item)
-        if by_table and (periodic := periodic_copy(simplify(loops), self.size_bytes, rivalled)):
-            return [self.gather(src, dst, *periodic)]
+        if by_table and (unit := by_unit(simplify(loops), self.size_bytes, rivalled, self.spend)):
+            return [self.gather(src, dst, *unit)]
         if found:
             kind, run, rest, details = found
-            return [self._step(kind, src, dst, item, run, rest, **details)]
+            return [
+                self._step(
+                    kind,
+                    src,
+                    dst,
+                    item,
+                    run,
+                    rest,
+                    **{"ways" if kind is not Kind.TRANSPOSE else "rows": details},
+                )
+            ]
         if padded:  # the tile is in cache, so writing part of it twice costs little
             valid = [full(x.valid, x.src_stride, x.dst_stride) for x in loops]
             return self.zero(dst, loops) + self.copy(src, dst, valid)
@@ -180,32 +199,37 @@ class Element(NamedTuple):
         ]
         src_rows, dst_rows = (tuple(n * size for n in side) for side in zip(*offsets, strict=True))
         step = self._step(Kind.COPY, src, dst, size, run * size, [])
-        return [step._replace(loops=tuple(nest), src_rows=src_rows, dst_rows=dst_rows)]
+        return [step._replace(loops=tuple(nest), rows=Rows(src_rows, dst_rows))]
 
     def listed_transpose(
         self, src: Place, dst: Place, outer: Sequence[Loop], offsets: Sequence[int], across: Loop
     ) -> Step:
         """Item i of the src row at offsets[j] goes to item j of dst row i. `across` counts i."""
         size = self.size_bytes
+        self.spend(len(offsets) / tuning.STEP_ROWS)
         src_rows = tuple(offset * size for offset in offsets)
         dst_rows = tuple(i * across.dst_stride * size for i in range(across.extent))
-        details = {
-            "src_rows": src_rows,
-            "src_count": len(src_rows),
-            "dst_count": across.extent,
-            "dst_pitch": across.dst_stride * size,
-        }
-        details |= sweeping(src_rows, dst_rows, size, self.tables)
+        counts, pitch = (len(src_rows), across.extent), across.dst_stride * size
+        rows = Rows(
+            src_rows, (), *counts, 0, pitch, *sweeping(src_rows, dst_rows, size, self.tables)
+        )
         return self._step(
-            Kind.TRANSPOSE, src, dst, size, max(src_rows), self._in_bytes(outer), **details
+            Kind.TRANSPOSE, src, dst, size, max(src_rows), self._in_bytes(outer), rows=rows
         )
 
     def sum(
-        self, src: Place, dst: Place, loops: Sequence[Loop], terms: Sequence[Loop], **options: Any
+        self,
+        src: Place,
+        dst: Place,
+        loops: Sequence[Loop],
+        terms: Sequence[Loop],
+        from_zero: bool = False,
+        divisor: int = 0,
+        nested: bool = False,
     ) -> list[Step]:
-        """Add up `terms`, outermost first, at each point of `loops`. See Step for the options."""
+        """Add up `terms`, outermost first, at each point of `loops`."""
         counted = [term for term in terms if term.extent > 1] or [full(1, 0, 0)]
-        details = {"number": self.number, "terms": self._terms(counted), **options}
+        details = {"terms": Terms(self._terms(counted), nested, divisor), "from_zero": from_zero}
         return [self._runs(Kind.SUM, src, dst, self._in_bytes(loops), **details)]
 
     def masked_sum(
@@ -219,13 +243,10 @@ class Element(NamedTuple):
     ) -> list[Step]:
         """A sum from +0 over runs. The mask moves with the last of the terms."""
         size, counted = self.size_bytes, [term for term in terms[:-1] if term.extent > 1]
+        masked = self._terms([*counted, terms[-1]._replace(dst_stride=mask.stride)])
         details = {
-            "number": self.number,
-            "terms": self._terms([*counted, terms[-1]._replace(dst_stride=mask.stride)]),
-            "mask": mask.bits,
-            "mask_offset": mask.offset * size,
+            "terms": Terms(masked, False, divisor, mask.bits, mask.offset * size),
             "from_zero": True,
-            "divisor": divisor,
         }
         nest = self._in_bytes(loops)
         return [self._step(Kind.SUM, src, dst, size, mask.run * size, nest, **details)]

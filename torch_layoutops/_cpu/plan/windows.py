@@ -1,21 +1,21 @@
 """Sliding windows over strided memory, and the rewrites that fold and unfold share.
 
-In every Loop and Piece here, "src" is the columns and "dst" is the image, as in a fold.
+In every Loop and Box here, "src" is the columns and "dst" is the image, as in a fold.
 """
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, product
 from math import gcd, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.windows import Windows
-from ..._ir import Loop, dense_strides, simplify
-from ..lower.steps import between, full
-from ..lower.tiles import Piece
-from ..program import LINE_BYTES
-
-_MOST_ZIPPED_STRIDE = 16  # beyond it, interleaving the residues costs more than thin phases do
+from ..._ir import Box, Loop, between, dense_strides, full, simplify
+from .. import tuning
+from ..lower.element import Element
+from ..lower.job import Job
+from ..lower.tiles import Cut
 
 
 class Axis(NamedTuple):
@@ -50,6 +50,12 @@ class Axis(NamedTuple):
     def period(self) -> int:
         """Taps this far apart land on the same residue of pixel % stride."""
         return self.stride // gcd(self.stride, self.dilation)
+
+    @property
+    def stretches(self) -> int:
+        """About how many runs of pixels have the same taps."""
+        groups = 1 if self.dilation == 1 else min(self.kernel, self.period)
+        return groups * ceil_div(self.kernel, self.period)
 
     def swapped(self) -> "Axis":
         """Taps and windows trade places. On one pixel, rising taps are falling windows."""
@@ -112,13 +118,13 @@ def phases(axis: Axis) -> Iterator[Phase]:
 
 
 def peels_well(row: Axis, lanes: int) -> bool:
-    """Whether `Sliding.peeled` suits a row of few windows, for vectors of so many lanes.
+    """Whether `Sliding.peeled` suits a row of few windows.
 
-    Padding splits a stride into phases, and one too thin for a vector goes an element at a time.
+    Padding splits a stride into phases, and those thinner than `lanes` fill vectors badly.
     """
-    if not row.wide or row.stride > _MOST_ZIPPED_STRIDE:
+    if not row.wide or row.stride > tuning.MOST_ZIPPED_STRIDE:
         return True
-    return all(phase.residues.extent >= lanes for phase in phases(row))
+    return all(phase.residues.extent >= min(lanes, row.stride) for phase in phases(row))
 
 
 def live_taps(axis: Axis, first_pixel: int, last_pixel: int) -> range:
@@ -136,8 +142,9 @@ def terms_of(axis: Axis, pixel: int, taps: range) -> tuple[int, Loop]:
     return tap * axis.tap_step + window * axis.window_step, full(len(taps), step, 0)
 
 
-def pieces(axis: Axis) -> list[Piece]:
-    """The axis as stretches of pixels that have the same taps."""
+def stretches(element: Element, axis: Axis) -> list[Box]:
+    """The axis as runs of pixels that have the same taps."""
+    element.spend(axis.stretches / 4)
     found = []
     for offset, residue, residues, inner in phases(axis):
         pixel = 0
@@ -151,18 +158,11 @@ def pieces(axis: Axis) -> list[Piece]:
             if taps:
                 first, terms = terms_of(inner, pixel, taps)
                 loops = residues, full(count, inner.window_step, inner.pixel_step)
-                found.append(Piece(offset + first, image_offset, loops, (terms,)))
+                found.append(Box(offset + first, image_offset, loops, (terms,)))
             else:
-                found.append(
-                    Piece(0, image_offset, (residues, Loop(count, 0, 0, inner.pixel_step)))
-                )
+                found.append(Box(0, image_offset, (residues, Loop(count, 0, 0, inner.pixel_step))))
             pixel += count
     return found
-
-
-def _piece_estimate(axis: Axis) -> int:
-    period = axis.period
-    return (1 if axis.dilation == 1 else min(axis.kernel, period)) * ceil_div(axis.kernel, period)
 
 
 class Sliding(NamedTuple):
@@ -190,10 +190,6 @@ class Sliding(NamedTuple):
         taps, windows = (a.tap_step for a in self.axes), (a.window_step for a in self.axes)
         return (*(loop.src_stride for loop in self.planes), *taps, *windows)
 
-    @property
-    def traffic_elems(self) -> int:
-        return prod(self.image_shape) + prod(self.columns_shape)
-
     def with_image(self, strides: Sequence[int]) -> "Sliding":
         """The same windows, on an image laid out otherwise."""
         steps = iter(strides)
@@ -206,9 +202,6 @@ class Sliding(NamedTuple):
         axes = [axis._replace(tap_step=next(steps)) for axis in self.axes]
         return Sliding(planes, tuple(a._replace(window_step=next(steps)) for a in axes))
 
-    def with_row_swapped(self) -> "Sliding":
-        return self._replace(axes=(*self.axes[:-1], self.axes[-1].swapped()))
-
     def unfolding(self) -> list[Loop]:
         """From the image to the columns, as if no window touched padding."""
         taps = (a.dilation * a.pixel_step for a in self.axes)
@@ -216,12 +209,10 @@ class Sliding(NamedTuple):
         image = (*(loop.dst_stride for loop in self.planes), *taps, *windows)
         return between(self.columns_shape, image, self.columns_strides)
 
-    def pieces(self) -> list[list[Piece]]:
+    def boxes(self, element: Element) -> list[list[Box]]:
         """For `joined`."""
-        return [
-            [Piece(self.columns_offset, self.image_offset, self.planes)],
-            *map(pieces, self.axes),
-        ]
+        planes = [Box(self.columns_offset, self.image_offset, self.planes)]
+        return [planes, *(stretches(element, axis) for axis in self.axes)]
 
     def peeled(self) -> Iterator["Sliding"]:
         """The same work, with the residues of each wide stride as more planes.
@@ -240,7 +231,7 @@ class Sliding(NamedTuple):
             )
 
 
-def describe(windows: Windows, columns_strides: Shape, image_strides: Shape) -> Sliding:
+def _describe(windows: Windows, columns_strides: Shape, image_strides: Shape) -> Sliding:
     """Axes on which nothing slides become planes, and steps that are never taken become 1."""
     columns_batch, *matrix = (0,) * (not windows.batched) + columns_strides
     row, column = reversed(matrix) if windows.tokens else matrix
@@ -257,7 +248,7 @@ def describe(windows: Windows, columns_strides: Shape, image_strides: Shape) -> 
         dilation, stride = a.dilation if a.kernel > 1 else 1, a.stride if a.windows > 1 else 1
         steps = pixel, tap * row, window * column
         axis = Axis(a.size, a.kernel, dilation, a.before, stride, a.windows, *steps)
-        if a.windows == 1 or 8 * _piece_estimate(axis.swapped()) < _piece_estimate(axis):
+        if a.windows == 1 or 8 * axis.swapped().stretches < axis.stretches:
             axis = axis.swapped()
         if axis[:6] == (a.size, 1, 1, 0, 1, a.size):
             planes.append(full(a.size, axis.window_step, pixel))
@@ -266,30 +257,56 @@ def describe(windows: Windows, columns_strides: Shape, image_strides: Shape) -> 
     return Sliding(simplify(planes), tuple(axes))
 
 
-def lanes_strides(shape: Shape, lane: int | None) -> Shape:
-    """Of a dense array that has dim `lane` innermost."""
+def folded(job: Job) -> Sliding:
+    return _describe(job.geometry, job.strides, dense_strides(job.geometry.image_shape))
+
+
+def unfolded(job: Job) -> Sliding:
+    return _describe(job.geometry, dense_strides(job.geometry.columns_shape), job.strides)
+
+
+def innermost(shape: Shape, lane: int | None) -> Shape:
+    """Strides of a dense array that has dim `lane` innermost."""
     order = None if lane is None else [*(i for i in range(len(shape)) if i != lane), lane]
     return dense_strides(shape, order)
 
 
-def staged_columns(part: Sliding, size: int) -> tuple[Shape, int]:
-    """Strides and elements of the columns in scratch, with each tap's windows dense.
-
-    Taps lie an odd number of lines apart, so that a transpose into them uses every set of L1.
-    """
-    rank, lanes = len(part.axes), max(LINE_BYTES // size, 1)
-    taps, windows = part.columns_shape[:-rank], part.columns_shape[-rank:]
-    pitch = prod(windows)
-    if pitch >= 4 * lanes:
-        pitch = (ceil_div(pitch, lanes) | 1) * lanes
-    return (*dense_strides((*taps, pitch))[:-1], *dense_strides(windows)), prod(taps) * pitch
-
-
-def by_residue(axis: Axis, residue_step: int, step: int = 1) -> Iterator[Piece]:
+def by_phase(axis: Axis, phase_step: int) -> Iterator[Box]:
     """From pixels stored as [pixel % stride][pixel // stride] to the image."""
     whole, left = divmod(axis.size, axis.stride)
     apart = axis.stride * axis.pixel_step
     for start, count, residues in ((0, whole, axis.stride), (whole, 1, left)):
         if count and residues:
-            loops = full(count, step, apart), full(residues, residue_step, axis.pixel_step)
-            yield Piece(start * step, start * apart, loops)
+            loops = full(count, 1, apart), full(residues, phase_step, axis.pixel_step)
+            yield Box(start, start * apart, loops)
+
+
+def cuts_along(
+    element: Element, total: int, extent: int, part: Callable[[int, int], tuple[int, int, Any]]
+) -> list[Cut]:
+    """Cut [0, total) into tiles. `part(start, count)` gives a tile's offsets and content."""
+
+    def tile(index: int) -> tuple[int, int, Any]:
+        return part(index * extent, min(extent, total - index * extent))
+
+    cuts, index, count = [], 0, ceil_div(total, extent)
+    while index < count:
+        element.spend(1)
+        src, dst, content = tile(index)
+        # Equal tiles are neighbours, so a bisection finds their end.
+        end = bisect_left(range(count), True, index + 1, key=lambda i: tile(i)[2] != content)
+        next_src, next_dst, _ = tile(min(index + 1, end - 1))
+        cuts.append(Cut(src, dst, (full(end - index, next_src - src, next_dst - dst),), content))
+        index = end
+    return cuts
+
+
+def shrink(
+    extents: Sequence[int], floors: Sequence[float], cost: Callable[[list[int]], int], budget: int
+) -> list[int]:
+    """Halve the extents, outermost first and not below their floors, until the cost fits."""
+    extents = list(extents)
+    for i, floor in enumerate(floors):
+        while cost(extents) > budget and ceil_div(extents[i], 2) >= floor and extents[i] > 1:
+            extents[i] = ceil_div(extents[i], 2)
+    return extents

@@ -1,0 +1,80 @@
+// Running sums in scratch, for a fold that takes its columns in their own order. Each term meets
+// the same partial sum as in sum.h, so the bits are the same.
+#pragma once
+
+#include "numbers.h"
+#include "walk.h"
+
+namespace layoutops::LAYOUTOPS_ISA {
+
+// kBytes of sums, in the order of their cells. That may be a lone one.
+template <class N, int kBytes>
+struct InOrder {
+  using V = Vector<typename N::Lane, kBytes>;
+  using B = Bits<kBytes>;
+  static constexpr int kStoredBytes = kBytes / N::kParts;
+  static constexpr bool kSpreads = N::kEvenOdd && kBytes > 4;  // each cell to an even lane
+
+  static LAYOUTOPS_INLINE V widened(const Byte* from) {
+    if constexpr (N::kParts == 1) {
+      return load<V, kBytes>(from);
+    } else {
+      const auto cells = load<Vector<std::uint16_t, kHalfBytes>, kStoredBytes>(from);
+#ifdef LAYOUTOPS_AVX2
+      if constexpr (kBytes > kHalfBytes) {
+        return N::widen((B)(kSpreads ? _mm256_cvtepu16_epi32((__m128i)cells)
+                                     : _mm256_castsi128_si256((__m128i)cells)),
+                        0);
+      } else
+#endif
+        return N::widen((B)(kSpreads ? rearrange<Interleaved<0>>(cells, decltype(cells){}) : cells),
+                        0);
+    }
+  }
+
+  static LAYOUTOPS_INLINE V added(const Byte* src, const Byte* sums) {
+    return N::add(load<V, kBytes>(sums), widened(src));
+  }
+};
+
+template <class N>
+void add_runs(const Step& step, const Operands& at) {
+  const Index bytes = step.run_bytes * N::kParts;
+  with_width<sizeof(typename N::Lane), kVectorBytes>(bytes, [&](auto width) {
+    constexpr int kWidth = decltype(width)::value;
+    using Sums = InOrder<N, kWidth>;
+    const Index last = bytes - kWidth;
+    if (!last) {
+      return for_each_run(step, at, [](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+        store<kWidth>(dst, Sums::added(src, dst));
+      });
+    }
+    // The last piece steps back to fit. It is read first, so that no cell takes its term twice.
+    for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+      const auto tail = Sums::added(src + last / N::kParts, dst + last);
+      Index i = 0;
+      do store<kWidth>(dst + i * N::kParts, Sums::added(src + i, dst + i * N::kParts));
+      while (kWidth == kVectorBytes && (i += Sums::kStoredBytes) * N::kParts < last);
+      store<kWidth>(dst + last, tail);
+    });
+  });
+}
+
+// The run is whole lines, and dst may be src.
+template <class N>
+void round_run(const Step& step, const Operands& at) {
+  using V = Vector<float, kVectorBytes>;
+  using B = Bits<kVectorBytes>;
+  const Byte* const src = at.src;
+  Byte* const dst = at.dst;
+  for (Index i = 0, end = step.run_bytes / 2; i < end; i += kVectorBytes) {
+    B a = load<B>(src + 2 * i), b = load<B>(src + 2 * i + kVectorBytes);
+    if constexpr (N::kEvenOdd) {
+      const B even = rearrange<EveryOther<0>, kVectorBytes>(a, b);
+      b = rearrange<EveryOther<1>, kVectorBytes>(a, b), a = even;
+    }
+    store<kVectorBytes>(dst + i, N::narrow((V)a, (V)b));
+  }
+}
+
+}  // namespace layoutops::LAYOUTOPS_ISA

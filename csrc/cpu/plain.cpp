@@ -1,0 +1,359 @@
+// Each walker takes one tile dim by dim. Along a dim it finds the stretches that are alike, and
+// below the last dim it has a box. Offsets are in elements, and a Box is in bytes.
+#include "plain.h"
+
+#include <cstring>
+
+#include "box.h"
+
+namespace layoutops {
+namespace {
+
+struct Range {
+  Index begin;
+  Index end;
+
+  Index size() const { return end - begin; }
+  bool operator==(const Range& other) const { return begin == other.begin && end == other.end; }
+};
+
+Index ceil_div(Index n, Index d) { return n > 0 ? (n - 1) / d + 1 : 0; }  // and at least 0
+Index wrapped(Index n, Index period) {
+  return n >= 0 && n < period ? n : n % period + (n % period < 0 ? period : 0);
+}
+
+// Counts through the tiles, the last dim fastest.
+class Grid {
+ public:
+  void add(Index count, Index tile) { dims_[size_++] = {count, tile}; }
+  const Range& operator[](Index dim) const { return ranges_[dim]; }
+
+  template <class Body>
+  void for_share(int share, int shares, Body body) {
+    Index tiles = 1;
+    for (int d = 0; d < size_; ++d) tiles *= ceil_div(dims_[d].count, dims_[d].tile);
+    for (Index tile = tiles * share / shares; tile < tiles * (share + 1) / shares; ++tile) {
+      for (Index d = size_ - 1, rest = tile; d >= 0; --d) {
+        const auto [count, extent] = dims_[d];
+        ranges_[d] = {0, count};
+        if (extent >= count) continue;
+        const Index along = ceil_div(count, extent), begin = rest % along * extent;
+        ranges_[d] = {begin, std::min(begin + extent, count)};
+        rest /= along;
+      }
+      body();
+    }
+  }
+
+ private:
+  struct {
+    Index count;
+    Index tile;
+  } dims_[2 * kMostDims];
+  Range ranges_[2 * kMostDims];
+  int size_ = 0;
+};
+
+template <class Dim>
+class Walker {
+ protected:
+  Walker(const Call& call, Byte* scratch)
+      : call_(call),
+        dims_(call.program->parts.as<Dim>()),
+        rank_(call.program->parts.size),
+        item_(call.program->item_bytes),
+        form_(call.program->form),
+        box_(call, scratch) {}
+
+  const Call& call_;
+  const Dim* const dims_;
+  const Index rank_;
+  const Index item_;
+  const Form form_;
+  Box box_;
+  Grid tile_;
+};
+
+// A pad or its gradient. A tile is a box of the output.
+class Pad : Walker<PadDim> {
+ public:
+  Pad(const Call& call, int share, int shares) : Walker(call, nullptr) {
+    for (Index d = 0; d < rank_; ++d)
+      tile_.add(form_ == Form::kPad ? dims_[d].padded : dims_[d].size, dims_[d].tile);
+    tile_.for_share(share, shares, [&] { walk(0, 0, 0, false); });
+  }
+
+ private:
+  // Cells of the output that read neighbouring cells. Their terms lie `kept` apart.
+  struct Stretch {
+    Index count;
+    Index first;
+    Index terms;
+  };
+
+  static Stretch forward(const PadDim& dim, Index at) {
+    const Index place = dim.wraps ? wrapped(at - dim.lead, dim.kept) : at - dim.lead;
+    if (place < 0 || place >= dim.kept) return {place < 0 ? -place : dim.padded, 0, 0};
+    return {dim.kept - place, dim.start + place, 1};
+  }
+
+  static Stretch backward(const PadDim& dim, Index at) {
+    const Index place = at - dim.start;
+    if (place < 0 || place >= dim.kept) return {place < 0 ? -place : dim.size, 0, 0};
+    if (!dim.wraps || dim.padded == dim.kept) return {dim.kept - place, place + dim.lead, 1};
+    const Index first = wrapped(place + dim.lead, dim.kept);
+    const Index terms = ceil_div(dim.padded - first, dim.kept);
+    const Index last = first + (terms - 1) * dim.kept;
+    return {std::min(dim.kept - std::max(place, first), dim.padded - last), first, terms};
+  }
+
+  void walk(Index d, Index src, Index dst, bool blank) {
+    const Byte* const from = call_.input + src * item_;
+    Byte* const to = call_.output + dst * item_;
+    if (d == rank_) {
+      if (blank) return box_.blank(Kind::kFill, to, item_);
+      return terms_.size() ? box_.sum(terms_, from, to, item_)
+                           : box_.copy(Buffer::kInput, from, to, item_);
+    }
+    const PadDim& dim = dims_[d];
+    if (dim.whole_rows && !blank && !terms_.size()) {
+      const Index row = dim.size * item_, edge = dim.lead * item_;
+      return form_ == Form::kPad ? box_.wrap(Kind::kWrap, from, to + edge, row, edge)
+                                 : box_.wrap(Kind::kUnwrap, from + edge, to, row, edge);
+    }
+    const int loops = box_.loops.size(), terms = terms_.size();
+    for (Index at = tile_[d].begin, count; at < tile_[d].end; at += count) {
+      const Stretch next = blank                 ? Stretch{tile_[d].size(), 0, 0}
+                           : form_ == Form::kPad ? forward(dim, at)
+                                                 : backward(dim, at);
+      count = std::min(next.count, tile_[d].end - at);
+      box_.loops.push(count, next.terms ? dim.src_stride : 0, item_, dim.dst_stride, item_);
+      terms_.push(next.terms, dim.src_stride, dim.kept * item_, 0, 0);
+      walk(d + 1, src + next.first * dim.src_stride, dst + at * dim.dst_stride, !next.terms);
+      box_.loops.shrink_to(loops), terms_.shrink_to(terms);
+    }
+  }
+
+  Loops terms_;
+};
+
+// Those of some inner indices that lie on some pixels, at one outer index.
+Range landing(const WindowDim& dim, Index outer, Range inner, Range pixels) {
+  const Index origin = outer * dim.outer_spacing - dim.before, spacing = dim.inner_spacing;
+  const auto first_from = [&](Index pixel) {
+    return std::clamp(spacing == 1 ? pixel - origin : ceil_div(pixel - origin, spacing),
+                      inner.begin, inner.end);
+  };
+  return {first_from(pixels.begin), first_from(pixels.end)};
+}
+
+// An unfold, or the same copy the other way. A tile is a box of the columns.
+class Unfold : Walker<WindowDim> {
+ public:
+  Unfold(const Call& call, int share, int shares) : Walker(call, nullptr) {
+    for (Index d = 0; d < rank_; ++d) {
+      tile_.add(dims_[d].outer_count, dims_[d].outer_tile);
+      tile_.add(dims_[d].inner_count, dims_[d].inner_tile);
+    }
+    tile_.for_share(share, shares, [&] { walk(0, 0, 0, false); });
+  }
+
+ private:
+  void walk(Index d, Index pixel, Index cell, bool blank) {
+    if (d == rank_) {
+      if (form_ == Form::kUnpack) std::swap(pixel, cell);
+      Byte* const to = call_.output + cell * item_;
+      return blank ? box_.blank(Kind::kZero, to, item_)
+                   : box_.copy(Buffer::kInput, call_.input + pixel * item_, to, item_);
+    }
+    const WindowDim& dim = dims_[d];
+    const Range outer = tile_[2 * d], inner = tile_[2 * d + 1], image{0, dim.size};
+    if (blank) return descend(d, outer, inner, 0, cell, true);
+    for (Index i = outer.begin, end; i < outer.end; i = end) {
+      const Range real = landing(dim, i, inner, image);
+      end = i + 1;
+      if (real == inner) {  // up to where the last of them leaves the image
+        const Index room = dim.size + dim.before - (inner.end - 1) * dim.inner_spacing;
+        end = std::min(ceil_div(room, dim.outer_spacing), outer.end);
+      }
+      while (end < outer.end && landing(dim, end, inner, image) == real) ++end;
+      descend(d, {i, end}, real, pixel, cell, false);
+      if (form_ == Form::kUnpack) continue;
+      descend(d, {i, end}, {inner.begin, real.begin}, 0, cell, true);
+      descend(d, {i, end}, {real.end, inner.end}, 0, cell, true);
+    }
+  }
+
+  void descend(Index d, Range outer, Range inner, Index pixel, Index cell, bool blank) {
+    if (!inner.size()) return;
+    const WindowDim& dim = dims_[d];
+    const Index pixel_stride = blank ? 0 : dim.pixel_stride;
+    const auto push = [&](Index count, Index spacing, Index stride) {
+      if (count == 1) return;
+      const Index apart = spacing * pixel_stride;
+      const bool unpacks = form_ == Form::kUnpack;
+      box_.loops.push(count, unpacks ? stride : apart, item_, unpacks ? apart : stride, item_);
+    };
+    const int loops = box_.loops.size();
+    push(outer.size(), dim.outer_spacing, dim.outer_stride);
+    push(inner.size(), dim.inner_spacing, dim.inner_stride);
+    const Index first = outer.begin * dim.outer_spacing + inner.begin * dim.inner_spacing;
+    walk(d + 1, pixel + (first - dim.before) * pixel_stride,
+         cell + outer.begin * dim.outer_stride + inner.begin * dim.inner_stride, blank);
+    box_.loops.shrink_to(loops);
+  }
+};
+
+// A tile is a box of the image, whose sums lie in scratch until every term is in. Along the last
+// dim they lie by residue of pixel % inner_spacing, so that a run of terms meets a run of sums.
+class Fold : Walker<WindowDim> {
+ public:
+  Fold(const Call& call, int share, int shares, Byte* scratch)
+      : Walker(call, scratch),
+        sums_(scratch),
+        sum_bytes_(call.program->number <= Number::kF32 ? 4 : item_) {
+    for (Index d = 0; d < rank_; ++d) tile_.add(dims_[d].size, dims_[d].inner_tile);
+    tile_.for_share(share, shares, [&] { run_tile(); });
+  }
+
+ private:
+  static constexpr int kMostFoldDims = 6;  // the parts of a complex number, N, C and three more
+
+  void run_tile() {
+    const Index width = tile_[rank_ - 1].size();
+    residues_ = std::min(dims_[rank_ - 1].inner_spacing, width);
+    row_ = ceil_div(width, residues_);
+    if (residues_ > 1 && row_ >= 16) row_ |= 1;  // or they would share sets of the cache
+    Index count = residues_ * row_;
+    for (Index d = rank_ - 2; d >= 0; --d) pitches_[d] = count, count *= tile_[d].size();
+    std::memset(sums_, 0, ceil_div(count * sum_bytes_, kLineBytes) * kLineBytes);
+    add(0, 0, 0);
+    if (form_ == Form::kFoldMean) {
+      count_terms(reinterpret_cast<Index*>(sums_) + ceil_div(count * sum_bytes_, kLineBytes) * 8);
+      sum_bytes_ == 4 ? divide<float>(0, 0, 1) : divide<double>(0, 0, 1);
+    }
+    if (sum_bytes_ > item_) box_.round(sums_, count * sum_bytes_);
+    store();
+  }
+
+  // Of the sum of a tile's n-th pixel along a dim.
+  Index place(Index d, Index n) const {
+    return d < rank_ - 1    ? n * pitches_[d]
+           : residues_ == 1 ? n
+                            : n % residues_ * row_ + n / residues_;
+  }
+
+  // Calls body(outer index, lines, inner indices, the first one's pixel in the tile) in the order
+  // of adding. If it `joins`, those that lie wholly in the tile are one call; or else `lines` is 1.
+  template <class Body>
+  void for_each_line(Index d, bool joins, Body body) const {
+    const WindowDim& dim = dims_[d];
+    const Range pixels = tile_[d];
+    const Index reach = (dim.inner_count - 1) * dim.inner_spacing;
+    const Index begin = ceil_div(pixels.begin + dim.before - reach, dim.outer_spacing);
+    const Index end =
+        std::min(ceil_div(pixels.end + dim.before, dim.outer_spacing), dim.outer_count);
+    for (Index turn = begin, lines; turn < end; turn += lines) {
+      lines = 1;
+      const Index outer = dim.descending ? begin + end - 1 - turn : turn;
+      const Range inner = landing(dim, outer, {0, dim.inner_count}, pixels);
+      if (!inner.size()) continue;
+      const Index pixel = outer * dim.outer_spacing + inner.begin * dim.inner_spacing - dim.before;
+      if (joins && inner.size() == dim.inner_count) {
+        const Index room = dim.descending ? pixel - pixels.begin : pixels.end - 1 - pixel - reach;
+        lines = std::min(room / dim.outer_spacing + 1, end - turn);
+      }
+      body(outer, lines, inner, pixel - pixels.begin);
+    }
+  }
+
+  // Along the last dim, lines that are alike but for a shift go to the kernel together.
+  void add(Index d, Index cell, Index sum) {
+    const WindowDim& dim = dims_[d];
+    const int loops = box_.loops.size();
+    const bool last = d == rank_ - 1;
+    for_each_line(
+        d, last && residues_ == 1, [&](Index outer, Index lines, Range inner, Index pixel) {
+          const Index apart = !last && inner.size() > 1 ? dim.inner_spacing * pitches_[d] : 1;
+          const Index from = cell + outer * dim.outer_stride + inner.begin * dim.inner_stride;
+          const Index to = sum + place(d, pixel);
+          box_.loops.push(inner.size(), dim.inner_stride, item_, apart, sum_bytes_);
+          if (last) {
+            const Index step = lines == 1 ? 0 : dim.descending ? -1 : 1;
+            const Loop turns{lines, step * dim.outer_stride * item_,
+                             step * dim.outer_spacing * sum_bytes_};
+            box_.add(turns, call_.input + from * item_, sums_ + to * sum_bytes_, item_, sum_bytes_);
+          } else {
+            add(d + 1, from, to);
+          }
+          box_.loops.shrink_to(loops);
+        });
+  }
+
+  // A pixel's terms are the product of its counts along each dim.
+  void count_terms(Index* free) {
+    for (Index d = 0; d < rank_; free += tile_[d++].size()) {
+      counts_[d] = free;
+      std::fill_n(free, tile_[d].size(), 0);
+      for_each_line(d, false, [&](Index, Index, Range inner, Index pixel) {
+        for (Index j = 0; j < inner.size(); ++j) ++free[pixel + j * dims_[d].inner_spacing];
+      });
+    }
+  }
+
+  template <class Float>
+  void divide(Index d, Index sum, Index terms) {
+    for (Index n = 0; n < tile_[d].size(); ++n) {
+      const Index at = sum + place(d, n), all = terms * counts_[d][n];
+      if (d < rank_ - 1) {
+        divide<Float>(d + 1, at, all);
+      } else if (all > 1) {
+        reinterpret_cast<Float*>(sums_)[at] /= static_cast<Float>(all);
+      }
+    }
+  }
+
+  void store() {
+    const Index last = rank_ - 1, stride = dims_[last].pixel_stride;
+    Byte* to = call_.output;
+    for (Index d = 0; d < rank_; ++d) {
+      to += tile_[d].begin * dims_[d].pixel_stride * item_;
+      if (d < last)
+        box_.loops.push(tile_[d].size(), pitches_[d], item_, dims_[d].pixel_stride, item_);
+    }
+    const int loops = box_.loops.size();
+    const Index whole = tile_[last].size() / residues_, left = tile_[last].size() % residues_;
+    box_.loops.push(whole, 1, item_, residues_ * stride, item_);
+    box_.loops.push(residues_, row_, item_, stride, item_);
+    box_.copy(Buffer::kScratch, sums_, to, item_);
+    if (left) {
+      box_.loops.shrink_to(loops);
+      box_.loops.push(left, row_, item_, stride, item_);
+      to += whole * residues_ * stride * item_;
+      box_.copy(Buffer::kScratch, sums_ + whole * item_, to, item_);
+    }
+    box_.loops.shrink_to(0);
+  }
+
+  Byte* const sums_;
+  const Index sum_bytes_;
+  Index residues_ = 1;
+  Index row_ = 0;  // the sums of one residue
+  Index pitches_[kMostFoldDims] = {};
+  const Index* counts_[kMostFoldDims] = {};
+};
+
+}  // namespace
+
+void run_plain(const Call& call, int share, int shares, Byte* scratch) {
+  const Form form = call.program->form;
+  if (form == Form::kPad || form == Form::kPadBackward) {
+    Pad(call, share, shares);
+  } else if (form == Form::kUnfold || form == Form::kUnpack) {
+    Unfold(call, share, shares);
+  } else {
+    Fold(call, share, shares, scratch);
+  }
+}
+
+}  // namespace layoutops

@@ -1,0 +1,64 @@
+"""What a strategy is, and what it is given."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from ..._geometry.checks import Shape, ceil_div
+from ..._ir import simplify
+from .. import tuning
+from ..program import Form, Program, Stage
+from .element import Element
+from .prefetch import prefetching
+from .tiles import Tiled
+
+
+class Job(NamedTuple):
+    geometry: Any  # a Windows, a Padding or a Reorder
+    strides: Shape  # of the input
+    element: Element
+    channels_last: bool  # the order of the output
+    input_bytes: int  # from its first element to the end of its last
+    output_bytes: int
+    traffic_bytes: int
+
+    def program(
+        self,
+        form: Form,
+        parts: Sequence[Any],
+        scratch_bytes: int = 0,
+        item: int = 0,
+        ahead: int = 0,
+    ) -> Program:
+        _, _, (size, number, *_), _, input_bytes, output_bytes, traffic_bytes = self
+        threads = ceil_div(traffic_bytes, tuning.THREAD_BYTES)
+        head = input_bytes, output_bytes, scratch_bytes, threads
+        return Program(*head, form, item or size, number, ahead, parts)
+
+    def assembled(self, tiles: Iterable[Tiled]) -> Program:
+        size, stages, scratch_elems = self.element.size_bytes, [], 0
+        for cut, tile in tiles:
+            grid = tuple((n, src * size, dst * size) for n, _, src, dst in simplify(cut.grid))
+            count, steps = prod(loop[0] for loop in grid), tile.steps
+            if count > 1:
+                steps = [prefetching(step, self.traffic_bytes, tile.rereads) for step in steps]
+            origin = cut.src_offset * size, cut.dst_offset * size
+            stages.append(Stage(*origin, count, grid, tuple(tile.setup), tuple(steps)))
+            scratch_elems = max(scratch_elems, tile.scratch_elems)
+        # The bulk goes first, so that it touches the fresh pages, and the crumbs even out the end.
+        stages.sort(key=lambda stage: -stage.tiles)
+        return self.program(Form.STAGES, stages, scratch_elems * size)
+
+
+Planner = Callable[[Job], Program | Iterable[Tiled] | None]  # None where it does not apply
+
+
+class Strategy(NamedTuple):
+    name: str
+    when: str
+    plan: Planner
+
+
+def strategy(when: str) -> Callable[[Planner], Strategy]:
+    """Names a planner after its function. `when` completes "It applies when"."""
+    return lambda plan: Strategy(plan.__name__, when, plan)

@@ -1,0 +1,40 @@
+"""Decides which steps prefetch, and how far ahead. tuning.py says why not all do."""
+
+from math import prod
+
+from .. import tuning
+from ..program import LINE_BYTES, NEXT_TILE, Buffer, Kind, Rows, Step, Ways
+
+
+def _scattered(step: Step, reads: bool) -> bool:
+    """Whether one side has more separate runs than the hardware can follow."""
+    rows, ways = step.rows or Rows((), ()), step.ways or Ways(0, 0, 0)
+    if step.table:
+        return True
+    if not reads and rows.along_src and rows.dst_count >= 16 and rows.dst_pitch >= 2 * LINE_BYTES:
+        return True  # each pass of the transpose leaves a piece of a line in every row
+    dims = [(n, src if reads else dst) for n, src, dst in step.loops]
+    dims.append((rows.src_count, rows.src_pitch) if reads else (rows.dst_count, rows.dst_pitch))
+    dims.append((ways.number, ways.stride * ((step.kind is Kind.ZIP) == reads)))
+    listed = len({row // tuning.STREAM_BYTES for row in (rows.src if reads else rows.dst)})
+    runs = prod(n for n, stride in dims if abs(stride) >= tuning.STREAM_BYTES)
+    return runs * max(listed, 1) >= tuning.MOST_STREAMS
+
+
+def prefetching(step: Step, traffic_bytes: int, rereads: bool) -> Step:
+    """Most steps prefetch the next tile, and a long run looks down itself."""
+    long, copies = step.run_bytes >= tuning.STREAM_BYTES, step.kind is Kind.COPY
+    if long and step.ways and step.ways.number <= 4:  # the hardware follows so few streams
+        return step
+    least = tuning.PREFETCH_SUMS_BYTES if step.kind is Kind.SUM else tuning.PREFETCH_COLD_BYTES
+    reads = writes = traffic_bytes >= least
+    # Runs shorter than a line would ask for each line more than once.
+    if traffic_bytes >= tuning.PREFETCH_SCATTERED_BYTES and not (
+        copies and step.run_bytes < LINE_BYTES
+    ):
+        reads, writes = reads or _scattered(step, True), writes or _scattered(step, False)
+    ahead = tuning.RUNS_AHEAD_BYTES if copies and long else NEXT_TILE
+    return step._replace(
+        src_ahead=ahead * (reads and step.src is Buffer.INPUT and not rereads),
+        dst_ahead=ahead * (writes and step.dst is Buffer.OUTPUT),
+    )

@@ -1,0 +1,113 @@
+"""Plain plans that leave the sizes open, for the calls that stock torch does in microseconds.
+
+Checking the arguments and the geometry of a small pad takes longer than stock's whole call. So once
+a call has passed, the same arguments on a contiguous tensor of other sizes only fill in a plan.
+"""
+
+from collections.abc import Callable
+from struct import Struct
+from typing import Any
+
+from ..._geometry.checks import Shape
+from ..._geometry.formats import FRACTAL_ROWS
+from .. import tuning
+from ..lower.element import Element
+from ..program import Form, PadDim, Program, WindowDim
+from .plain import wraps_whole_rows
+
+# From the input's shape and its number of cells to the output's shape and strides, and the plan.
+# It gives None for sizes that need the full checks, or that are worth a better plan.
+Filler = Callable[[Shape, int], tuple[Shape, Shape, bytes] | None]
+
+
+def _packer(dims: int, kind: Any) -> Callable[..., bytes]:
+    """Of a Program's fields and its dims'. Making records would take as long as all the rest."""
+    return Struct(f"{len(Program._fields) + 1 + dims * len(kind._fields)}q").pack
+
+
+def _pad(
+    element: Element, backward: bool, pad: Shape, constant: Any = None, *rest: Any
+) -> Filler | None:
+    if min(pad, default=-1) < 0 or any(
+        each is not None for each in rest
+    ):  # a crop, a fill or a memory format
+        return None
+    sides = [
+        (pad[i], pad[i] + pad[i + 1], not (constant and constant[i // 2]))
+        for i in range(0, len(pad), 2)
+    ]
+    form, size = Form.PAD_BACKWARD if backward else Form.PAD, element.size_bytes
+    by_rows = sides[0][2] and pad[0] == pad[1]
+    rows = wraps_whole_rows(pad[0] if by_rows else 0, element, backward)
+
+    pack, head = (
+        _packer(len(sides) + 1, PadDim),
+        (int(form), size, int(element.number), 0, 2, len(sides) + 1),
+    )
+
+    def fill(shape: Shape, cells: int) -> tuple[Shape, Shape, bytes] | None:
+        sizes, strides, d = [*shape], [0] * len(shape), len(shape)
+        dims: list[int] = []
+        src, dst, room = 1, 1, tuning.PLAIN_TILE_BYTES // size
+        for lead, extra, wraps in sides:
+            d -= 1
+            given = sizes[d]
+            n = given - extra if backward else given
+            if n < 1:
+                return None
+            sizes[d] = extent = n if backward else n + extra
+            whole = not dims and n in rows
+            tile = extent if whole or extent < 2 * room else room or 1
+            dims[:0] = tile, src, dst, n, n + extra, 0, n, lead, wraps, whole  # a PadDim
+            strides[d] = dst
+            src, dst, room = src * given, dst * extent, room // extent
+        planes = cells // src
+        dims[:0] = room or 1, src, dst, planes, planes, 0, planes, 0, True, False
+        while d:
+            d -= 1
+            strides[d] = dst
+            dst *= sizes[d]
+        if (traffic := (cells + dst) * size) > tuning.ANY_SIZE_BYTES:
+            return None
+        plan = pack(cells * size, dst * size, 0, traffic // tuning.THREAD_BYTES, *head, *dims)
+        return tuple(sizes), tuple(strides), plan
+
+    return fill if len(sides) < 8 else None
+
+
+def _matrix(
+    element: Element, src: str, dst: str, shape: Any, groups: int, c0: Any, *_: Any
+) -> Filler | None:
+    if (src, dst, shape, c0) != ("ND", "FRACTAL_NZ", None, None):
+        return None
+    size = element.size_bytes
+    lanes, pack = 32 // size, _packer(3, WindowDim)
+    head = Form.UNFOLD, size, element.number, 0, 2, 3
+
+    def fill(shape: Shape, cells: int) -> tuple[Shape, Shape, bytes] | None:
+        *leading, m, k = shape
+        tall, wide, count = -(-m // FRACTAL_ROWS), -(-k // lanes), cells // (m * k)
+        rows = tall * FRACTAL_ROWS
+        column, written = rows * lanes, wide * rows * lanes
+        strides = [column, FRACTAL_ROWS * lanes, lanes, 1]
+        dims = [  # three WindowDims
+            *(count, 0, m * k, 1, 1, 0, count, 1, written, False, 1, 1),
+            *(m, 0, k, 1, 1, 0, rows, 1, lanes, False, 1, FRACTAL_ROWS),
+            *(k, 0, 1, wide, lanes, column, lanes, 1, 1, False, tuning.ANY_SIZE_BLOCKS, lanes),
+        ]
+        for n in reversed(leading):
+            strides.insert(0, written)
+            written *= n
+        if (traffic := (cells + written) * size) > tuning.ANY_SIZE_BYTES:
+            return None
+        plan = pack(cells * size, written * size, 0, traffic // tuning.THREAD_BYTES, *head, *dims)
+        return (*leading, wide, tall, FRACTAL_ROWS, lanes), tuple(strides), plan
+
+    return fill
+
+
+def filler(op: str, args: tuple[Any, ...], element: Element) -> Filler | None:
+    """For an op's arguments, which have passed its checks on a tensor of this rank."""
+    if op in ("circular_pad", "circular_pad_backward"):
+        return _pad(element, op == "circular_pad_backward", *args)
+    return _matrix(element, *args) if op == "transdata" and len(args) == 6 else None

@@ -4,6 +4,7 @@ Importing this package registers `torch.ops.layoutops.*`.
 """
 
 from . import nn, npu
+from ._explain import Explanation, explain
 from ._functional import (
     backend_for,
     circular_pad,
@@ -22,6 +23,7 @@ col2im = fold
 im2col = unfold
 
 __all__ = [
+    "Explanation",
     "Patch",
     "backend_for",
     "circular_pad",
@@ -29,6 +31,7 @@ __all__ = [
     "confusion_transpose",
     "convert",
     "decompositions",
+    "explain",
     "fold",
     "im2col",
     "nn",

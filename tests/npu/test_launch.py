@@ -115,3 +115,8 @@ def test_what_has_no_kernel_takes_the_portable_path(device, function, dtype, op)
         pytest.raises(LookupError),
     ):
         op(sample(dtype=dtype).to(device))
+
+
+def test_explain_names_the_kernel(device):
+    found = lo.explain(lo.transdata, torch.ones(32, 64).to(device), "ND", "FRACTAL_NZ")
+    assert (found.backend, found.strategy) == ("ascend", "reorder_b32")

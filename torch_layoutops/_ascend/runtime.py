@@ -2,7 +2,9 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from ctypes import c_bool, c_char_p, c_int32, c_uint32, c_void_p
 from dataclasses import replace
 from functools import cache
@@ -100,10 +102,26 @@ def step_for(launch: Launch, device: torch.device) -> Any:
     return ctypes.byref(step)
 
 
+_noted: ContextVar[list[Launch] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_launches() -> Iterator[list[Launch]]:
+    """Lists those that are bound meanwhile."""
+    launches: list[Launch] = []
+    token = _noted.set(launches)
+    try:
+        yield launches
+    finally:
+        _noted.reset(token)
+
+
 def bind(plan: Launch | tuple[Launch, ...], device: torch.device) -> Write:
     """Does all that does not depend on the tensors' addresses."""
     submit = library().layoutops_submit
     launches = (plan,) if isinstance(plan, Launch) else plan
+    if (noted := _noted.get()) is not None:
+        noted += launches
     steps = [(launch.kernel, step_for(launch, device)) for launch in launches]
 
     def write(src: Any, dst: Tensor) -> None:

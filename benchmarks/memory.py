@@ -37,7 +37,8 @@ def _call(workload: Workload, who: str, backward: bool) -> Callable[[], Tensor]:
 
 def _extra_bytes(workload: Workload, who: str, backward: bool) -> int:
     call = _call(workload, who, backward)
-    call()  # plans the call, starts the threads and pages the code in
+    for _ in range(4):  # earns a tuned plan, starts the threads and pages the code in
+        call()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _status_bytes("VmRSS")
     result = call()

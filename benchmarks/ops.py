@@ -1,6 +1,6 @@
-"""Times every workload beside stock torch, torch.compile and a plain copy of as many bytes.
+"""Times every workload beside stock torch, torch.compile and the floor: `neg` on as many bytes.
 
-python benchmarks/ops.py [--device cpu] [--rows REGEX] [--no-compile] [--chart FILE]
+python benchmarks/ops.py [--device cpu] [--rows REGEX] [--kinds] [--no-compile] [--chart FILE]
 """
 
 import argparse
@@ -28,7 +28,7 @@ class Result(NamedTuple):
     traffic_bytes: int
     seconds: dict[str, float]
 
-    def ratio(self, name: str, to: str = "copy") -> float:
+    def ratio(self, name: str, to: str = "floor") -> float:
         return self.seconds[name] / self.seconds[to]
 
     def __str__(self) -> str:
@@ -72,11 +72,11 @@ def _require_agreement(calls: Calls) -> None:
 def measure(workload: Workload, device: str, rounds: int, compile_too: bool) -> Iterator[Result]:
     x = workload.input(device)
     traffic_bytes = x.nbytes + workload.ours(x).nbytes
-    src, dst = torch.ones(2, traffic_bytes // 8, device=device)
+    flat = torch.ones(traffic_bytes // 8, device=device)
     for direction, calls in directions(workload, x, compile_too):
         _require_agreement(calls)
-        calls["copy"] = partial(dst.copy_, src)
-        calls["clone"] = src.clone
+        through_autograd = direction == "backward" and workload.op != "transdata"
+        calls["floor"] = _backward(torch.neg, flat, flat) if through_autograd else flat.neg
         yield Result(workload, direction, traffic_bytes, interleaved(calls, rounds, device))
 
 
@@ -92,12 +92,12 @@ def _print_summary(results: Sequence[Result], names: Sequence[str]) -> None:
     print()
     for name in names if large else ():
         mean = geometric_mean(result.ratio(name) for result in large)
-        print(f"- {name}, rows of 4 MiB and more: {mean:.2f} times the copy (geometric mean)")
+        print(f"- {name}, rows of 4 MiB and more: {mean:.2f} times the floor (geometric mean)")
     if large:
         worst = max(large, key=lambda result: result.ratio("ours"))
-        over = sum(result.ratio("ours") > 3 for result in large)
+        over = sum(result.ratio("ours") > 4 for result in large)
         print(
-            f"- {over} of those {len(large)} take over 3 times the copy; "
+            f"- {over} of those {len(large)} take over 4 times the floor; "
             f"the worst is {worst}, {worst.ratio('ours'):.1f}"
         )
     for peer in (name for name in names if name in ("stock", "compile")):
@@ -119,7 +119,7 @@ def _draw(results: Sequence[Result], names: Sequence[str], path: Path) -> None:
         1, 2, sharex=True, sharey=True, figsize=(10, 1.5 + len(rows) / 4), layout="constrained"
     )
     for panel, direction in zip(panels, ("forward", "backward"), strict=True):
-        for color, name in enumerate(name for name in names if name != "clone"):
+        for color, name in enumerate(names):
             for wide in (True, False):
                 shown = [
                     r
@@ -134,7 +134,7 @@ def _draw(results: Sequence[Result], names: Sequence[str], path: Path) -> None:
                     label=name if wide and direction == "forward" else None,
                 )
         panel.axvline(1, color="black", linewidth=1)
-        panel.set(title=direction, xscale="log", xlabel="time / copy (filled: float32)")
+        panel.set(title=direction, xscale="log", xlabel="time / floor (filled: float32)")
         panel.xaxis.set_major_formatter("{x:g}")
         panel.grid(alpha=0.3)
     panels[0].set_yticks(range(len(rows)), rows)
@@ -147,6 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rows", default="", help="only the rows whose id matches this regex")
+    parser.add_argument("--kinds", action="store_true", help="the rows of kinds.json instead")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--chart", type=Path, help="draw the results to this file")
@@ -154,13 +155,13 @@ def main() -> None:
     if options.device.startswith("npu"):
         import torch_npu  # noqa: F401
 
-    names = ["ours", "stock", *["compile"] * (not options.no_compile), "clone"]
-    print("Time as a multiple of the copy's, forward / backward.\n")
+    names = ["ours", "stock", *["compile"] * (not options.no_compile)]
+    print("Time as a multiple of the floor's, forward / backward.\n")
     print(
         "| row | dtype | MiB |", " | ".join(names), "|\n|---|---" + "|--:" * (len(names) + 1) + "|"
     )
     results: list[Result] = []
-    for workload in load():
+    for workload in load("kinds" if options.kinds else "workloads"):
         if re.search(options.rows, workload.id):
             results += measure(workload, options.device, options.rounds, not options.no_compile)
             _print_row(results[-2:], names)

@@ -1,4 +1,4 @@
-"""The rows of workloads.json as inputs and functions, ours and stock torch's."""
+"""The rows of workloads.json and kinds.json as inputs and functions, ours and stock torch's."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -34,9 +34,14 @@ def stock_transdata(x: Tensor, src: str, dst: str) -> Tensor:
     return x.permute((0, 1, 3, 4, 2) if rank == 4 else (0, 3, 1, 4, 5, 2)).contiguous()
 
 
+def _stock_unfold(x: Tensor, layout: str = "ncl", **window: Any) -> Tensor:
+    columns = F.unfold(x, **window)
+    return columns.mT.contiguous() if layout == "nlc" else columns
+
+
 _OPS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
     "fold": (lo.fold, F.fold),
-    "unfold": (lo.unfold, F.unfold),
+    "unfold": (lo.unfold, _stock_unfold),
     "circular_pad": (lo.circular_pad, partial(F.pad, mode="circular")),
     "transdata": (lo.transdata, stock_transdata),
 }
@@ -80,8 +85,8 @@ class Workload(NamedTuple):
         return x.to(device)
 
 
-def load() -> Iterator[Workload]:
-    for row in json.loads(Path(__file__).with_name("workloads.json").read_text()):
+def load(name: str = "workloads") -> Iterator[Workload]:
+    for row in json.loads(Path(__file__).with_name(f"{name}.json").read_text()):
         for dtype in row.get("dtypes", ["float32", "bfloat16"]):
             fields = (row[key] for key in ("id", "op", "shape", "layout", "args"))
             yield Workload(*fields, getattr(torch, dtype))

@@ -48,7 +48,8 @@ ANY_SIZE_BLOCKS = 128  # of a matrix's rows in a tile, which is one fractal tall
 WRAPPED_EDGE_BYTES = (2, 4, 8, 16)  # edges that ride along with their row. Off: ()
 
 # Folds. A tile has a step for every phase and edge, so it must be large enough to pay for them.
-# Its columns are read once, and need not stay in L1.
+# Its columns are read once, and need not stay in L1: smaller bands gain nothing even on a small L2.
+# Tokens are transposed first, since adding them where they lie takes twice as long.
 
 MOST_TERMS = 64  # of a pixel, gathered in a register. More are added faster in the columns' order
 FOLD_BAND_BYTES = 192 * KIB  # a larger plane is cut into bands
@@ -79,8 +80,9 @@ HEAVY_ZIP_BYTES = 512  # one of this many hides the start of its loop, and keeps
 # Prefetching what is in cache costs about a tenth, and saves up to two thirds where it is not. So
 # it starts at some amount of traffic: soonest for sums, which have load slots to spare, and last
 # for a pad's rows, which the hardware follows. Measure with a fresh output for each call: glibc
-# alternates between two, so one that a benchmark reuses is warmer than a user's. Nothing is gained by bursts
-# of prefetches, by a tile's lines in address order, or by non-temporal stores.
+# alternates between two, so one that a benchmark reuses is warmer than a user's. Nothing is gained
+# by bursts of prefetches, by fetching a tile's lines in address order, by non-temporal stores, by
+# staging the output in scratch, or by populating fresh pages in advance.
 
 PREFETCH_SUMS_BYTES = MIB
 PREFETCH_SCATTERED_BYTES = 4 * MIB

@@ -49,16 +49,16 @@ class _Reached(Exception):
 
 class _UntilOurOp(torch.overrides.TorchFunctionMode):
     def __torch_function__(
-        self, called: Any, types: Any, args: Any = (), kwargs: Any = None
+        self, called: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         for op in OPS:
             if called in (op.overload, op.overload.overloadpacket):
                 given = dict(kwargs or {})
                 rest = op.overload._schema.arguments[len(args) :]
-                x, *values = [*args, *(given.pop(a.name, a.default_value) for a in rest)]
+                values = [*args, *(given.pop(a.name, a.default_value) for a in rest)]
                 if given:
                     raise TypeError(f"{op.name}: got unexpected arguments {sorted(given)}")
-                raise _Reached(op, x, frozen(tuple(values)))
+                raise _Reached(op, values[0], frozen(tuple(values[1:])))
         return called(*args, **(kwargs or {}))
 
 

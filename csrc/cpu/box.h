@@ -57,10 +57,14 @@ class Box {
     run(Kind::kAdd, Buffer::kInput, src, sums, turns);
   }
 
-  // The first of `terms` is the innermost sum.
+  // In place of a dst_stride each of `terms` has its dim's number. The lowest is the innermost sum.
   void sum(const Loops& terms, const Byte* src, Byte* dst, Index item) {
     arrange(item, item);
-    for (int i = 0; i < terms.size(); ++i) term_loops_[i] = terms[terms.size() - 1 - i];
+    for (int i = 0; i < terms.size(); ++i) {
+      int place = 0;
+      for (int j = 0; j < terms.size(); ++j) place += terms[j].dst_stride > terms[i].dst_stride;
+      term_loops_[place] = {terms[i].extent, terms[i].src_stride, 0};
+    }
     terms_.loops.point_at(term_loops_, terms.size());
     terms_.nested = true;
     step_.terms.point_at(&terms_, 1);

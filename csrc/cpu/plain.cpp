@@ -128,7 +128,7 @@ class Pad : Walker<PadDim> {
                                                  : backward(dim, at);
       count = std::min(next.count, tile_[d].end - at);
       box_.loops.push(count, next.terms ? dim.src_stride : 0, item_, dim.dst_stride, item_);
-      terms_.push(next.terms, dim.src_stride, dim.kept * item_, 0, 0);
+      terms_.push(next.terms, dim.src_stride, dim.kept * item_, dim.number, 1);
       walk(d + 1, src + next.first * dim.src_stride, dst + at * dim.dst_stride, !next.terms);
       box_.loops.shrink_to(loops), terms_.shrink_to(terms);
     }

@@ -123,6 +123,12 @@ def test_plain_plans_of_many_tiles(reduce, layout, backend, monkeypatch):
         assert_same_sums(lo.fold(columns, (19, 120), *window, **options), expected)
 
 
+def test_a_pad_s_gradient_adds_its_dims_in_their_order_in_any_memory_format(backend):
+    grad, pad = torch.randn(4, 17, 15, 18), (3, 8, 7, 2, 6, 6, 1, 1)
+    out = OPS.circular_pad_backward(grad, pad, None, torch.channels_last)
+    assert_same_sums(out, oracles.circular_pad_backward(grad, pad))
+
+
 class TestOtherSizes:
     """Once a call has passed, the same arguments on other sizes skip its checks."""
 

@@ -169,10 +169,10 @@ class TestRoutes:
         check_windows(dtype, "after", (1, 32, 48, 48), window, layout)
         assert not re.search(rf"COPY .* run={dtype.itemsize} ", plans(calls, False))
 
-    @pytest.mark.parametrize("pad", [0, 8])
-    def test_the_phases_of_a_few_huge_windows_are_planes(self, calls, dtype, pad):
+    @pytest.mark.parametrize(("pad", "stride"), [(0, 16), (8, 32)])
+    def test_the_phases_of_a_few_huge_windows_are_planes(self, calls, dtype, pad, stride):
         check_windows(
-            dtype, "after", (1, 2, 80, 64), ((48, 48), (1, 1), [(pad, pad)] * 2, (16, 16))
+            dtype, "after", (1, 2, 80, 64), ((48, 48), (1, 1), [(pad, pad)] * 2, [stride] * 2)
         )
         assert_route(calls[1:], ["phases_as_planes"])
 

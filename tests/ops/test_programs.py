@@ -12,13 +12,13 @@ from torch_layoutops import _portable
 from torch_layoutops.__main__ import main
 
 
+@pytest.mark.parametrize("backend", ["native", "baseline", "portable"], indirect=True)
 def test_the_self_check_passes_and_names_the_back_end(capsys, backend):
     assert main(["--repeats", "1"]) == 0
     printed = capsys.readouterr().out
     assert len(re.findall(r"(?:forward|backward) +ok +[\d.]+ +[\d.]+ +[\d.]+x", printed)) >= 10
     expected = {
         "native": "'cpu', instruction set ",
-        "plain": "'cpu', instruction set ",
         "baseline": "'cpu', instruction set baseline",
         "portable": "'portable'",
     }

@@ -190,6 +190,7 @@ class PadDim(NamedTuple):
     lead: int
     wraps: bool
     whole_rows: bool  # whether its rows go by WRAP or UNWRAP. Only the last dim's can
+    number: int  # in the tensor, whatever its place in memory. The lowest is summed first
 
 
 class WindowDim(NamedTuple):

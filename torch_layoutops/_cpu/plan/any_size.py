@@ -58,11 +58,11 @@ def _pad(
             sizes[d] = extent = n if backward else n + extra
             whole = not dims and n in rows
             tile = extent if whole or extent < 2 * room else room or 1
-            dims[:0] = tile, src, dst, n, n + extra, 0, n, lead, wraps, whole  # a PadDim
+            dims[:0] = tile, src, dst, n, n + extra, 0, n, lead, wraps, whole, d  # a PadDim
             strides[d] = dst
             src, dst, room = src * given, dst * extent, room // extent
         planes = cells // src
-        dims[:0] = room or 1, src, dst, planes, planes, 0, planes, 0, True, False
+        dims[:0] = room or 1, src, dst, planes, planes, 0, planes, 0, True, False, 0
         while d:
             d -= 1
             strides[d] = dst

@@ -68,7 +68,7 @@ def _pad(job: Job, backward: bool) -> Program:
             whole = not dims and d >= first and strides[d] == 1
             whole = whole and rides_along(axes[d - first], element, backward)
             tile = extent if extent < 2 * room or whole else room or 1
-            dims.append(PadDim._make((tile, strides[d], pitch, *axis, whole)))
+            dims.append(PadDim._make((tile, strides[d], pitch, *axis, whole, d)))
             room //= extent
             pitch *= extent
     if dims and dims[0].src_stride > 1:

@@ -37,7 +37,6 @@ TRICKS = {  # a name in _cpu, and what switches it off
     "whole rows of a pad": ("tuning.WRAPPED_EDGE_BYTES", ()),
     "streaming tiles": ("lower.copies.streaming_extents", _never),
     "rereading tiles": ("lower.copies.rereading_extents", _never),
-    "no leftover tiles": ("lower.copies.without_leftover", lambda loop, extent: extent),
     "staging rows that thrash": ("lower.copies.thrashes", _never),
     "zips": ("lower.transposes._zip", _never),
     "sweeping along src": ("lower.transposes._along_src", lambda *args: False),

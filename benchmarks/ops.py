@@ -65,7 +65,7 @@ def directions(workload: Workload, x: Tensor, compile_too: bool) -> Iterator[tup
 
 def _require_agreement(calls: Calls) -> None:
     ours, stock = calls["ours"]().float().cpu(), calls["stock"]().float().cpu()
-    # Stock rounds half types after every addition.
+    # Stock rounds half types after every addition, so only float32 can check a sum of many terms.
     torch.testing.assert_close(ours, stock, rtol=0, atol=0.03 * float(stock.abs().max()))
 
 
@@ -74,7 +74,8 @@ def measure(workload: Workload, device: str, rounds: int, compile_too: bool) -> 
     traffic_bytes = x.nbytes + workload.ours(x).nbytes
     flat = torch.ones(traffic_bytes // 8, device=device)
     for direction, calls in directions(workload, x, compile_too):
-        _require_agreement(calls)
+        if workload.dtype == torch.float32 or traffic_bytes < 30 * x.nbytes:
+            _require_agreement(calls)
         through_autograd = direction == "backward" and workload.op != "transdata"
         calls["floor"] = _backward(torch.neg, flat, flat) if through_autograd else flat.neg
         yield Result(workload, direction, traffic_bytes, interleaved(calls, rounds, device))

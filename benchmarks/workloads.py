@@ -23,6 +23,8 @@ def _zero_padded(x: Tensor, multiples: dict[int, int]) -> Tensor:
 def stock_transdata(x: Tensor, src: str, dst: str) -> Tensor:
     """Pad, view, permute, contiguous, from the default order of the axes."""
     c0, rank = 32 // x.element_size(), x.dim()
+    if dst == "NHWC":
+        return x.movedim(1, -1).contiguous()
     if dst == "FRACTAL_NZ":
         x = _zero_padded(x, {rank - 2: 16, rank - 1: c0})
         return x.unflatten(-1, (-1, c0)).unflatten(-3, (-1, 16)).movedim(-2, -4).contiguous()
@@ -49,7 +51,9 @@ _OPS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
 
 def stock_unpack(packed: Tensor, dst: str, shape: list[int]) -> Tensor:
     """The way back from `stock_transdata`: permute, view, slice, contiguous."""
-    if dst == "FRACTAL_NZ":
+    if dst == "NHWC":
+        x = packed.movedim(-1, 1)
+    elif dst == "FRACTAL_NZ":
         x = packed.movedim(-4, -2).flatten(-2).flatten(-3, -2)
     elif dst.startswith("FRACTAL_Z"):
         x = packed.unflatten(0, (*shape[2:-2], -1, *shape[-2:]))

@@ -33,7 +33,7 @@ TILE_BYTES = 16 * KIB  # its input and output stay in L1 together
 # One that reuses nothing may be larger, as long as many threads still get even shares.
 LONG_TILE_BYTES, LEAST_LONG_TILES = 128 * KIB, 128
 STREAMED_WRITE_BYTES = 256  # the shortest run that a streaming tile writes on its own
-WHOLE_VECTORS_ELEMS = 32  # a dense loop is cut at multiples of this
+WHOLE_PIXELS = 32  # of a few channels each: a tile takes a multiple, which a table's unit divides
 LEAST_ROW_BYTES = 512  # a row is cut only down to this, so that its edges stay a small part
 
 # Plain plans
@@ -88,7 +88,7 @@ PREFETCH_SUMS_BYTES = MIB
 PREFETCH_SCATTERED_BYTES = 4 * MIB
 PREFETCH_COLD_BYTES = 8 * MIB
 PREFETCH_RUNS_BYTES = 16 * MIB
-RUNS_AHEAD_BYTES = 8 * KIB  # along long runs
+RUNS_AHEAD_BYTES = 8 * KIB  # along a stream. An unfold's next tile may be too far off to stay
 
 # AVX-512's tables. Plain runs gain nothing from 512-bit registers.
 

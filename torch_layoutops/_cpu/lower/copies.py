@@ -74,20 +74,10 @@ def rereading_extents(loops: Sequence[Loop], size: int) -> list[int] | None:
     return extents if points >= 2 * reach else None
 
 
-def without_leftover(loop: Loop, extent: int) -> int:
-    """A nearby extent that divides the loop. Leftover tiles are a second sweep over the memory."""
-    if extent >= loop.extent or loop.valid < loop.extent:
-        return extent
-    whole = tuning.WHOLE_VECTORS_ELEMS
-    unit = min(extent, whole) if 1 in loop[2:] else 1
-    if 1 < loop.src_stride < whole < extent // 2:
-        unit = whole  # pixels of a few channels, which a table's unit must divide
-        extent -= extent % unit
-    if loop.extent % extent == 0:
-        return extent
-    near = range(ceil_div(2 * extent, 3 * unit) * unit, 3 * extent // 2 + 1, unit)
-    divisors = (n for n in near[:256] if loop.extent % n == 0)
-    return min(divisors, key=lambda n: abs(n - extent), default=extent)
+def _whole_pixels(loop: Loop, extent: int) -> int:
+    whole = tuning.WHOLE_PIXELS
+    few_channels = 1 < loop.src_stride < whole < extent // 2 and extent < loop.extent
+    return extent - extent % whole * few_channels
 
 
 def tiled_box(element: Element, box: Box, make_tile: Callable[[Box], Tile]) -> Iterator[Tiled]:
@@ -103,7 +93,7 @@ def tiled_box(element: Element, box: Box, make_tile: Callable[[Box], Tile]) -> I
     extents = extents or square_extents(loops, max(budget // size, 1))
     origin = [Cut(box.src_offset, box.dst_offset, (), full(1, 0, 0))]
     return tiled(
-        [origin, *map(cut_loop, loops, map(without_leftover, loops, extents))],
+        [origin, *map(cut_loop, loops, map(_whole_pixels, loops, extents))],
         lambda inner: make_tile(Box(0, 0, tuple(inner), box.terms))._replace(rereads=rereads),
     )
 

@@ -22,7 +22,7 @@ def _scattered(step: Step, reads: bool) -> bool:
 
 
 def prefetching(step: Step, traffic_bytes: int, rereads: bool) -> Step:
-    """Most steps prefetch the next tile, and a long run looks down itself."""
+    """Most steps prefetch the next tile. Where a copy's side is one stream, it looks down that."""
     long, copies = step.run_bytes >= tuning.STREAM_BYTES, step.kind is Kind.COPY
     if long and step.ways and step.ways.number <= 4:  # the hardware follows so few streams
         return step
@@ -33,8 +33,13 @@ def prefetching(step: Step, traffic_bytes: int, rereads: bool) -> Step:
         copies and step.run_bytes < LINE_BYTES
     ):
         reads, writes = reads or _scattered(step, True), writes or _scattered(step, False)
-    ahead = tuning.RUNS_AHEAD_BYTES if copies and long else NEXT_TILE
+    in_order = copies and (long or rereads or step.rows is not None)
+    writes = writes or (
+        step.rows is not None and copies and traffic_bytes >= tuning.PREFETCH_SCATTERED_BYTES
+    )
+    src_ahead = tuning.RUNS_AHEAD_BYTES if copies and long else NEXT_TILE
+    dst_ahead = tuning.RUNS_AHEAD_BYTES if in_order else NEXT_TILE
     return step._replace(
-        src_ahead=ahead * (reads and step.src is Buffer.INPUT and not rereads),
-        dst_ahead=ahead * (writes and step.dst is Buffer.OUTPUT),
+        src_ahead=src_ahead * (reads and step.src is Buffer.INPUT and not rereads),
+        dst_ahead=dst_ahead * (writes and step.dst is Buffer.OUTPUT),
     )

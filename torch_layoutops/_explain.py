@@ -39,7 +39,9 @@ class Explanation:
         lines = [f"{self.op} on the {self.backend} back end runs {self.strategy}: {self.reason}."]
         lines += [f"  Not {name}: {why}." for name, why in self.passed_over.items()]
         if self.plain_calls:
-            lines.append(f"  The first {self.plain_calls} calls on this shape run a plain plan.")
+            lines.append(
+                f"  About the first {self.plain_calls} calls on this shape run a plain plan."
+            )
         return "\n".join(lines)
 
 
@@ -53,12 +55,16 @@ class _UntilOurOp(torch.overrides.TorchFunctionMode):
     ) -> Any:
         for op in OPS:
             if called in (op.overload, op.overload.overloadpacket):
-                given = dict(kwargs or {})
+                (x, *given), named = args, kwargs or {}
+                # The schema and the op check the call, and that its result's size fits.
+                called(
+                    torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta"),
+                    *given,
+                    **named,
+                )
                 rest = op.overload._schema.arguments[len(args) :]
-                values = [*args, *(given.pop(a.name, a.default_value) for a in rest)]
-                if given:
-                    raise TypeError(f"{op.name}: got unexpected arguments {sorted(given)}")
-                raise _Reached(op, values[0], frozen(tuple(values[1:])))
+                given += [named.get(each.name, each.default_value) for each in rest]
+                raise _Reached(op, x, frozen(tuple(given)))
         return called(*args, **(kwargs or {}))
 
 
@@ -104,6 +110,10 @@ def explain(op: Callable[..., Any] | str, input: Tensor, *args: Any, **kwargs: A
     name of a function or an op. Print the result, or its `plan`.
     """
     arguments.require_type("explain", "input", input, Tensor)
+    if input.layout is not torch.strided or input.is_quantized or input.is_nested:
+        raise RuntimeError(
+            "explain: expected input to be dense, but got a sparse, nested or quantized one"
+        )
     if isinstance(op, str):
         if op.lower() not in _NAMES:
             raise RuntimeError(
@@ -120,6 +130,4 @@ def explain(op: Callable[..., Any] | str, input: Tensor, *args: Any, **kwargs: A
     else:
         name = getattr(op, "__name__", type(op).__name__)
         return Explanation(name, "stock", "torch's own ops", "it makes no direct call to ours")
-    if x.layout is not torch.strided or x.is_quantized:
-        raise RuntimeError(f"explain: expected input to be a dense tensor, but got {x.layout}")
     return _explained(ours.name, ours.check(x, *op_args), x)

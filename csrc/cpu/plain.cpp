@@ -127,10 +127,15 @@ class Pad : Walker<PadDim> {
                            : form_ == Form::kPad ? forward(dim, at)
                                                  : backward(dim, at);
       count = std::min(next.count, tile_[d].end - at);
+      // The whole periods of a wide wrap are one box.
+      const bool repeats = form_ == Form::kPad && dim.wraps && !blank && count == dim.kept;
+      const Index periods = repeats && tile_[d].end - at > count ? (tile_[d].end - at) / count : 1;
+      box_.loops.push(periods, 0, 0, count * dim.dst_stride, item_);
       box_.loops.push(count, next.terms ? dim.src_stride : 0, item_, dim.dst_stride, item_);
       terms_.push(next.terms, dim.src_stride, dim.kept * item_, dim.number, 1);
       walk(d + 1, src + next.first * dim.src_stride, dst + at * dim.dst_stride, !next.terms);
       box_.loops.shrink_to(loops), terms_.shrink_to(terms);
+      count *= periods;
     }
   }
 
@@ -257,7 +262,14 @@ class Fold : Walker<WindowDim> {
       lines = 1;
       const Index outer = dim.descending ? begin + end - 1 - turn : turn;
       const Range inner = landing(dim, outer, {0, dim.inner_count}, pixels);
-      if (!inner.size()) continue;
+      if (!inner
+               .size()) {  // the tile lies between two of its pixels: skip until one of them enters
+        const Index below =
+            (pixels.begin + dim.before - outer * dim.outer_spacing) % dim.inner_spacing;
+        const Index gap = dim.descending ? dim.inner_spacing - below - pixels.size() + 1 : below;
+        lines = std::clamp<Index>(ceil_div(gap, dim.outer_spacing), 1, end - turn);
+        continue;
+      }
       const Index pixel = outer * dim.outer_spacing + inner.begin * dim.inner_spacing - dim.before;
       if (joins && inner.size() == dim.inner_count) {
         const Index room = dim.descending ? pixel - pixels.begin : pixels.end - 1 - pixel - reach;

@@ -3,6 +3,7 @@
 import random
 import re
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -42,6 +43,13 @@ def test_a_shape_earns_a_tuned_plan_by_coming_back(ran):
     assert list(map(is_tuned, ran)) == [False] * plain_calls + [True] * 2
     assert 1 < plain_calls < 100
     assert ran[-1] is ran[-2]
+
+
+def test_numpy_ints_earn_one_too(ran):
+    x = torch.ones(1, 64, 64, 64)
+    for _ in range(4):
+        lo.unfold(x, np.int64(3), padding=1)
+    assert list(map(is_tuned, ran)) == [False] * 3 + [True]
 
 
 def test_a_large_call_earns_one_at_once(ran):
@@ -127,6 +135,22 @@ def test_a_pad_s_gradient_adds_its_dims_in_their_order_in_any_memory_format(back
     grad, pad = torch.randn(4, 17, 15, 18), (3, 8, 7, 2, 6, 6, 1, 1)
     out = OPS.circular_pad_backward(grad, pad, None, torch.channels_last)
     assert_same_sums(out, oracles.circular_pad_backward(grad, pad))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("layout", ["ncl", "nlc"])
+def test_a_plain_tile_may_lie_between_two_taps_or_windows(layout, backend, monkeypatch):
+    monkeypatch.setattr(tuning, "PLAIN_PLANE_BYTES", 40)
+    for kernel, dilation, stride in [(3, 97, 2), (60, 3, 101), (9, 41, 37)]:
+        window = [kernel], [dilation], [(5, 0)], [stride]
+        x = torch.randn(lo.unfold(torch.empty(1, 1, 1500), *window, layout=layout).shape)
+        expected = oracles.fold(x, [1500], *window, layout=layout)
+        assert_same_sums(lo.fold(x, [1500], *window, layout=layout), expected)
+
+
+def test_a_complex_fold_never_scales_a_stride_that_is_not_taken(backend):
+    x = torch.randn(4, dtype=torch.complex64).as_strided((4, 1), (1, 2**62))
+    assert_same_bits(lo.fold(x, 2, 2), x.reshape(1, 2, 2))
 
 
 class TestOtherSizes:
@@ -234,3 +258,9 @@ class TestExplain:
             lo.explain(lo.unfold, self.X.shape, 3)
         with pytest.raises(RuntimeError, match="expected a window to fit"):
             lo.explain(lo.unfold, self.X, 41)
+        with pytest.raises(RuntimeError, match="overflow"):
+            lo.explain(lo.circular_pad, torch.ones(1, 1, 4, 4), (2**60, 0))
+        with pytest.raises(RuntimeError, match="missing value for argument 'pad'"):
+            lo.explain("circular_pad_backward", self.X)
+        with pytest.raises(RuntimeError, match="expected input to be dense"):
+            lo.explain(lo.circular_pad, self.X.to_sparse(), (1, 1))

@@ -90,10 +90,13 @@ def launch_for(entry: Op | Resolve, x: Tensor, args: Args) -> Launch:
             return Launch(op, op_args, cells, run)
 
     op, op_args = (entry, args) if isinstance(entry, Op) else entry(x, *args)
+    keeps = is_plain(args)  # or else the text need not say what they hold
+    if not keeps and op is not entry:
+        return launch_for(op, x, op_args)
     task = op.check(x, *op_args)
     reach = reach_elems(shape, strides) if task.reads else 0
     launch = Launch(op, op_args, reach, _backends.prepare(task, x))
-    if is_plain(args):  # or else the text need not say what they hold
+    if keeps:
         _remember(key, launch)
         if not family and (found := _backends.for_any_size(op.name, op_args, task, x)):
             _remember(family_key, _Family(op, op_args, found))

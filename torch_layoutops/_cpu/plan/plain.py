@@ -144,6 +144,10 @@ def plain_fold(job: Job) -> Program:
     windows, strides, element = job[:3]
     item, sum_bytes = element.number_bytes, element.sum_bytes
     parts = element.size_bytes // item
+    if parts > 1:  # a stride that is never taken may be too large to scale
+        strides = tuple(
+            step * (n > 1) for step, n in zip(strides, windows.columns_shape, strict=True)
+        )
     dims = _sliding(windows, strides, dense_strides(windows.image_shape), parts)
     if parts > 1:
         dims.append(_plane(parts, 1, 1))

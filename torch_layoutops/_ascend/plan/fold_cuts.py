@@ -7,7 +7,7 @@ of every window and no others, where any band would need a few elements from all
 """
 
 from collections.abc import Iterator
-from math import gcd, prod
+from math import gcd
 from typing import NamedTuple
 
 from ..._geometry.windows import WindowAxis
@@ -31,10 +31,7 @@ class Cut(NamedTuple):
     window_step: int = 1
     by_windows: bool = False  # col2im's steps take chunks of windows, not of taps
     passes: int = 1
-    # These are estimates, for the search.
-    skips: int = 1  # only one step in this many has a source box
-    reads: float = 1.0  # of each source index, on average
-    peak: float = 1.0  # the fullest tile's columns, over the mean
+    skips: int = 1  # for the estimate: only one step in this many has a source box
 
 
 class _Index(NamedTuple):
@@ -73,17 +70,13 @@ def _moves(counts: tuple[int, ...], *moves: int) -> tuple[int, ...]:
     return tuple(move if count > 1 else 0 for count, move in zip(counts, moves, strict=True))
 
 
-def _peak(tiles: int, fullest: float, total: int) -> float:
-    return max(tiles * min(fullest / total, 1), 1)
-
-
 def plane_cuts(size: int, level: int) -> list[Cut]:
     """Cuts of the batch or the channels, which use the counter of one level."""
     cuts = []
     for width in _sizes(size, growth=1.15):
         counts = tuple(div_up(size, width) if at == level else 1 for at in range(FOLD_LEVELS))
         span = Span(size, width, moves=_moves(counts, width, width, width))
-        cuts.append(Cut(counts, span, Span(1, 1), Span(1, 1), peak=_peak(max(counts), width, size)))
+        cuts.append(Cut(counts, span, Span(1, 1), Span(1, 1)))
     return cuts
 
 
@@ -127,8 +120,6 @@ def _im2col_band(axis: WindowAxis, taps: int, windows: int) -> Cut:
         origin=origin,
         tap_step=axis.dilation if taps > 1 else 1,
         window_step=axis.stride if windows > 1 else 1,
-        reads=counts[0] * counts[2] * min(pixels.width / axis.size, 1),
-        peak=_peak(prod(counts), taps * windows, axis.kernel * axis.windows),
     )
 
 
@@ -147,8 +138,6 @@ def _im2col_comb(axis: WindowAxis, runs: int, phases: int, windows: int) -> Cut:
         Span(axis.kernel, phases, 0, (*moves[:2], 0), runs, period),
         Span(axis.windows, windows, moves=_moves(counts, 0, 0, windows)),
         comb=True,
-        reads=prod(counts) * min(pixels.extent / axis.size, 1),
-        peak=_peak(prod(counts), runs * phases * windows, axis.kernel * axis.windows),
     )
 
 
@@ -229,8 +218,6 @@ def _col2im_band(axis: WindowAxis, taps: _Index, windows: _Index, width: int, ch
         tap_step=taps.step if chunk > 1 else 1,
         window_step=period,
         passes=reach // max(period, taps.step) + 1,
-        reads=1 + (counts[0] - 1) * min(max(reached.width - width / period, 0) / windows.total, 1),
-        peak=_peak(counts[0], width / period, windows.total),
     )
 
 
@@ -254,9 +241,6 @@ def _col2im_comb(
         comb=True,
         origin=window - reached.origin,
         passes=chunk,
-        reads=1 + (counts[0] - 1) * min((chunk - 1) / windows.total, 1),
-        peak=_peak(counts[0], runs, windows.total)
-        * _peak(counts[1], phases * div_up(taps.total, period), taps.total),
     )
 
 
@@ -272,6 +256,4 @@ def _col2im_lattice(axis: WindowAxis, taps: _Index, windows: _Index, runs: int, 
         Span(windows.total, runs, axis.before, moves, divisor=period),
         comb=True,
         skips=min(cycle, taps.total),
-        peak=_peak(counts[0], runs, windows.total)
-        * _peak(counts[1], div_up(taps.total, cycle), taps.total),
     )

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, contiguous_format, get_num_threads
 
 from .. import _portable
-from .._geometry.checks import Shape
+from .._geometry.checks import Shape, ceil_div
 from .._ir import channels_last_order, dense_strides, reach_elems
 from .._task import Resize, Run, Task
 from .._torch_private import empty_on_cpu
@@ -61,7 +61,7 @@ def job_for(task: Task, x: Tensor) -> Job:
 
 def earning_call(job: Job) -> int:
     """The number of the call that makes a tuned plan."""
-    return -(-tuning.EARNING_BYTES // max(job.traffic_bytes, tuning.LEAST_CALL_BYTES)) or 1
+    return ceil_div(tuning.EARNING_BYTES, max(job.traffic_bytes, tuning.LEAST_CALL_BYTES)) or 1
 
 
 class _Prepared:

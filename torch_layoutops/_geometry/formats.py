@@ -39,6 +39,10 @@ _NAMED = {
 }
 
 
+def default_c0(itemsize: int) -> int:
+    return max(_C0_BYTES // itemsize, 1)
+
+
 def parse_format(argument: str, text: str) -> Format:
     name = text.upper()
     if name in _NAMED:
@@ -216,7 +220,7 @@ def transdata_reorder(
     axes = "" if NZ in (src, dst) else src.axes
     sizes = _logical_sizes(src, dst, axes, stored, shape)
     diagonal = group_layout == "diagonal"
-    dst_c0 = max(_C0_BYTES // itemsize, 1) if c0 is None else c0
+    dst_c0 = default_c0(itemsize) if c0 is None else c0
     src_layout = format_layout(src, axes, sizes, src_c0, groups, diagonal)
     dst_layout = format_layout(dst, axes, sizes, dst_c0, groups, diagonal)
     why = src.name if shape is None else f"{src.name} of the given shape"

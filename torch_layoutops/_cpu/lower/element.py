@@ -110,8 +110,7 @@ class Element(NamedTuple):
         item = run = self.size_bytes
         if loops[-1][2:] == (item, item):
             run, loops = loops[-1].extent * item, loops[:-1]
-        scalar = _FLOAT_BYTES.get(self.number, item)
-        return self._step(kind, src, dst, scalar, run, loops, **more)
+        return self._step(kind, src, dst, self.number_bytes, run, loops, **more)
 
     def _in_place(self, kind: Kind, dst: Place, loops: Iterable[Loop]) -> Step:
         dense = self._in_bytes(full(x.extent, x.dst_stride, x.dst_stride) for x in loops)

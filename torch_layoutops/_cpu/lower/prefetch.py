@@ -28,15 +28,13 @@ def prefetching(step: Step, traffic_bytes: int, rereads: bool) -> Step:
         return step
     least = tuning.PREFETCH_SUMS_BYTES if step.kind is Kind.SUM else tuning.PREFETCH_COLD_BYTES
     reads = writes = traffic_bytes >= least
-    # Runs shorter than a line would ask for each line more than once.
-    if traffic_bytes >= tuning.PREFETCH_SCATTERED_BYTES and not (
-        copies and step.run_bytes < LINE_BYTES
-    ):
-        reads, writes = reads or _scattered(step, True), writes or _scattered(step, False)
-    in_order = copies and (long or rereads or step.rows is not None)
-    writes = writes or (
-        step.rows is not None and copies and traffic_bytes >= tuning.PREFETCH_SCATTERED_BYTES
-    )
+    listed = copies and step.rows is not None  # an unfold's columns, in their own order
+    if traffic_bytes >= tuning.PREFETCH_SCATTERED_BYTES:
+        writes = writes or listed
+        # Runs shorter than a line would ask for each line more than once.
+        if not copies or step.run_bytes >= LINE_BYTES:
+            reads, writes = reads or _scattered(step, True), writes or _scattered(step, False)
+    in_order = listed or (copies and (long or rereads))
     src_ahead = tuning.RUNS_AHEAD_BYTES if copies and long else NEXT_TILE
     dst_ahead = tuning.RUNS_AHEAD_BYTES if in_order else NEXT_TILE
     return step._replace(

@@ -9,7 +9,7 @@ from struct import Struct
 from typing import Any
 
 from ..._geometry.checks import Shape
-from ..._geometry.formats import FRACTAL_ROWS
+from ..._geometry.formats import FRACTAL_ROWS, default_c0
 from .. import tuning
 from ..lower.element import Element
 from ..program import Form, PadDim, Program, WindowDim
@@ -81,7 +81,7 @@ def _matrix(
     if (src, dst, shape, c0) != ("ND", "FRACTAL_NZ", None, None):
         return None
     size = element.size_bytes
-    lanes, pack = 32 // size, _packer(3, WindowDim)
+    lanes, pack = default_c0(size), _packer(3, WindowDim)
     head = Form.UNFOLD, size, element.number, 0, 2, 3
 
     def fill(shape: Shape, cells: int) -> tuple[Shape, Shape, bytes] | None:

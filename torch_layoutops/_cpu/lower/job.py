@@ -41,7 +41,8 @@ class Job(NamedTuple):
             grid = tuple((n, src * size, dst * size) for n, _, src, dst in simplify(cut.grid))
             count, steps = prod(loop[0] for loop in grid), tile.steps
             if count > 1:
-                steps = [prefetching(step, self.traffic_bytes, tile.rereads) for step in steps]
+                facts = self.traffic_bytes, tile.rereads, grid[-1][2]
+                steps = [prefetching(step, *facts) for step in steps]
             origin = cut.src_offset * size, cut.dst_offset * size
             stages.append(Stage(*origin, count, grid, tuple(tile.setup), tuple(steps)))
             scratch_elems = max(scratch_elems, tile.scratch_elems)

@@ -21,8 +21,11 @@ def _scattered(step: Step, reads: bool) -> bool:
     return runs * max(listed, 1) >= tuning.MOST_STREAMS
 
 
-def prefetching(step: Step, traffic_bytes: int, rereads: bool) -> Step:
-    """Most steps prefetch the next tile. Where a copy's side is one stream, it looks down that."""
+def prefetching(step: Step, traffic_bytes: int, rereads: bool, dst_pitch: int) -> Step:
+    """Most steps prefetch the next tile. Where a copy's side is one stream, it looks down that.
+
+    The next tile's output is `dst_pitch` bytes on, so no stream is longer.
+    """
     long, copies = step.run_bytes >= tuning.STREAM_BYTES, step.kind is Kind.COPY
     if long and step.ways and step.ways.number <= 4:  # the hardware follows so few streams
         return step
@@ -36,7 +39,8 @@ def prefetching(step: Step, traffic_bytes: int, rereads: bool) -> Step:
             reads, writes = reads or _scattered(step, True), writes or _scattered(step, False)
     in_order = listed or (copies and (long or rereads))
     src_ahead = tuning.RUNS_AHEAD_BYTES if copies and long else NEXT_TILE
-    dst_ahead = tuning.RUNS_AHEAD_BYTES if in_order else NEXT_TILE
+    streams = in_order and dst_pitch > tuning.RUNS_AHEAD_BYTES
+    dst_ahead = tuning.RUNS_AHEAD_BYTES if streams else NEXT_TILE
     return step._replace(
         src_ahead=src_ahead * (reads and step.src is Buffer.INPUT and not rereads),
         dst_ahead=dst_ahead * (writes and step.dst is Buffer.OUTPUT),

@@ -34,7 +34,7 @@ def _never(*args: object) -> None:
 TRICKS = {  # a name in _cpu, and what switches it off
     "prefetching": ("lower.job.prefetching", lambda step, *rest: step),
     "prefetching a pad's rows": ("tuning.RUNS_AHEAD_BYTES", 0),
-    "whole rows of a pad": ("tuning.WRAPPED_EDGE_BYTES", ()),
+    "whole rows of a pad": ("tuning.EDGE_BYTES", 0),
     "streaming tiles": ("lower.copies.streaming_extents", _never),
     "rereading tiles": ("lower.copies.rereading_extents", _never),
     "staging rows that thrash": ("lower.copies.thrashes", _never),

@@ -1,6 +1,6 @@
 """Times every workload beside stock torch, torch.compile and the floor: `neg` on as many bytes.
 
-python benchmarks/ops.py [--device cpu] [--rows REGEX] [--kinds] [--no-compile] [--chart FILE]
+python benchmarks/ops.py [--device cpu] [--rows REGEX] [--set NAME] [--no-compile] [--chart FILE]
 """
 
 import argparse
@@ -148,7 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rows", default="", help="only the rows whose id matches this regex")
-    parser.add_argument("--kinds", action="store_true", help="the rows of kinds.json instead")
+    parser.add_argument("--set", default="workloads", choices=["workloads", "kinds", "boundaries"])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--chart", type=Path, help="draw the results to this file")
@@ -162,7 +162,7 @@ def main() -> None:
         "| row | dtype | MiB |", " | ".join(names), "|\n|---|---" + "|--:" * (len(names) + 1) + "|"
     )
     results: list[Result] = []
-    for workload in load("kinds" if options.kinds else "workloads"):
+    for workload in load(options.set):
         if re.search(options.rows, workload.id):
             results += measure(workload, options.device, options.rounds, not options.no_compile)
             _print_row(results[-2:], names)

@@ -1,4 +1,4 @@
-"""The rows of workloads.json and kinds.json as inputs and functions, ours and stock torch's."""
+"""The rows of the JSON files here as inputs and functions, ours and stock torch's."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -41,10 +41,41 @@ def _stock_unfold(x: Tensor, layout: str = "ncl", **window: Any) -> Tensor:
     return columns.mT.contiguous() if layout == "nlc" else columns
 
 
+def _stock_axis(x: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+    if mode == "constant":
+        return F.pad(x, [0, 0] * (-1 - dim) + [before, after])
+    size, skipped = x.shape[dim], int(mode == "reflect")
+    if mode == "replicate":
+        return torch.cat([x.narrow(dim, 0, 1)] * before + [x] + [x.narrow(dim, -1, 1)] * after, dim)
+    if mode == "circular":
+        return torch.cat([x.narrow(dim, size - before, before), x, x.narrow(dim, 0, after)], dim)
+    ends = x.narrow(dim, skipped, before), x.narrow(dim, size - skipped - after, after)
+    head, tail = (end.flip(dim) for end in ends)
+    if mode == "pole":
+        head, tail = (end.roll(x.shape[dim + 1] // 2, dim + 1) for end in (head, tail))
+    return torch.cat([head, x, tail], dim)
+
+
+def stock_pad(x: Tensor, pad: list[int], mode: str | list[str]) -> Tensor:
+    """`F.pad` where it has the mode, and else the chain of slices that models write."""
+    if mode in ("constant", "circular", "reflect", "replicate"):
+        return F.pad(x, pad, mode)
+    for i in reversed(range(len(pad) // 2)):
+        x = _stock_axis(
+            x, -1 - i, *pad[2 * i : 2 * i + 2], mode if isinstance(mode, str) else mode[i]
+        )
+    return x
+
+
+def _pad(x: Tensor, pad: list[int], mode: str | list[str]) -> Tensor:
+    return lo.pad(x, pad, mode, memory_format=torch.preserve_format)
+
+
 _OPS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
     "fold": (lo.fold, F.fold),
     "unfold": (lo.unfold, _stock_unfold),
     "circular_pad": (lo.circular_pad, partial(F.pad, mode="circular")),
+    "pad": (_pad, stock_pad),
     "transdata": (lo.transdata, stock_transdata),
 }
 

@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._geometry.checks import INT64_MAX
+from ._geometry.padding import MODES, Modes
 from ._geometry.tags import FORMAT_NAMES, NZ_C0, TAG_IDS
 
 IntOrInts = int | Iterable[int]
 WindowPadding = int | str | Iterable[int | Iterable[int]]
+ModeOrModes = str | Iterable[str]
 
 _PLAIN_SEQUENCES = (tuple, list, torch.Size)
 _PLAIN_VALUES = frozenset((int, bool, float, str, type(None), torch.memory_format))
@@ -184,19 +186,34 @@ def tag_id(op: str, value: Any) -> int:
     return TAG_IDS[value.upper()]
 
 
-def constant_dims(mode: Any) -> tuple[bool, ...] | None:
-    """The op's flags, for `"circular"` or for a mode on each dim."""
-    if isinstance(mode, str):
-        return None
-    if not isinstance(mode, (tuple, list)):
-        raise bad_type("pad", "mode", "a str or a sequence of str", mode)
-    names = [word("pad", "each mode", name) for name in mode]
-    for name in names:
-        if name not in ("circular", "constant"):
-            raise RuntimeError(
-                f"pad: expected each mode to be 'circular' or 'constant', but got {name!r}"
-            )
-    return tuple([name == "constant" for name in names])
+def _mode(op: str, name: str, value: Any) -> str:
+    mode = word(op, name, value)
+    if mode != "zeros" and mode not in MODES:
+        raise RuntimeError(
+            f"{op}: expected {name} to be one of 'zeros', {str(MODES)[1:-1]}, but got {value!r}"
+        )
+    return "constant" if mode == "zeros" else mode
+
+
+def modes(op: str, name: str, value: Any, count: int | None) -> Modes:
+    """The ops' name for the mode of each of `count` dims, or of as many as are given."""
+    if isinstance(value, str):
+        return (_mode(op, name, value),) * (1 if count is None else count)
+    if not _is_sequence(value) or isinstance(value, (set, frozenset, dict)):
+        raise bad_type(op, name, "a str or a sequence of str", value)
+    names = tuple([_mode(op, f"each {name}", each) for each in _entries(op, name, value)])
+    if count is not None and len(names) != count:
+        raise RuntimeError(
+            f"{op}: expected one {name} for each of {count} padded dims, but got {len(names)}"
+        )
+    return names
+
+
+def pad_order(sides: Sequence[int], rank: int) -> tuple[int, ...]:
+    """A window's padding, as the ops take it, in `pad`'s form: pairs, the last dim first."""
+    if len(sides) == rank:
+        return tuple([side for side in sides[::-1] for _ in range(2)])
+    return tuple([side for i in range(rank)[::-1] for side in sides[2 * i : 2 * i + 2]])
 
 
 def fill_value(value: Any) -> float | None:

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from . import _arguments as arguments
-from . import _backends
-from ._arguments import IntOrInts, WindowPadding
+from . import _backends, _boundaries
+from ._arguments import IntOrInts, ModeOrModes, WindowPadding
 from ._geometry.formats import stored_rank
 from ._geometry.tags import BASE_OF, TAG_IDS, name_of
-from ._interop import fx, tracing
+from ._interop import drop_in, fx, tracing
 from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
 from ._ops import reorder as reorder_ops
@@ -33,11 +33,29 @@ def call_op(public: Callable[..., Tensor], resolve: Resolve, input: Any, *given:
             if (proxy := fx.recorded(public, input, given)) is None:
                 raise
             return proxy
-    if not is_dynamo_compiling() and (proxy := fx.recorded(public, input, given)) is not None:
+    if (proxy := fx.recorded(public, input, given)) is not None:
         return proxy
     arguments.require_type(public.__name__, "input", input, Tensor)
     op, args = resolve(input, *given)
     return tracing.traced(op, input, *args) if torch.jit.is_tracing() else op.overload(input, *args)
+
+
+def _with_boundary(
+    public: Callable[..., Tensor], resolve: Resolve, input: Any, *given: Any
+) -> Tensor:
+    """As `call_op`, for a fold or an unfold whose last argument is a mode other than the default."""
+    if (proxy := fx.recorded(public, input, given)) is not None:
+        return proxy
+    arguments.require_type(public.__name__, "input", input, Tensor)
+    op, args = resolve(input, *given)
+    modes = arguments.modes(public.__name__, "padding_mode", given[-1], len(args[0]))
+    if all(mode == "constant" for mode in modes):
+        return tracing.run(op, input, *args)
+    return (_boundaries.fold if public is fold else _boundaries.unfold)(input, args, modes)
+
+
+def _is_default(padding_mode: Any) -> bool:
+    return type(padding_mode) is str and padding_mode == "zeros"
 
 
 def fold(
@@ -50,6 +68,7 @@ def fold(
     *,
     reduce: str = "sum",
     layout: str = "ncl",
+    padding_mode: ModeOrModes = "zeros",
 ) -> Tensor:
     """Add sliding windows into an image: `(N, C*K, L)` to `(N, C, *output_size)`.
 
@@ -60,10 +79,12 @@ def fold(
         padding: an int, an int or `(before, after)` for each dim, `"valid"` or `"same"`.
         reduce: `"mean"` divides each cell by the number of windows that cover it.
         layout: `"nlc"` takes the columns as `(N, L, C*K)`.
+        padding_mode: one of `pad`'s modes, or one for each dim, outermost first. What lands in the
+            padding is added to the cell that the mode would have copied there.
     """
-    return call_op(
-        fold, _fold, input, output_size, kernel_size, dilation, padding, stride, reduce, layout
-    )
+    call = call_op if _is_default(padding_mode) else _with_boundary
+    window = kernel_size, dilation, padding, stride
+    return call(fold, _fold, input, output_size, *window, reduce, layout, padding_mode)
 
 
 def _fold(
@@ -75,6 +96,7 @@ def _fold(
     stride: Any,
     reduce: Any,
     layout: Any,
+    _: Any,
 ) -> Call:
     reduce = arguments.word("fold", "reduce", reduce)
     layout = arguments.word("fold", "layout", layout)
@@ -94,16 +116,20 @@ def unfold(
     stride: IntOrInts = 1,
     *,
     layout: str = "ncl",
+    padding_mode: ModeOrModes = "zeros",
 ) -> Tensor:
     """Copy out the sliding windows of an image: `(N, C, *size)` to `(N, C*K, L)`.
 
     As `F.unfold`, for every dtype and in 1 to 3 spatial dims. The arguments are `fold`'s.
     """
-    return call_op(unfold, _unfold, input, kernel_size, dilation, padding, stride, layout)
+    call = call_op if _is_default(padding_mode) else _with_boundary
+    return call(
+        unfold, _unfold, input, kernel_size, dilation, padding, stride, layout, padding_mode
+    )
 
 
 def _unfold(
-    input: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any, layout: Any
+    input: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any, layout: Any, _: Any
 ) -> Call:
     layout = arguments.word("unfold", "layout", layout)
     (kernel, dilation, stride), sides = arguments.window_lists(
@@ -143,35 +169,53 @@ def _format(op: str, asked: Any) -> torch.memory_format | None:
 def pad(
     input: Tensor,
     pad: Sequence[int],
-    mode: str | Sequence[str] = "constant",
+    mode: ModeOrModes = "constant",
     value: float | None = None,
     *,
     memory_format: torch.memory_format | None = None,
 ) -> Tensor:
-    """Stand in for `F.pad`: `"circular"` runs `circular_pad`, other single modes go to `F.pad`.
+    """Stand in for `F.pad`, with more modes, and with one for each padded dim, in one pass.
 
-    `mode` may also be `"circular"` or `"constant"` for each padded dim, in `pad`'s order, done in
-    one pass. A cell outside the input on any constant dim is `value`. With no `memory_format`, the
-    result has the strides that `F.pad` gives it: contiguous, if any dim is circular.
+    Args:
+        mode: `"constant"` (or `"zeros"`), `"circular"`, `"reflect"`, `"symmetric"`, `"replicate"`
+            or `"pole"`; or one of those for each padded dim, in `pad`'s order.
+        value: what a cell holds if it is outside the input on any constant dim.
+        memory_format: by default `F.pad`'s, for a single mode that it has, and else contiguous.
     """
-    if isinstance(mode, str) and mode.lower() != "circular":
-        return _pad_by_stock(input, pad, mode.lower(), value, memory_format)
+    if isinstance(mode, str) and _stays_with_stock(input, pad, mode := mode.lower()):
+        return _pad_by_stock(input, pad, mode, value, memory_format)
     return call_op(_public_pad, _pad, input, pad, mode, value, memory_format)
 
 
 _public_pad = pad  # inside it, its argument hides it
 
 
+def _stays_with_stock(input: Any, pad: Any, mode: str) -> bool:
+    """A call that `F.pad` takes changes only its speed here, so it must gain some."""
+    if mode not in drop_in.EDGE_MODES:
+        return mode in ("constant", "zeros")
+    if drop_in.edge_pad_gains(input) or fx.has_proxy(input, pad):
+        return False
+    arguments.require_type("pad", "input", input, Tensor)
+    return drop_in.stock_takes(input, arguments.integers("pad", "pad", pad), mode)
+
+
 def _pad(input: Tensor, pad: Any, mode: Any, value: Any, memory_format: Any) -> Call:
-    constant, fill = arguments.constant_dims(mode), arguments.fill_value(value)
-    sides = tuple(arguments.integers("pad", "pad", pad))
-    return pad_ops.circular_pad, (sides, constant, fill, _format("pad", memory_format))
+    sides, fill = tuple(arguments.integers("pad", "pad", pad)), arguments.fill_value(value)
+    single, layout = isinstance(mode, str), _format("pad", memory_format)
+    modes = arguments.modes("pad", "mode", mode, len(sides) // 2 if single else None)
+    if single and mode == "circular":
+        return pad_ops.circular_pad, (sides, None, fill, layout)
+    if single and memory_format is None and mode in drop_in.EDGE_MODES:
+        layout = drop_in.stock_format(input)
+    return pad_ops.pad, (sides, modes, fill, layout)
 
 
 def _pad_by_stock(input: Tensor, *given: Any) -> Tensor:
-    if not is_dynamo_compiling() and (proxy := fx.recorded(pad, input, given)) is not None:
+    if (proxy := fx.recorded(pad, input, given)) is not None:
         return proxy
     sides, mode, value, memory_format = given
+    mode = "constant" if mode == "zeros" else mode
     if not isinstance(sides, (tuple, list)):
         sides = arguments.integers("pad", "pad", sides)
     if memory_format is None:

@@ -53,6 +53,8 @@ def _fold_passages(columns: Tensor, image: Tensor, named: _Arguments) -> dict[in
 
 def _pad_passages(x: Tensor, out: Tensor, named: _Arguments) -> dict[int, _Passage]:
     padded = {x.dim() - 1 - i // 2 for i, cells in enumerate(named["pad"]) if cells != 0}
+    poles = [x.dim() - 1 - i for i, mode in enumerate(named.get("mode", ())) if mode == "pole"]
+    padded |= {dim + 1 for dim in poles}  # it rolls
     return {dim: _Passage(dim) for dim in range(x.dim()) if dim not in padded}
 
 
@@ -142,6 +144,8 @@ def _run_on_shards(
 _RULES: dict[str, _Rule] = {
     "col2im": _fold_passages,
     "im2col": _window_passages,
+    "pad": _pad_passages,
+    "pad_backward": _pad_passages,
     "circular_pad": _pad_passages,
     "circular_pad_backward": _pad_passages,
     "transdata": _transdata_passages,

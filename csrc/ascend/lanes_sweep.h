@@ -72,7 +72,9 @@ class Sweep {
   }
 
   __aicore__ inline void MoveTap() {
-    int32_t dst = 0, src = 0, turns[kFoldDims] = {};
+    int32_t dst = sweep_.to_pixels ? sweep_.pixels_at : sweep_.windows_at;
+    int32_t src = sweep_.to_pixels ? sweep_.windows_at : sweep_.pixels_at;
+    int32_t turns[kFoldDims] = {};
     for (int a = 0; a < sweep_.axis_count; ++a) dst += lines_[a].dst_at, src += lines_[a].src_at;
     int a;
     do {

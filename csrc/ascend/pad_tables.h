@@ -21,13 +21,18 @@ class PadTableBuilder {
         scratch_(scratch),
         temp_(scratch),
         outside_(scratch[tiling.lane_elems]),
+        cells_(scratch[2 * tiling.lane_elems]),
         elem_bytes_(elem_bytes) {}
 
   __aicore__ inline void Build(const AscendC::LocalTensor<uint32_t>& tables) {
     const Lane entries = tables.ReinterpretCast<float>();
-    BuildForResult(entries);
-    for (int32_t axis = tiling_.run_axis + 1; axis < kPadAxes; ++axis) {
-      BuildForSums(entries, axis);
+    BuildForResult(entries, tiling_.tile_units, false);
+    if (tiling_.rolled_table_elems) BuildForResult(entries[tiling_.rolled_table_elems], 1, true);
+    for (int32_t i = 1; i < tiling_.region_count; ++i) {
+      const PadRegion& region = tiling_.regions[i];
+      BuildForSums(entries, region, 0);
+      if (region.table_offsets_elems[1] != region.table_offsets_elems[0])
+        BuildForSums(entries, region, 1);
     }
   }
 
@@ -36,20 +41,24 @@ class PadTableBuilder {
   static constexpr int32_t kBeyondUb = 1 << 20;
 
   // Where each cell of a destination tile is found, once all sums are made.
-  __aicore__ inline void BuildForResult(const Lane& table) {
+  __aicore__ inline void BuildForResult(const Lane& table, int32_t units, bool across_pole) {
     const int32_t run_axis = tiling_.run_axis;
     int32_t extents[kPadAxes] = {};
     for (int32_t axis = run_axis + 1; axis < kPadAxes; ++axis) {
       extents[axis] = static_cast<int32_t>(tiling_.walk.axes[axis].extent);
     }
-    const int32_t size = tiling_.tile_units * tiling_.dst_unit_elems;
+    const int32_t size = units * tiling_.dst_unit_elems;
     for (int32_t first = 0; first < size; first += count_) {
       Unravel(first, size, extents, run_axis);
       if (tiling_.src_units < tiling_.tile_units) Wrap(Index(run_axis), 0, tiling_.src_units);
       bool holes = false;
       for (int32_t axis = run_axis + 1; axis < kPadAxes; ++axis) {
+        const PadAxisMap& map = tiling_.walk.axes[axis];
+        const bool rolls = across_pole && axis == run_axis + 1;
+        if (rolls && tiling_.walk.backward) Roll(Index(axis), map.extent);
         holes = ClampHoles(axis, holes);
-        ToSourceIndex(axis);
+        map.edge == kPadWraps ? ToWrappedHome(axis) : ToTurnedHome(axis);
+        if (rolls && !tiling_.walk.backward) Roll(Index(axis), map.src_extent);
       }
       const Lane entries = table[first];
       Address(entries, kPadAxes);
@@ -61,12 +70,21 @@ class PadTableBuilder {
     }
   }
 
-  // Where the first term of each sum along `axis` is found.
-  __aicore__ inline void BuildForSums(const Lane& tables, int32_t axis) {
-    const PadRegion& region = tiling_.regions[axis];
+  // Where term 0 or term 1 of each of a region's sums is found.
+  __aicore__ inline void BuildForSums(const Lane& tables, const PadRegion& region, int32_t term) {
+    const int32_t axis = region.axis;
+    const PadAxisMap& map = tiling_.walk.axes[axis];
+    const PadSum& sum = map.sums[region.sum];
+    if (term >= sum.terms) return;
     for (int32_t first = 0; first < region.size_elems; first += count_) {
       Unravel(first, region.size_elems, region.extents, axis);
-      const Lane entries = tables[region.table_offset_elems + first];
+      if (sum.steps[term] < 0) {
+        Divide(cells_, Index(axis), 0, map.grain);
+        AddScaled(Index(axis), cells_, -2 * map.grain);
+      }
+      if (const int64_t start = sum.first + term * sum.gap)
+        Shift(Index(axis), Index(axis), Real(start));
+      const Lane entries = tables[region.table_offsets_elems[term] + first];
       Address(entries, axis);
       ToByteOffsets(entries);
     }
@@ -107,26 +125,60 @@ class PadTableBuilder {
     return true;
   }
 
-  __aicore__ inline void ToSourceIndex(int32_t axis) {
+  __aicore__ inline void ToWrappedHome(int32_t axis) {
     const PadAxisMap& map = tiling_.walk.axes[axis];
     const int64_t shift = map.phase - map.lo;
     if (map.hi + shift > map.period) Wrap(Index(axis), shift, map.period);
     if (map.base + shift != 0) Shift(Index(axis), Index(axis), Real(map.base + shift));
   }
 
+  __aicore__ inline void ToTurnedHome(int32_t axis) {
+    const PadAxisMap& map = tiling_.walk.axes[axis];
+    const int64_t phase = map.phase / map.grain, period = map.period / map.grain;
+    const Lane cells = map.grain > 1 ? cells_ : Index(axis);
+    if (map.grain > 1) {
+      Divide(cells, Index(axis), 0, map.grain);
+      AddScaled(Index(axis), cells, -map.grain);
+    }
+    Shift(cells, cells, Real(phase));
+    if (map.edge == kPadClamps) {
+      AtLeast(cells, cells, 0);
+      AtMost(cells, cells, period - 1);
+    } else {
+      Wrap(cells, 0, period);
+      Scale(temp_, cells, -1);
+      Shift(temp_, temp_, Real(map.mirror));
+      AscendC::Min(cells, cells, temp_, count_);
+      AscendC::PipeBarrier<PIPE_V>();
+    }
+    if (map.grain > 1) AddScaled(Index(axis), cells, map.grain);
+  }
+
+  __aicore__ inline void Roll(const Lane& index, int64_t size) {
+    Shift(index, index, Real(size / 2));
+    Wrap(index, 0, size);
+  }
+
   // A cell's newest value is in the last region, of those before `end_axis`, that has it. Later
   // regions have higher offsets, so that is the largest offset once the others are made negative.
   __aicore__ inline void Address(const Lane& dst, int32_t end_axis) {
-    const PadRegion& tile = tiling_.regions[tiling_.run_axis];
+    const PadRegion& tile = tiling_.regions[0];
     Scale(dst, Index(tiling_.run_axis), tile.strides_elems[tiling_.run_axis]);
     AddStrides(dst, tile, tiling_.run_axis + 1);
-    for (int32_t axis = tiling_.run_axis + 1; axis < end_axis; ++axis) {
-      const PadRegion& region = tiling_.regions[axis];
-      if (region.size_elems == 0) continue;
-      Shift(temp_, Index(axis), Real(1 - region.extents[axis]));
+    for (int32_t i = 1; i < tiling_.region_count && tiling_.regions[i].axis < end_axis; ++i) {
+      const PadRegion& region = tiling_.regions[i];
+      const PadAxisMap& map = tiling_.walk.axes[region.axis];
+      const PadSum& sum = map.sums[region.sum];
+      const int64_t last = sum.home + sum.count - 1;
+      Shift(temp_, Index(region.axis), Real(-last));
       AtLeast(temp_, temp_, 0);
       Scale(temp_, temp_, -kBeyondUb);
-      Shift(temp_, temp_, Real(region.offset_elems));
+      if (sum.home > map.base) {  // some homes lie before it too
+        Shift(cells_, Index(region.axis), Real(-sum.home));
+        AtMost(cells_, cells_, 0);
+        AddScaled(temp_, cells_, kBeyondUb);
+      }
+      Shift(temp_, temp_, Real(region.offset_elems - sum.home * region.strides_elems[region.axis]));
       AddStrides(temp_, region, tiling_.run_axis);
       AscendC::Max(dst, dst, temp_, count_);
       AscendC::PipeBarrier<PIPE_V>();
@@ -212,6 +264,7 @@ class PadTableBuilder {
   Lane scratch_;
   Lane temp_;
   Lane outside_;
+  Lane cells_;
   int32_t elem_bytes_;
   int32_t count_ = 0;  // entries in each lane
 };

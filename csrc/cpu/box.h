@@ -25,6 +25,15 @@ class Loops {
   int size_ = 0;
 };
 
+// The ends of a pad's rows, as edges.h takes them.
+struct Ends {
+  static constexpr int kMostRounds = 4;
+  Table table;
+  Line lines[2];
+  Move moves[2 * kMostRounds];
+  Byte patterns[2 * kMostRounds][kHalfVectorBytes];
+};
+
 class Box {
  public:
   Box(const Call& call, Byte* scratch) : call_(call), scratch_(scratch) {
@@ -33,6 +42,7 @@ class Box {
   }
 
   Loops loops;  // in any order
+  Ends ends;
 
   void blank(Kind kind, Byte* dst, Index item) {
     arrange(item, item, true);
@@ -44,10 +54,14 @@ class Box {
     run(step_.run_bytes == item && item <= 8 ? across(item) : Kind::kCopy, from, src, dst);
   }
 
-  // Each point of the loops is a row. Both addresses are of its unpadded part.
-  void wrap(Kind kind, const Byte* src, Byte* dst, Index row_bytes, Index edge_bytes) {
+  // Each point of the loops is a row, with `lead_bytes` of padding in front. Rows with `terms` get
+  // only their ends.
+  void rows(Kind kind, const Loops& terms, const Byte* src, Byte* dst, Index lead_bytes,
+            Index row_bytes) {
     arrange(-1, -1);
-    step_.item_bytes = edge_bytes, step_.run_bytes = row_bytes;
+    nest_terms(terms);
+    step_.table.point_at(&ends.table, 1);
+    step_.item_bytes = lead_bytes, step_.run_bytes = row_bytes;
     run(kind, Buffer::kInput, src, dst);
   }
 
@@ -57,21 +71,23 @@ class Box {
     run(Kind::kAdd, Buffer::kInput, src, sums, turns);
   }
 
-  // In place of a dst_stride each of `terms` has its dim's number. The lowest is the innermost sum.
+  // From other running sums.
+  void add_sums(const Byte* src, Byte* sums, Index sum_bytes) {
+    const Number number = step_.number;
+    step_.number = std::max(number, Number::kF32);
+    arrange(sum_bytes, sum_bytes);
+    run(Kind::kAdd, Buffer::kScratch, src, sums);
+    step_.number = number;
+  }
+
   void sum(const Loops& terms, const Byte* src, Byte* dst, Index item) {
     arrange(item, item);
-    for (int i = 0; i < terms.size(); ++i) {
-      int place = 0;
-      for (int j = 0; j < terms.size(); ++j) place += terms[j].dst_stride > terms[i].dst_stride;
-      term_loops_[place] = {terms[i].extent, terms[i].src_stride, 0};
-    }
-    terms_.loops.point_at(term_loops_, terms.size());
-    terms_.nested = true;
-    step_.terms.point_at(&terms_, 1);
+    nest_terms(terms);
     run(Kind::kSum, Buffer::kInput, src, dst);
   }
 
   void round(Byte* sums, Index bytes) {
+    end_ = kFirst;
     step_.run_bytes = (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
     run(Kind::kRound, Buffer::kScratch, sums, sums);
   }
@@ -80,6 +96,18 @@ class Box {
   static constexpr int kFirst = 2;  // a step has at least two loops
   static constexpr Index kLeastStreamBytes = 1024;
   static constexpr Index kLeastRowBytes = 2 * kHalfVectorBytes;
+
+  // In place of a dst_stride each of `terms` has its dim's order. The lowest is the innermost sum.
+  void nest_terms(const Loops& terms) {
+    for (int i = 0; i < terms.size(); ++i) {
+      int place = 0;
+      for (int j = 0; j < terms.size(); ++j) place += terms[j].dst_stride > terms[i].dst_stride;
+      term_loops_[place] = {terms[i].extent, terms[i].src_stride, 0};
+    }
+    terms_.loops.point_at(term_loops_, terms.size());
+    terms_.nested = true;
+    step_.terms.point_at(&terms_, 1);
+  }
 
   // Orders the loops by dst, and makes a run of those that are dense on both sides.
   void arrange(Index src_item, Index dst_item, bool in_place = false) {
@@ -114,7 +142,7 @@ class Box {
     const Loop in_dst = nest_[end_ - 1];
     Loop* const last = nest_ + end_ - 1;
     Loop* const found = std::find_if(nest_, last, [=](Loop x) { return x.src_stride == item; });
-    if (found == last || in_dst.dst_stride != item) return Kind::kCopy;
+    if (found == last || in_dst.dst_stride != item || in_dst.src_stride < 0) return Kind::kCopy;
     const Loop in_src = *found;
     const auto zips = [=](Loop thin, Loop along, Index joined_stride, Index way_stride) {
       if (thin.extent > 4 || joined_stride != thin.extent * item) return false;
@@ -156,7 +184,8 @@ class Box {
     const bool input = from == Buffer::kInput;
     const Byte* const begin = input ? call_.input : scratch_;
     const Byte* const end = begin + (input ? program.input_bytes : program.scratch_bytes);
-    const bool streams = kind == Kind::kWrap || kind == Kind::kUnwrap ||
+    const bool streams = kind == Kind::kWrap || kind == Kind::kUnwrap || kind == Kind::kEdges ||
+                         kind == Kind::kEdgesSum ||
                          (kind == Kind::kCopy && step_.run_bytes >= kLeastStreamBytes);
     const Index ahead = streams ? program.ahead_bytes : 0;
     call_.run_step(step_, {src, dst, begin, end, call_.fill, ahead, ahead});

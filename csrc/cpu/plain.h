@@ -5,7 +5,8 @@
 
 namespace layoutops {
 
-// One of `shares` equal parts of the tiles.
-void run_plain(const Call& call, int share, int shares, Byte* scratch);
+// Each runs one of `shares` equal parts of the tiles.
+void run_plain_pad(const Call& call, int share, int shares, Byte* scratch);
+void run_plain_windows(const Call& call, int share, int shares, Byte* scratch);
 
 }  // namespace layoutops

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.kernels
 OPS = torch.ops.layoutops
 
 window_ops = pytest.mark.parametrize("op", ["col2im", "im2col"])
-pad_ops = pytest.mark.parametrize("op", ["circular_pad", "circular_pad_backward"])
+pad_ops = pytest.mark.parametrize("op", ["pad", "pad_backward"])
 every_pair = pytest.mark.parametrize(
     "pair", strategies.FORMAT_PAIRS, ids=lambda p: f"{p[0] or p[2]}-{p[1] or p[2]}"
 )
@@ -63,12 +63,12 @@ class Checker:
 
     def pad(self, op, data, large):
         call, dtype = data.draw(strategies.pad_calls(large)), data.draw(strategies.dtypes())
-        adds, args = op == "circular_pad_backward", (call.pad, call.constant)
+        adds, args = op == "pad_backward", (call.pad, call.modes)
         x, host = self.input(data, call.padded_shape if adds else call.shape, dtype, adds)
         layout = data.draw(st.sampled_from([None, CHANNELS_LAST.get(x.dim())]))
         if not adds:
             fills = st.sampled_from([None, 0.0, 5.0, 2.7])
-            args += (data.draw(fills) if any(call.constant or ()) else None,)
+            args += (data.draw(fills) if "constant" in call.modes else None,)
         expected = getattr(oracles, op)(host, *args)
         self.compare(getattr(OPS, op), x, host, (*args, layout), expected, adds, layout)
 
@@ -115,7 +115,7 @@ def test_large_windows(op, check, data):
 
 
 @pad_ops
-@strategies.effort(2)
+@strategies.effort(4)
 @given(data=st.data())
 def test_small_pads(op, check, data):
     check.pad(op, data, large=False)

@@ -68,56 +68,89 @@ def unfold(x, kernel, dilation, padding, stride, reduce="sum", layout="ncl"):
     return from_cells(columns.swapaxes(-1, -2) if layout == "nlc" else columns, x.dtype)
 
 
-def _pad_sources(size, before, after, constant):
+_NUMPY_MODES = {
+    "reflect": "reflect",
+    "symmetric": "symmetric",
+    "pole": "symmetric",
+    "replicate": "edge",
+}
+
+
+def pad_sources(size, before, after, mode):
     """The input index behind each output index; None stands for the fill."""
     outputs = range(size + before + after)
-    if constant:
+    if mode == "constant":
         return [o - before if 0 <= o - before < size else None for o in outputs]
-    kept = size + min(before, 0) + min(after, 0)
-    return [max(-before, 0) + (o - max(before, 0)) % kept for o in outputs]
+    if mode == "circular":
+        kept = size + min(before, 0) + min(after, 0)
+        return [max(-before, 0) + (o - max(before, 0)) % kept for o in outputs]
+    grown = np.pad(np.arange(size), (max(before, 0), max(after, 0)), _NUMPY_MODES[mode])
+    return grown[max(-before, 0) :][: len(outputs)].tolist()
 
 
-def _pad_axes(pad, constant):
-    """(dim, before, after, constant), the outermost dim first."""
-    constant = constant or [False] * (len(pad) // 2)
-    return [(-1 - i, *pad[2 * i : 2 * i + 2], flag) for i, flag in enumerate(constant)][::-1]
+def _pad_axes(pad, modes):
+    """(dim, before, after, mode), the outermost dim first."""
+    return [(-1 - i, *pad[2 * i : 2 * i + 2], mode) for i, mode in enumerate(modes)][::-1]
 
 
 def padded_shape(shape, pad):
     shape = list(shape)
-    for dim, before, after, _ in _pad_axes(pad, None):
-        shape[dim] += before + after
+    for i in range(len(pad) // 2):
+        shape[-1 - i] += pad[2 * i] + pad[2 * i + 1]
     return shape
 
 
-def circular_pad(x, pad, constant=None, value=None):
+def _cross_pole(rows, dim, before, size):
+    """`rows` has the padded dim first, and the dims inside that one last."""
+    added = [o for o in range(len(rows)) if not 0 <= o - before < size]
+    rows = rows.copy()
+    rows[added] = np.roll(rows[added], rows.shape[dim + 1] // 2, dim + 1)
+    return rows
+
+
+def pad(x, pad, modes, value=None):
     if 0 in padded_shape(x.shape, pad):
         return torch.empty(padded_shape(x.shape, pad), dtype=x.dtype)
     fill = torch.zeros(1, dtype=x.dtype)
     fill = to_cells(torch.nn.functional.pad(fill, (1, 0), value=value)[0])
     cells = to_cells(x)
-    for dim, *sides in _pad_axes(pad, constant):
-        sources, rows = _pad_sources(x.shape[dim], *sides), np.moveaxis(cells, dim, 0)
+    for dim, before, after, mode in _pad_axes(pad, modes):
+        sources, rows = pad_sources(x.shape[dim], before, after, mode), np.moveaxis(cells, dim, 0)
         rows = np.concatenate([rows, np.broadcast_to(fill, (1, *rows.shape[1:]))])
-        cells = np.moveaxis(rows[[-1 if i is None else i for i in sources]], 0, dim)
+        rows = rows[[-1 if i is None else i for i in sources]]
+        rows = _cross_pole(rows, dim, before, x.shape[dim]) if mode == "pole" else rows
+        cells = np.moveaxis(rows, 0, dim)
     return from_cells(cells, x.dtype)
 
 
 @np.errstate(all="ignore")
-def circular_pad_backward(grad, pad, constant=None):
+def pad_backward(grad, pad, modes):
     shape = padded_shape(grad.shape, [-p for p in pad])
     if grad.numel() == 0:
         return from_cells(np.zeros(shape, f"V{grad.itemsize}"), grad.dtype)
     sums = to_numbers(grad)
-    for dim, *sides in _pad_axes(pad, constant):
+    for dim, before, after, mode in sorted(_pad_axes(pad, modes), key=lambda a: a[3] == "pole"):
         terms = np.moveaxis(sums, dim, 0)
+        terms = _cross_pole(terms, dim, before, shape[dim]) if mode == "pole" else terms
         rows, started = np.zeros((shape[dim], *terms.shape[1:]), terms.dtype), set()
-        for term, i in zip(terms, _pad_sources(shape[dim], *sides), strict=True):
+        for term, i in zip(terms, pad_sources(shape[dim], before, after, mode), strict=True):
             if i is not None:
                 rows[i] = rows[i] + term if i in started else term
                 started.add(i)
         sums = np.moveaxis(rows, 0, dim)
     return from_numbers(sums, grad.dtype)
+
+
+def _modes_of(sides, constant):
+    return ["constant" if flag else "circular" for flag in constant or [False] * (len(sides) // 2)]
+
+
+def circular_pad(x, sides, constant=None, value=None):
+    return pad(x, sides, _modes_of(sides, constant), value)
+
+
+def circular_pad_backward(grad, sides, constant=None):
+    return pad_backward(grad, sides, _modes_of(sides, constant))
 
 
 def _nz_places(sizes, c0):

@@ -130,11 +130,24 @@ def window_calls(draw, large=False, ranks=(2, 1, 3), symmetric=False):
 class PadCall(NamedTuple):
     shape: tuple[int, ...]
     pad: list[int]
-    constant: list[bool] | None
+    modes: list[str]
 
     @property
     def padded_shape(self):
         return tuple(oracles.padded_shape(self.shape, self.pad))
+
+
+_MODES = ["circular", "reflect", "constant", "replicate", "symmetric", "circular"]
+
+
+@st.composite
+def mixed_modes(draw, sizes):
+    """For dims of these sizes, the last one first."""
+    modes = []
+    for place, _ in enumerate(sizes):
+        globe = modes[-1:] == ["circular"] and sizes[place - 1] % 2 == 0
+        modes.append(draw(st.sampled_from(["pole"] * 4 * globe + _MODES)))
+    return modes
 
 
 @st.composite
@@ -145,12 +158,14 @@ def pad_calls(draw, large=False):
     else:
         shape = [draw(_small_sizes(7 if rank < 5 else 3)) for _ in range(rank)]
     count = min(draw(st.sampled_from([2, 1, 3, 2, 1, 3, 4, 6, 0])), rank)
-    constant = draw(st.none() | st.lists(st.booleans(), min_size=count, max_size=count))
+    alike = st.sampled_from(_MODES).map(lambda mode: [mode] * count)
+    modes = draw(mixed_modes(shape[::-1][:count]) | alike)
     pad, cells = [], prod(shape)
     for place in range(count):
-        size, fills = shape[-1 - place], bool(constant and constant[place])
+        size, fills = shape[-1 - place], modes[place] == "constant"
         grown = [1, 0, 2, 3, 1, 9, size, 2 * size + 1] if size or fills else [0]
         grown = [p for p in grown if cells * 2 * p <= LARGE_CELLS * max(size, 1)]
+        grown = [p for p in grown if p <= size or modes[place] != "pole"]
         kept = size
         for _ in range(2):
             most_cropped = max(kept - (not fills), 0)
@@ -160,7 +175,7 @@ def pad_calls(draw, large=False):
             )
             kept += min(pad[-1], 0)
         cells = cells // max(size, 1) * (size + sum(pad[-2:]))
-    return PadCall(tuple(shape), pad, constant)
+    return PadCall(tuple(shape), pad, modes)
 
 
 class Side(NamedTuple):

@@ -28,7 +28,6 @@ _WRITERS: dict[str, Callable[..., Write]] = {
 }
 _SUM_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _MAX_ELEMENT_BYTES = 4
-_MAX_PADDED_DIMS = 3
 
 
 @cache
@@ -64,8 +63,8 @@ def _into_result(task: Task, write: Write) -> Run:
 
 def _from_strides(task: Task, like: Tensor, device: torch.device) -> Run:
     geometry = task.args[0]
-    too_many_dims = isinstance(geometry, Padding) and len(geometry.axes) > _MAX_PADDED_DIMS
-    if too_many_dims or not has_kernel(like.dtype, task.adds):
+    odd_pad = isinstance(geometry, Padding) and not pad.has_kernel(like, geometry, task.layout)
+    if odd_pad or not has_kernel(like.dtype, task.adds):
         return partial(task.run_on, _portable)
     if task.format_id is not None:  # one launch, even for an expanded input
         return _into_result(task, reorder.in_place(geometry, like.itemsize, device, like.stride()))

@@ -1,4 +1,4 @@
-"""circular_pad and its gradient on an NPU."""
+"""A pad and its gradient on an NPU."""
 
 from functools import cache
 from math import gcd
@@ -9,6 +9,7 @@ from torch import Tensor
 from .._geometry.padding import Padding
 from .._ir import channels_last_order
 from .plan.pad import plan_pad, plan_pad_backward
+from .plan.pad_axes import fits_kernels
 from .runtime import Write, after_copy, bind, chip_of
 
 _WORD_BYTES = 4
@@ -18,6 +19,10 @@ def _order(like: Tensor, layout: torch.memory_format) -> tuple[int, ...]:
     """That of the dims in memory, on both sides."""
     contiguous = layout == torch.contiguous_format
     return tuple(range(like.dim())) if contiguous else channels_last_order(like.dim())
+
+
+def has_kernel(like: Tensor, padding: Padding, layout: torch.memory_format) -> bool:
+    return fits_kernels(padding, _order(like, layout))
 
 
 def pad(

@@ -55,8 +55,9 @@ def job_for(task: Task, x: Tensor) -> Job:
     size, cells = element.size_bytes, x.numel()
     reach = cells if x.is_contiguous() else reach_elems(x.shape, strides)
     written, last = prod(task.shape), task.layout is not contiguous_format
-    traffic_bytes = (cells + written) * size
-    return Job(task.args[0], strides, element, last, reach * size, written * size, traffic_bytes)
+    fills = task.function == "pad" and task.args[1] is not None
+    sizes = reach * size, written * size, (cells + written) * size
+    return Job(task.args[0], strides, element, last, *sizes, fills)
 
 
 def earning_call(job: Job) -> int:
@@ -75,7 +76,8 @@ class _Prepared:
         shape, self.task, self.job, self.fill = task.shape, task, job_for(task, x), _ZEROS
         order = channels_last_order(len(shape)) if self.job.channels_last else None
         self.output = tuple(shape), dense_strides(shape, order), x.dtype
-        if task.function == "pad" and (fill := task.args[1]) is not None:
+        if self.job.fills:
+            fill = task.args[1]
             cell = ctypes.string_at(fill.data_ptr(), fill.itemsize)
             self.fill = cell * (FILL_BYTES // len(cell))
         self.encoded: bytes | None = None
@@ -121,7 +123,7 @@ def _run_once(shape: Shape, strides: Shape, encoded: bytes, x: Tensor) -> Tensor
 
 
 def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resize | None:
-    fill = has_kernel(x.dtype, task.adds) and filler(op, args, _element(x.dtype, core.isa))
+    fill = has_kernel(x.dtype, task.adds) and filler(op, args, task, _element(x.dtype, core.isa))
     if not fill:
         return None
     return lambda shape, cells: (found := fill(shape, cells)) and partial(_run_once, *found)

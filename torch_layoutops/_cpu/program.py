@@ -12,11 +12,12 @@ from enum import IntEnum
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
-_REVISION = 7  # raise it when a step changes its meaning but not its fields
+_REVISION = 8  # raise it when a step changes its meaning but not its fields
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
 LINE_BYTES = 64
 FILL_BYTES = 32  # a call's fill value is repeated over so many
+PAD_SUMS = 4096  # cells in each running sum of a pad's gradient
 NEXT_TILE = -1  # as a distance: to the same place in the next tile that a thread runs
 
 
@@ -33,11 +34,13 @@ class Kind(IntEnum):
     UNWRAP = 9  # its adjoint, for F16, BF16 and F32
     ADD = 10  # runs, added to running sums; those of half types are float32
     ROUND = 11  # one run of such sums, rounded to a half type
+    EDGES = 12  # rows of any pad: a run, between two ends that a table shuffles
+    EDGES_SUM = 13  # rows of its gradient, for the same three
     # These need AVX-512. avx512/tables.py says what lines and moves are.
-    SPLICE = 12  # lines, of moves that keep their lanes
-    SPLICE_SUM = 13  # the same moves added up from +0, for F16, BF16 and F32
-    PERMUTE = 14  # lines, of moves that each have a pattern
-    PERMUTE_SUM = 15  # the same moves added up as (a + b) + (c + d), for the same three
+    SPLICE = 14  # lines, of moves that keep their lanes
+    SPLICE_SUM = 15  # the same moves added up from +0, for F16, BF16 and F32
+    PERMUTE = 16  # lines, of moves that each have a pattern
+    PERMUTE_SUM = 17  # the same moves added up as (a + b) + (c + d), for the same three
 
 
 class Number(IntEnum):
@@ -177,6 +180,15 @@ class Stage(NamedTuple):
 # A plain plan: the geometry itself, with a tile's extent along each dim. All is in elements.
 
 
+class Mode(IntEnum):
+    CONSTANT = 0
+    CIRCULAR = 1
+    REFLECT = 2
+    SYMMETRIC = 3
+    REPLICATE = 4
+    POLE = 5  # the dim inside it must be the plan's next
+
+
 class PadDim(NamedTuple):
     """A geometry's PadAxis, after its place in memory."""
 
@@ -188,9 +200,9 @@ class PadDim(NamedTuple):
     start: int
     kept: int
     lead: int
-    wraps: bool
-    whole_rows: bool  # whether its rows go by WRAP or UNWRAP. Only the last dim's can
-    number: int  # in the tensor, whatever its place in memory. The lowest is summed first
+    mode: Mode
+    whole_rows: bool  # whether its rows may take their edges along. Only the last dim's can
+    order: int  # the lowest is summed first
 
 
 class WindowDim(NamedTuple):

@@ -45,7 +45,7 @@ PLAIN_CHANNELS = 16  # that a fold of tokens takes together, to pay for finding 
 PLAIN_FEW_WINDOWS = 8  # in a row: with fewer, runs follow the taps although those are not dense
 ANY_SIZE_BYTES = 8 * MIB  # of traffic: beside more, the full checks cost nothing. Off: 0
 ANY_SIZE_BLOCKS = 128  # of a matrix's rows in a tile, which is one fractal tall
-WRAPPED_EDGE_BYTES = (2, 4, 8, 16)  # edges that ride along with their row. Off: ()
+EDGE_BYTES = 16  # the widest that rides along with its row, in half a vector. Off: 0
 
 # Folds. A tile has a step for every phase and edge, so it must be large enough to pay for them.
 # Its columns are read once, and need not stay in L1: smaller bands gain nothing even on a small L2.

@@ -1,4 +1,4 @@
-"""Crop, then wrap or fill: the geometry that circular_pad and its gradient share."""
+"""The boundary of each axis: the geometry that a pad and its gradient share."""
 
 from math import prod
 from typing import NamedTuple
@@ -7,11 +7,25 @@ import torch
 
 from .checks import Shape, require, require_fits
 
+Modes = tuple[str, ...]
+
+MODES = ("constant", "circular", "reflect", "symmetric", "replicate", "pole")
+MIRRORS = ("reflect", "symmetric", "pole")
+
 
 class PadAxis(NamedTuple):
-    """Output index `o` reads `start + (o - lead) % kept`.
+    """With `place = o - lead`, output index `o` reads the input at:
 
-    On an axis that does not wrap, it is the fill instead unless `0 <= o - lead < kept`.
+    | `mode` | |
+    |---|---|
+    | constant | `start + place`, or it is the fill unless `0 <= place < kept` |
+    | circular | `start + place % kept` |
+    | a mirror | the lesser of `r` and `mirror - r`, for `r = place % period` |
+    | replicate | `place`, clamped to the input |
+
+    The first two crop before they pad. The others crop afterwards, as `F.pad` does: they keep the
+    whole input, and their `lead` may be negative. Outside its input, a pole also adds half the next
+    axis's size to the index that this one reads, modulo that size.
     """
 
     size: int
@@ -19,7 +33,21 @@ class PadAxis(NamedTuple):
     start: int  # first index that the crop keeps
     kept: int
     lead: int  # cells put in front
-    wrap: bool
+    mode: str
+
+    @property
+    def trail(self) -> int:
+        return self.padded - self.kept - self.lead
+
+    @property
+    def mirror(self) -> int:
+        return 2 * self.size - 1 - (self.mode == "reflect")
+
+    @property
+    def period(self) -> int:
+        if self.mode not in MIRRORS:
+            return self.kept
+        return 2 * self.size if self.mode != "reflect" else _positive_part(self.mirror - 1) + 1
 
 
 class Padding(NamedTuple):
@@ -32,15 +60,19 @@ def _positive_part(n: int) -> int:
     return (n if n > 0 else 0) if type(n) is int else torch.sym_max(n, 0)  # which is slow
 
 
-def _axis(op: str, size: int, before: int, after: int, wrap: bool) -> PadAxis:
-    start, lead = _positive_part(-before), _positive_part(before)
-    kept, padded = size - start - _positive_part(-after), size + before + after
-    # F.pad's constant mode refuses any crop past the end; its circular mode looks at the sum alone.
+def _axis(op: str, size: int, before: int, after: int, mode: str) -> PadAxis:
+    start, kept, lead, padded = 0, size, before, size + before + after
+    if mode in ("constant", "circular"):
+        start, lead = _positive_part(-before), _positive_part(before)
+        kept = size - start - _positive_part(-after)
+    elif mode not in MODES:
+        raise RuntimeError(f"{op}: expected each mode to be one of {MODES}, but got {mode!r}")
+    # F.pad's constant mode refuses any crop past the end; its others look at the sum alone.
     require(
-        (padded if wrap else kept) >= 0,
+        (kept if mode == "constant" else padded) >= 0,
         lambda: f"{op}: expected pad to crop at most the dim's {size}, but got {(before, after)}",
     )
-    return PadAxis(size, padded, start, kept, lead, wrap)
+    return PadAxis(size, padded, start, kept, lead, mode)
 
 
 def _pairs(op: str, shape: Shape, pad: Shape) -> list[tuple[int, int]]:
@@ -52,23 +84,47 @@ def _pairs(op: str, shape: Shape, pad: Shape) -> list[tuple[int, int]]:
     return list(zip(pad[::2], pad[1::2], strict=True))[::-1]
 
 
-def _padding(op: str, shape: Shape, pad: Shape, constant: tuple[bool, ...] | None) -> Padding:
-    pairs = _pairs(op, shape, pad)
-    if constant is not None and len(constant) != len(pairs):
+def _require_globe(op: str, pole: PadAxis, inner: PadAxis | None) -> None:
+    if inner is None or inner.mode != "circular":
+        found = f"a {inner.mode!r} one" if inner else "none"
         raise RuntimeError(
-            f"{op}: expected one mode for each of {len(pairs)} padded dims, but got {len(constant)}"
+            f"{op}: expected a 'pole' dim to have a 'circular' one just inside it, but got {found}"
+        )
+    require(
+        inner.size % 2 == 0,
+        lambda: f"{op}: expected the dim inside a 'pole' to be even, but its size is {inner.size}",
+    )
+    require(
+        (pole.lead <= pole.size) & (pole.trail <= pole.size),
+        lambda: (
+            f"{op}: expected a 'pole' to add at most the dim's {pole.size} to a side, "
+            f"but got {(pole.lead, pole.trail)}"
+        ),
+    )
+
+
+def forward_padding(op: str, shape: Shape, pad: Shape, modes: Modes) -> Padding:
+    """Check a pad against an input of this shape. `modes` are in `pad`'s order."""
+    pairs = _pairs(op, shape, pad)
+    if len(modes) != len(pairs):
+        raise RuntimeError(
+            f"{op}: expected one mode for each of {len(pairs)} padded dims, but got {len(modes)}"
         )
     leading = len(shape) - len(pairs)
-    fills = (False,) * len(pairs) if constant is None else constant[::-1]
     axes = tuple(
-        _axis(op, size, *pair, not fill)
-        for size, pair, fill in zip(shape[leading:], pairs, fills, strict=True)
+        _axis(op, size, *pair, mode)
+        for size, pair, mode in zip(shape[leading:], pairs, modes[::-1], strict=True)
     )
     output_shape = (*shape[:leading], *(a.padded for a in axes))
     require_fits(op, "the unpadded size", shape)
     require_fits(op, "the padded size", output_shape)
-    for axis in axes:
-        if axis.wrap:
+    for axis, inner in zip(axes, (*axes[1:], None), strict=False):
+        if axis.mode == "pole":
+            _require_globe(op, axis, inner)
+        if axis.mode not in ("constant", "circular"):  # these count on from beyond a crop
+            require_fits(op, "four times a padded dim", (4, axis.size + axis.padded))
+            require_fits(op, "four times a crop", (4, abs(axis.lead)))
+        if axis.mode != "constant":
             require(
                 (axis.kept > 0) | (prod(output_shape) == 0),
                 lambda: (
@@ -79,14 +135,8 @@ def _padding(op: str, shape: Shape, pad: Shape, constant: tuple[bool, ...] | Non
     return Padding(tuple(shape), output_shape, axes)
 
 
-def forward_padding(shape: Shape, pad: Shape, constant: tuple[bool, ...] | None) -> Padding:
-    """Check circular_pad's arguments against an input of this shape."""
-    return _padding("circular_pad", shape, pad, constant)
-
-
-def backward_padding(grad_shape: Shape, pad: Shape, constant: tuple[bool, ...] | None) -> Padding:
+def backward_padding(op: str, grad_shape: Shape, pad: Shape, modes: Modes) -> Padding:
     """The padding whose output has the gradient's shape."""
-    op = "circular_pad_backward"
     pairs = _pairs(op, grad_shape, pad)
     leading = len(grad_shape) - len(pairs)
     sizes = [n - a - b for n, (a, b) in zip(grad_shape[leading:], pairs, strict=True)]
@@ -95,4 +145,4 @@ def backward_padding(grad_shape: Shape, pad: Shape, constant: tuple[bool, ...] |
             size >= 0,
             lambda: f"{op}: expected pad to fit grad's shape {tuple(grad_shape)}, but got {pad}",
         )
-    return _padding(op, (*grad_shape[:leading], *sizes), pad, constant)
+    return forward_padding(op, (*grad_shape[:leading], *sizes), pad, modes)

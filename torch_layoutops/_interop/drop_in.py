@@ -4,7 +4,8 @@ Each function has the signature of its namesake in torch.nn.functional, and retu
 that stays with stock. Dynamo traces all of this.
 """
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -27,6 +28,15 @@ _STOCK_FOLDS = (
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.complex64, torch.complex128, torch.bool),
 )
+_STOCK_EDGE_PADS = (
+    *_STOCK_FOLDS[:-1],
+    torch.uint8,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+)
+EDGE_MODES = "reflect", "replicate"
 
 
 def as_torch_wrote_it(owner: Any, name: str, module: str) -> Callable[..., Any] | None:
@@ -139,6 +149,57 @@ def our_sides(x: Any, pad: Any) -> tuple[int, ...] | None:
     if sides is None or x.dim() - len(sides) // 2 not in (1, 2):
         return None
     return sides if _gains(x, False) or _wraps_again(x, sides) else None
+
+
+def edge_pad_gains(x: Any) -> bool:
+    """Under the CPU's autocast, stock has a rule of its own for the dtype of these pads."""
+    if not _is_known(x) or (x.dtype != torch.float32 and torch.is_autocast_enabled("cpu")):
+        return False
+    return _gains(x, False)
+
+
+def stock_takes(x: Tensor, sides: Sequence[int], mode: str) -> bool:
+    """Whether `F.pad` has a result for these in one of EDGE_MODES."""
+    if not torch.jit.is_tracing():
+        return _stock_takes(x, sides, mode)
+    with warnings.catch_warnings():  # the trace is as right for other sizes as stock's own
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        return _stock_takes(x, sides, mode)
+
+
+def _stock_takes(x: Tensor, sides: Sequence[int], mode: str) -> bool:
+    rank, shape = len(sides) // 2, x.shape
+    if len(sides) not in (2, 4, 6) or x.dim() - rank not in (1, 2):
+        return False
+    for i in range(rank):
+        before, after, size = sides[2 * i], sides[2 * i + 1], shape[-1 - i]
+        if size < 1 or size + before + after < 1:
+            return False
+        if mode == "reflect" and (before >= size or after >= size):
+            return False
+    return bool(shape[-rank - 1] > 0) and (x.dtype in _STOCK_EDGE_PADS or x.is_quantized)
+
+
+def stock_format(x: Tensor) -> torch.memory_format | None:
+    """That of stock's result in EDGE_MODES: channels_last if the strides rise in that order."""
+    if x.dim() not in (4, 5) or x.stride(1) == 0:
+        return None
+    least = 0
+    for dim in (1, *range(x.dim() - 1, 1, -1), 0):
+        if x.shape[dim] == 0 or x.stride(dim) < least or (dim == 0 and least == x.stride(1)):
+            return None
+        least = x.stride(dim) * x.shape[dim]
+    return torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+
+
+def edge_pad(input: Any, pad: Any, mode: str) -> Tensor | None:
+    """Not under torch.compile, which has fused forms of stock's."""
+    if is_dynamo_compiling() or not edge_pad_gains(input) or not input.is_cpu:
+        return None
+    sides = _ints(pad, (2, 4, 6))
+    if sides is None or not stock_takes(input, sides, mode):
+        return None
+    return pad_ops.pad(input, sides, (mode,) * (len(sides) // 2), None, stock_format(input))
 
 
 def pad(input: Any, pad: Any, mode: Any = "circular", value: Any = None) -> Tensor | None:

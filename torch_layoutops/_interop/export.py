@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from .. import _portable
+from .._geometry.padding import PadAxis
 from .._geometry.windows import WindowAxis, Windows
 from .._ops.launches import Op
 from .._ops.registration import LIBRARY, OPS, frozen
 from .._portable.dtypes import fresh, summable, summed
 from .._task import Task
 from .._torch_private import FUNCTIONALIZING_MODE
+from .drop_in import EDGE_MODES
 
 _COL2IM_DTYPES = (torch.float16, torch.bfloat16, torch.float32)  # onnxruntime's takes only float32
 
@@ -91,32 +93,42 @@ def _always(condition: Any) -> bool:
     return statically_known_true(condition)
 
 
-def _wrap(x: Tensor, sides: list[int]) -> Tensor:
-    """Stock's circular pad wants one or two dims in front of the padded ones."""
+def _stock_pad(x: Tensor, sides: list[int], mode: str) -> Tensor:
+    """It wants one or two dims in front of the padded ones."""
     leading = x.dim() - len(sides) // 2
     if leading in (1, 2):
-        return torch.ops.aten.pad(x, sides, "circular")
-    out = torch.ops.aten.pad(x.reshape(-1, *x.shape[leading:]), sides, "circular")
+        return torch.ops.aten.pad(x, sides, mode)
+    out = torch.ops.aten.pad(x.reshape(-1, *x.shape[leading:]), sides, mode)
     return out.reshape(*x.shape[:leading], *out.shape[1:])
 
 
+def _has_node(axis: PadAxis, x: Tensor) -> bool:
+    # Stock wraps only once, but ONNX as often as it needs to, so there the example will do.
+    holds, sides = bool if exporting_to_onnx() else _always, (axis.lead, axis.trail)
+    if axis.mode in EDGE_MODES:
+        fits = (axis.mode == "replicate" or holds(side < axis.size) for side in sides)
+        return x.dtype in _COL2IM_DTYPES and all(fits) and all(_always(n >= 0) for n in sides)
+    once = axis.mode == "circular" and all(holds(side <= axis.kept) for side in sides)
+    return once or axis.mode == "constant"
+
+
 def _pad(x: Tensor, task: Task, value: float | None) -> Tensor | None:
-    wrapped: list[int] = []
-    filled: list[int] = []
-    for back, axis in enumerate(reversed(task.args[0].axes), 1):
+    """One of stock's pads for each mode."""
+    axes = task.args[0].axes
+    if not all(_has_node(axis, x) for axis in axes):
+        return None
+    by_mode: dict[str, list[int]] = {}
+    for back, axis in enumerate(reversed(axes), 1):
         if not _always(axis.kept == axis.size):
             x = x.narrow(-back, axis.start, axis.kept)
-        sides = [axis.lead, axis.padded - axis.kept - axis.lead]
-        # Stock wraps only once, but ONNX as often as it needs to, so there the example will do.
-        holds = bool if exporting_to_onnx() else _always
-        if axis.wrap and not all(holds(side <= axis.kept) for side in sides):
-            return None
-        if not all(_always(side == 0) for side in sides):
-            grown = wrapped if axis.wrap else filled
-            grown += [0] * (2 * back - 2 - len(grown)) + sides
-    if len(wrapped) > 6:
+        if not (_always(axis.lead == 0) and _always(axis.trail == 0)):
+            grown = by_mode.setdefault(axis.mode, [])
+            grown += [*[0] * (2 * back - 2 - len(grown)), axis.lead, axis.trail]
+    filled = by_mode.pop("constant", None)
+    if any(len(sides) > 6 for sides in by_mode.values()):
         return None
-    x = _wrap(x, wrapped) if wrapped else x
+    for mode, sides in by_mode.items():
+        x = _stock_pad(x, sides, mode)
     return fresh(torch.constant_pad_nd(x, filled, value or 0) if filled else x, task.layout)
 
 

@@ -12,6 +12,7 @@ library's kernels stay where they are:
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,11 +22,19 @@ from .._torch_private import hidden_from_dynamo
 from . import drop_in
 
 _aten = torch.ops.aten
-TAKERS: dict[Any, Callable[..., Tensor | None]] = {
-    _aten.col2im.default: drop_in.fold,
-    _aten.im2col.default: drop_in.unfold,
-    _aten._pad_circular.default: drop_in.pad,
+
+
+def _edge_pad(mode: str, rank: int, x: Any, sides: Any) -> Tensor | None:
+    return drop_in.edge_pad(x, sides, mode) if len(sides) == 2 * rank else None
+
+
+_FOLDS = {_aten.col2im.default: drop_in.fold, _aten.im2col.default: drop_in.unfold}
+_EDGE_PADS = {
+    getattr(_aten, f"{name}_pad{rank}d").default: partial(_edge_pad, mode, rank)
+    for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
+    for rank in (1, 2, 3)
 }
+TAKERS: dict[Any, Any] = {**_FOLDS, **_EDGE_PADS, _aten._pad_circular.default: drop_in.pad}
 _OUR_DEVICES = "CPU", "PrivateUse1"
 _OTHER_DEVICES = "CUDA", "XPU", "MPS", "Meta"  # only for the wide pads that stock refuses
 
@@ -80,12 +89,14 @@ def install() -> None:
     if _library is not None:
         return
     _library = torch.library.Library("aten", "IMPL")
-    *folds, pad = TAKERS
+    *_, pad = TAKERS
     for op in TAKERS:
         _register(op, "BackendSelect", _stock_device)
     if not hasattr(pad, "_op_dk"):  # no way back to stock from the other keys
         return
-    for op in folds:
+    for op in _EDGE_PADS:
+        _register(op, "AutogradCPU", _stock_autograd)
+    for op in _FOLDS:
         for device in _OUR_DEVICES:
             _register(op, f"Autograd{device}", _stock_autograd)
     for key in ("FuncTorchBatched", *(f"Autograd{d}" for d in _OUR_DEVICES + _OTHER_DEVICES)):

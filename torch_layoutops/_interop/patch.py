@@ -31,10 +31,10 @@ class Patch:
 
 
 def patch() -> Patch:
-    """Make `F.fold`, `F.unfold` and circular `F.pad` run our kernels, in every thread, from now on.
+    """Make `F.fold`, `F.unfold` and `F.pad`, but for its constant mode, run our kernels everywhere.
 
-    Call `undo()` on the result, or use it in a `with`. Patches nest. No name is rebound, so it
-    makes no difference how or when those functions were imported.
+    That holds in every thread, until `undo()` on the result or the end of a `with`. Patches nest. No
+    name is rebound, so it makes no difference how or when those functions were imported.
     """
     handle = Patch()
     with _lock:

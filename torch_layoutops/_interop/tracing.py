@@ -60,6 +60,10 @@ def traced(op: Op, x: Tensor, *args: Any) -> Tensor:
     return _scripted(op.name, parameters, arguments)(x, *values)
 
 
+def run(op: Op, x: Tensor, *args: Any) -> Tensor:
+    return traced(op, x, *args) if torch.jit.is_tracing() else op(x, *args)
+
+
 def _kernel(op: Op, x: Tensor, *args: Any) -> Tensor:
     return traced(op, x, *frozen(args))
 

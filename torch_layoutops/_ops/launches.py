@@ -85,7 +85,8 @@ def launch_for(entry: Op | Resolve, x: Tensor, args: Args) -> Launch:
     family = CACHE.get(family_key)
     if launch is None and family and (cells := x.numel()) and x.is_contiguous():
         op, op_args, resize = family
-        if run := resize(shape, cells):
+        may_be_channels_last = len(shape) > 3 and strides[1] <= strides[-1]
+        if not may_be_channels_last and (run := resize(shape, cells)):
             _remember(key, False)
             return Launch(op, op_args, cells, run)
 

@@ -1,17 +1,18 @@
-"""circular_pad and its adjoint, which adds the wrapped cells back."""
+"""pad and circular_pad, with their adjoints, which add each copy of a cell back onto it."""
 
+from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._geometry.checks import Shape, known_empty, require_summable
-from .._geometry.padding import Padding, backward_padding, forward_padding
+from .._geometry.padding import Modes, Padding, backward_padding, forward_padding
 from .._task import Task
 from .launches import Args, Call, Op
 from .registration import register_linear
 
-_Flags = tuple[bool, ...] | None
 _Format = torch.memory_format | None
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -48,100 +49,87 @@ def _reads(padding: Padding) -> bool:
     return not known_empty((*padding.output_shape, *(axis.kept for axis in padding.axes)))
 
 
-def _fill(dtype: torch.dtype, constant: _Flags, value: float) -> Tensor | None:
-    if constant and any(constant):
+def _fill(op: str, dtype: torch.dtype, modes: Modes, value: float) -> Tensor | None:
+    if "constant" in modes:
         # Stock's own constant pad casts the value, so rounding and range errors are F.pad's.
         cell = torch.zeros(1, dtype=dtype, device="cpu")
         return torch.constant_pad_nd(cell, (1, 0), value)[0]
     if value != 0:
         raise RuntimeError(
-            f"circular_pad: expected value to be None or 0 with no constant dim, but got {value}"
+            f"{op}: expected value to be None or 0 with no constant dim, but got {value}"
         )
     return None
 
 
-def _check_pad(
-    x: Tensor,
-    pad: Shape,
-    constant: _Flags = None,
-    value: float | None = None,
-    memory_format: _Format = None,
-) -> Task:
-    padding = forward_padding(x.shape, pad, constant)
-    fill = None if value is None else _fill(x.dtype, constant, value)
-    layout = output_format("circular_pad", x, memory_format)
-    return Task(
-        "pad", (padding, fill, layout), _reads(padding), False, padding.output_shape, layout
+def _register(name: str, how: str, modes_of: Callable[[Shape, Any], Modes]) -> tuple[Op, Op]:
+    """A pad and its adjoint. `how` is the argument from which `modes_of` reads the modes."""
+    back_name = f"{name}_backward"
+
+    def check(
+        x: Tensor, pad: Shape, how: Any = None, value: float | None = None, asked: _Format = None
+    ) -> Task:
+        modes = modes_of(pad, how)
+        padding = forward_padding(name, x.shape, pad, modes)
+        fill = None if value is None else _fill(name, x.dtype, modes, value)
+        layout = output_format(name, x, asked)
+        args = padding, fill, layout
+        return Task("pad", args, _reads(padding), False, padding.output_shape, layout)
+
+    def check_back(grad: Tensor, pad: Shape, how: Any = None, asked: _Format = None) -> Task:
+        require_summable(back_name, grad.dtype)
+        padding = backward_padding(back_name, grad.shape, pad, modes_of(pad, how))
+        layout = output_format(back_name, grad, asked)
+        args = padding, layout
+        return Task("pad_backward", args, _reads(padding), True, padding.input_shape, layout)
+
+    def without_fill(pad: Shape, how: Any = None, value: Any = None, asked: _Format = None) -> Args:
+        return pad, how, None, asked
+
+    def adjoint(shape: Shape, itemsize: int, *args: Any) -> Call:
+        pad, how, _, asked = without_fill(*args)
+        return back, (pad, how, asked)
+
+    def back_adjoint(
+        shape: Shape, itemsize: int, pad: Shape, how: Any = None, asked: _Format = None
+    ) -> Call:
+        return there, (pad, how, None, asked)
+
+    # The batch is one more leading dim. No memory format describes that rank, so none is kept.
+    def batched(
+        x: Tensor, pad: Shape, how: Any = None, value: Any = None, asked: _Format = None
+    ) -> Tensor:
+        forward_padding(name, x.shape[1:], pad, modes_of(pad, how))
+        _require_format_fits(name, x.dim() - 1, asked)
+        return there(x, pad, how, value)
+
+    def back_batched(grad: Tensor, pad: Shape, how: Any = None, asked: _Format = None) -> Tensor:
+        backward_padding(back_name, grad.shape[1:], pad, modes_of(pad, how))
+        _require_format_fits(back_name, grad.dim() - 1, asked)
+        return back(grad, pad, how)
+
+    tail = "MemoryFormat? memory_format=None) -> Tensor"
+    there = register_linear(
+        f"{name}(Tensor input, SymInt[] pad, {how}, float? value=None, {tail}",
+        check,
+        adjoint=adjoint,
+        batched=batched,
+        linear=without_fill,
     )
-
-
-def _check_backward(
-    grad: Tensor, pad: Shape, constant: _Flags = None, memory_format: _Format = None
-) -> Task:
-    require_summable("circular_pad_backward", grad.dtype)
-    padding = backward_padding(grad.shape, pad, constant)
-    layout = output_format("circular_pad_backward", grad, memory_format)
-    return Task(
-        "pad_backward", (padding, layout), _reads(padding), True, padding.input_shape, layout
+    back = register_linear(
+        f"{back_name}(Tensor grad, SymInt[] pad, {how}, {tail}",
+        check_back,
+        adjoint=back_adjoint,
+        batched=back_batched,
     )
+    return there, back
 
 
-def _pad_adjoint(
-    shape: Shape,
-    itemsize: int,
-    pad: Shape,
-    constant: _Flags = None,
-    value: float | None = None,
-    memory_format: _Format = None,
-) -> Call:
-    return circular_pad_backward, (pad, constant, memory_format)
+def _from_flags(pad: Shape, constant: tuple[bool, ...] | None) -> Modes:
+    flags = (False,) * (len(pad) // 2) if constant is None else constant
+    return tuple(["constant" if flag else "circular" for flag in flags])
 
 
-def _backward_adjoint(
-    shape: Shape, itemsize: int, pad: Shape, constant: _Flags = None, memory_format: _Format = None
-) -> Call:
-    return circular_pad, (pad, constant, None, memory_format)
-
-
-def _without_fill(
-    pad: Shape, constant: _Flags = None, value: float | None = None, memory_format: _Format = None
-) -> Args:
-    return pad, constant, None, memory_format
-
-
-# The batch is one more leading dim. No memory format describes that rank, so none is kept.
-def _pad_batched(
-    x: Tensor,
-    pad: Shape,
-    constant: _Flags = None,
-    value: float | None = None,
-    memory_format: _Format = None,
-) -> Tensor:
-    forward_padding(x.shape[1:], pad, constant)
-    _require_format_fits("circular_pad", x.dim() - 1, memory_format)
-    return circular_pad(x, pad, constant, value)
-
-
-def _backward_batched(
-    grad: Tensor, pad: Shape, constant: _Flags = None, memory_format: _Format = None
-) -> Tensor:
-    backward_padding(grad.shape[1:], pad, constant)
-    _require_format_fits("circular_pad_backward", grad.dim() - 1, memory_format)
-    return circular_pad_backward(grad, pad, constant)
-
-
-circular_pad: Op = register_linear(
-    "circular_pad(Tensor input, SymInt[] pad, bool[]? constant=None, float? value=None, "
-    "MemoryFormat? memory_format=None) -> Tensor",
-    _check_pad,
-    adjoint=_pad_adjoint,
-    batched=_pad_batched,
-    linear=_without_fill,
-)
-circular_pad_backward: Op = register_linear(
-    "circular_pad_backward(Tensor grad, SymInt[] pad, bool[]? constant=None, "
-    "MemoryFormat? memory_format=None) -> Tensor",
-    _check_backward,
-    adjoint=_backward_adjoint,
-    batched=_backward_batched,
+pad, pad_backward = _register("pad", "str[] mode", lambda pad, modes: modes)
+circular_pad, circular_pad_backward = _register(
+    "circular_pad", "bool[]? constant=None", _from_flags
 )

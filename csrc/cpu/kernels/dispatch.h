@@ -2,6 +2,7 @@
 #pragma once
 
 #include "add.h"
+#include "edges.h"
 #include "runs.h"
 #include "sum.h"
 #include "sum_few.h"
@@ -20,6 +21,7 @@ void run_sum(const Step& step, const Operands& at) {
   // The floats that models train in have kernels for their common cases.
   if constexpr (std::is_same_v<typename N::Lane, float>) {
     if (step.kind == Kind::kUnwrap) return unwrap_runs<N>(step, at);
+    if (step.kind == Kind::kEdgesSum) return sum_edges<N>(step, at);
     if (sum_few<N>(step, at) || sum_thin<N>(step, at)) return;
   }
   sum<N>(step, at);
@@ -62,12 +64,15 @@ void run_step(const Step& step, const Operands& at) {
                               [&](auto size) { transpose_any<decltype(size)::value>(step, at); });
     case Kind::kWrap:
       return wrap_runs(step, at);
+    case Kind::kEdges:
+      return copy_edges(step, at);
     case Kind::kZip:
     case Kind::kUnzip:
       return with_width<1, 8>(step.item_bytes,
                               [&](auto size) { zip_any<decltype(size)::value>(step, at); });
     case Kind::kSum:
     case Kind::kUnwrap:
+    case Kind::kEdgesSum:
     case Kind::kAdd:
     case Kind::kRound:
       return run_sum(step, at);

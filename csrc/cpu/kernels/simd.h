@@ -122,6 +122,22 @@ LAYOUTOPS_INLINE void store_half_lines(Byte* low, Byte* high, V value) {
 }
 #endif
 
+// Each byte of a half is the one that `pattern` names in that half, or 0 for a name of 0x80.
+#ifndef LAYOUTOPS_AVX512
+template <class V>
+LAYOUTOPS_INLINE V look_up(V bytes, V pattern) {
+#if defined(LAYOUTOPS_AVX2)
+  return (V)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)pattern);
+#elif defined(__aarch64__)
+  return (V)vqtbl1q_u8((uint8x16_t)bytes, (uint8x16_t)pattern);
+#else
+  V found;
+  for (int i = 0; i < kHalfBytes; ++i) found[i] = bytes[pattern[i] % kHalfBytes];
+  return found & (V)(pattern < 0x80);
+#endif
+}
+#endif
+
 template <int... kLanes, class V>
 LAYOUTOPS_INLINE V shuffle(V a, V b) {
 #ifdef __clang__

@@ -1,5 +1,6 @@
 // A row with the same circular pad on both sides, and its gradient, each in one pass. The edges are
-// item_bytes wide, and ride along while the core waits for the row's lines.
+// item_bytes wide, and ride along while the core waits for the row's lines. With no shuffle to do,
+// short rows go up to three times as fast as by edges.h.
 #pragma once
 
 #include "numbers.h"

@@ -1,6 +1,6 @@
-"""circular_pad and its gradient on the lanes kernel: one or two axes, each wrapped at most once.
+"""A pad and its gradient on the lanes kernel: one or two axes, no crop, and no edge past the size.
 
-Lanes are whole planes, or else bands of a plane's rows. Then the rows wrap before the turn, where
+Lanes are whole planes, or else bands of a plane's rows. Then the rows are padded before the turn, where
 they are whole blocks already.
 """
 
@@ -20,18 +20,37 @@ from .lanes_sweeps import Axis, Sweep
 _TILES_A_CORE = (4, 2, 1)  # several, so that copies overlap the work, but large ones
 
 
-def _wraps(
+def _edges(
     when: int, adds: bool, axis: PadAxis, at: int, pitch: int, others: Sequence[tuple[int, int]]
 ) -> list[Sweep]:
-    """Between the cells of a padded axis and their copies. `others` are (count, pitch)."""
-    trail, sweeps = axis.padded - axis.size - axis.lead, []
-    for count, cells, copies in (
-        (axis.lead, axis.size, 0),
-        (trail, axis.lead, axis.padded - trail),
-    ):
-        if count:
-            axes = [Axis(n, n, step, step) for n, step in (*others, (count, pitch))]
-            sweeps.append(Sweep(when, adds, adds, at + cells * pitch, at + copies * pitch, axes))
+    """Between the cells of a padded axis and their copies. `others` are (count, pitch).
+
+    Each cell of an edge that does not rise is a tap, so that the terms add in their order.
+    """
+    size, padded, _, _, lead, mode = axis
+    around, last, skipped = [Axis(n, n, step, step) for n, step in others], lead + size - 1, 0
+    if mode == "pole":  # the two halves of the next axis are taps too, which trade places
+        count, step = others[-1]
+        half, skipped = count // 2, count // 2 * step
+        around[-1] = Axis(count, half, step, step, 2, 2, half, tap_blocks=-skipped)
+    sweeps = []
+    for count, front in ((lead, True), (axis.trail, False)) if mode != "constant" else ():
+        line, edge = Axis(count, 1, pitch, 0, count, count, tap_blocks=pitch), mode == "reflect"
+        if mode == "circular":
+            line = Axis(count, count, pitch, pitch)
+            cells, copies = (size, 0) if front else (lead, last + 1)
+        elif mode != "replicate":
+            line = line._replace(tap_blocks=-pitch)
+            cells, copies = (
+                (lead + edge, lead - 1) if front else (last + 1 - edge - count, padded - 1)
+            )
+        elif adds and front:  # each copy takes the sum so far, up to the cell itself
+            cells, copies = 1, 0
+        else:
+            line = line._replace(dilation=0)
+            cells, copies = (lead, 0) if front else (last, last + 1)
+        places = at + cells * pitch, at + copies * pitch + skipped
+        sweeps += [Sweep(when, adds, adds, *places, [*around, line])] * (count > 0)
     return sweeps
 
 
@@ -72,11 +91,12 @@ def _design(
         :: -1 if adds else 1
     ]
 
-    # The gradient goes from the outermost axis in. The pad takes the same steps backwards.
+    # The gradient goes from the outermost axis in, but a pole is last. The pad takes the same steps backwards.
     counts, pitches, sweeps = [reach.width for reach in padded], large.lanes_pitches, []
-    for d in range(1 + banded, len(axes)):
+    turned = sorted(range(1 + banded, len(axes)), key=lambda d: axes[d].mode == "pole")
+    for d in turned:
         others = [(counts[other], pitches[other]) for other in range(len(axes)) if other != d]
-        sweeps += _wraps(LANES_EACH_ROUND, adds, axes[d], large_at, pitches[d], others)
+        sweeps += _edges(LANES_EACH_ROUND, adds, axes[d], large_at, pitches[d], others)
         counts[d], large_at = axes[d].size, large_at + axes[d].lead * pitches[d]
     middle = [
         Axis(n, n, *steps) for n, *steps in zip(counts, pitches, small.lanes_pitches, strict=True)
@@ -87,7 +107,8 @@ def _design(
         plane, row = (pitch // side for pitch in source.rows_pitches[:2])
         others = [(lanes.lanes[0], source.lane_steps.get(0, 0)), (shares[0], plane)]
         others.append((div_up(reaches[0][2].size, side), 1))
-        sweeps += _wraps(LANES_ON_ROWS, adds, axes[1], 0, row, others)
+        sweeps += _edges(LANES_ON_ROWS, adds, axes[1], 0, row, others)
+    fills = not adds and any(axes[d].mode == "constant" for d in turned)
     return Design(
         element=element,
         shares=lanes,
@@ -101,7 +122,7 @@ def _design(
             lanes_at=at,
             wide_at=(at[1], 0),  # each is where the other side's lanes are not yet, or no longer
             blocks=at[1] + max(target.lanes_blocks, element.wide_blocks(source)),
-            cleared=(0, 0),
+            cleared=(at[1], target.lanes_blocks * fills),
             sweeps=sweeps,
         ),
     )
@@ -113,7 +134,9 @@ def _designs(axes: Sequence[PadAxis], adds: bool, element: Element, chip: Chip) 
     lane_blocks = chip.ub_bytes // BLOCK_BYTES // (4 if element.widens else 5)
     unit = lcm(*(side // gcd(side, n) for n in (plane_elems, prod(a.size for a in axes[1:]))))
     cuts = [(1, 1)] * (plane_elems <= 1.5 * lane_blocks)  # (rows of a band, bands)
-    if len(axes) == 3 and plane_elems > lane_blocks / 2:
+    # Before the turn, a pole can roll only by whole blocks, and cannot be summed last.
+    whole_planes = axes[1].mode == "pole" and (adds or axes[2].size % (2 * side) != 0)
+    if len(axes) == 3 and plane_elems > lane_blocks / 2 and not whole_planes:
         rows, width = (axes[1].size, axes[2].size) if adds else (axes[1].padded, axes[2].padded)
         evens = [div_up(rows, bands) for bands in (side, side // 2, side // 4)]
         aligned = [
@@ -141,9 +164,14 @@ def _designs(axes: Sequence[PadAxis], adds: bool, element: Element, chip: Chip) 
 def plan_lanes(
     axes: Sequence[PadAxis], dtype: torch.dtype, adds: bool, chip: Chip
 ) -> Priced | None:
-    """`axes` are the leading dims as one, then the padded ones. None if the kernel cannot."""
+    """`axes` are the leading dims as one, then the padded ones. None if the kernel cannot.
+
+    The fill is zero.
+    """
     once = all(
-        a.wrap and a.kept == a.size >= max(a.lead, a.padded - a.size - a.lead) for a in axes[1:]
+        a.kept == a.size and 0 <= side <= a.size - (a.mode == "reflect")
+        for a in axes[1:]
+        for side in (a.lead, a.trail)
     )
     if not once or len(axes) not in (2, 3) or dtype.itemsize == 1:
         return None

@@ -51,7 +51,7 @@ class LanesAxis(Struct):
     stride: I32
     before: I32
     phase_blocks: I32
-    tap_blocks: I32
+    tap_blocks: I32  # may be negative
 
 
 @dataclass(frozen=True)

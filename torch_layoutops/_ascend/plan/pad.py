@@ -1,33 +1,24 @@
-"""Plans for circular_pad and its gradient: which kernel, what tiles, and which core does what."""
+"""Plans for a pad and its gradient: which kernel, what tiles, and which core does what."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
 from itertools import pairwise
 from math import isqrt, prod
 from typing import NamedTuple
 
 import torch
 
-from ..._geometry.padding import PadAxis, Padding
+from ..._geometry.padding import Padding
 from . import lanes
 from .chips import BLOCK_BYTES, Chip
 from .lanes_pad import plan_lanes
-from .pad_axes import (
-    Axes,
-    Shares,
-    axis_maps,
-    elems_needed,
-    elems_read,
-    merged_axes,
-    share_out,
-    shortest_run,
-    summed_residues,
-    widened,
-)
+from .pad_axes import Axes, Merged, axis_maps, is_padded, merged_axes, shortest_run, turns, widened
+from .pad_shares import Shares, elems_needed, elems_read, share_out
 from .pad_structs import (
     PAD_AXES,
     PAD_MAX_CORES,
+    PAD_MOST_REGIONS,
     PAD_SPARE_LANES,
+    PAD_WRAPS,
     PadGatherTiling,
     PadRegion,
     PadStreamTiling,
@@ -50,6 +41,7 @@ _MAX_TILE_BYTES = 32 << 10
 _TILE_CYCLES = 250  # that a gathered tile takes, however small: two copies, and their queues
 _MAX_GATHER_ELEMS = 255 * 64  # Atlas A2 and A3 count one Gather's repeats in 8 bits
 _TABLE_STEPS = 26  # vector instructions for each entry of a table, as pad_tables.h is written
+_TURN_ELEMS = 1024
 _MIN_LANE_ELEMS = 2048  # below it, starting an instruction costs more than running it
 
 
@@ -74,7 +66,13 @@ class _Job(NamedTuple):
 
     @property
     def table_steps(self) -> float:
-        return _TABLE_STEPS * (1 + self.sums / 2)
+        """Each of a gradient's regions adds to them."""
+        regions = sum(axis.sum_count for axis in self.axes[-2:])
+        return _TABLE_STEPS * (1 + self.sums * max(regions, 2) ** 2 / 8)
+
+    @property
+    def pole(self) -> int | None:
+        return next((index for index, axis in enumerate(self.axes) if axis.pole), None)
 
     @property
     def tile_elems(self) -> int:
@@ -84,7 +82,7 @@ class _Job(NamedTuple):
         return min(max(balanced, _MIN_LANE_ELEMS), _MAX_TILE_BYTES // self.itemsize)
 
     def walk(self, bounds: tuple[int, ...]) -> PadWalk:
-        return PadWalk(self.axes, bounds, self.sum_order, self.fill_bits)
+        return PadWalk(self.axes, bounds, self.sum_order, self.fill_bits, self.sums)
 
 
 def _aligned(elems: int) -> int:
@@ -94,7 +92,7 @@ def _aligned(elems: int) -> int:
 
 def _partial_sums(axes: Axes) -> int:
     """Tiles of float32 that nested sums over these axes need, besides the total."""
-    return sum(summed_residues(axis) > 0 for axis in axes)
+    return sum(axis.sum_count > 0 for axis in axes)
 
 
 def _stream(job: _Job) -> PadStreamTiling:
@@ -108,9 +106,12 @@ def _stream(job: _Job) -> PadStreamTiling:
         queued, floats = 4, _partial_sums(job.axes) + (job.itemsize < _FLOAT_BYTES)
     else:  # one queue of two tiles, and a tile of fill
         queued, floats = 3, 0
-    elems = (job.chip.ub_bytes - BLOCK_BYTES) // (queued * job.itemsize + floats * _FLOAT_BYTES)
+    turn_elems = _TURN_ELEMS * (turns(job.axes[_LAST]) and job.itemsize > 1)  # bytes have no Gather
+    room = job.chip.ub_bytes - 4 * BLOCK_BYTES - 3 * turn_elems * _FLOAT_BYTES
+    elems = room // (queued * job.itemsize + floats * _FLOAT_BYTES)
     elems = min(elems, _MAX_STREAM_TILE_BYTES // job.itemsize) // BLOCK_BYTES * BLOCK_BYTES
-    return PadStreamTiling(job.walk(bounds), elems, max(elems * floats * _FLOAT_BYTES, BLOCK_BYTES))
+    work_bytes = max(elems * floats * _FLOAT_BYTES, BLOCK_BYTES)
+    return PadStreamTiling(job.walk(bounds), elems, work_bytes, turn_elems)
 
 
 def _unit_elems(axes: Axes, run_axis: int) -> tuple[int, int]:
@@ -119,21 +120,30 @@ def _unit_elems(axes: Axes, run_axis: int) -> tuple[int, int]:
     return prod(a.src_extent for a in inner), prod(a.extent for a in inner)
 
 
-def _regions(axes: Axes, run_axis: int, src_units: int, table_elems: int) -> Iterator[PadRegion]:
-    """One region for each axis. Their tables follow the result's, which has `table_elems`."""
+def _regions(
+    axes: Axes, run_axis: int, src_units: int, table_elems: int
+) -> tuple[list[PadRegion], int]:
+    """And where their tables end. Those follow the result's, which take `table_elems`."""
     extents = [1] * run_axis + [src_units] + [a.src_extent for a in axes[run_axis + 1 :]]
-    offset_elems = 0
-    for index, axis in enumerate(axes):
-        shape = extents.copy()
-        if index != run_axis:
-            shape[index] = summed_residues(axis) if index > run_axis else 0
+    regions: list[PadRegion] = []
+
+    def add(index: int, number: int, count: int, tables: tuple[int, ...]) -> int:
+        shape = (*extents[:index], count, *extents[index + 1 :])
         order = [index, *(a for a in range(PAD_AXES) if a != index)]
-        strides = [prod(shape[b] for b in order[order.index(a) + 1 :]) for a in range(PAD_AXES)]
-        yield PadRegion(offset_elems, prod(shape), table_elems, tuple(shape), tuple(strides))
-        offset_elems += _aligned(prod(shape))
-        if index > run_axis:
-            table_elems += _aligned(prod(shape))
-            extents[index] = axis.base + axis.period  # later regions need only the first period
+        strides = tuple(
+            prod(shape[b] for b in order[order.index(a) + 1 :]) for a in range(PAD_AXES)
+        )
+        offset, size = sum(_aligned(region.size_elems) for region in regions), prod(shape)
+        places = tuple(table_elems + table * _aligned(size) for table in tables)
+        regions.append(PadRegion(offset, size, index, number, places, shape, strides))
+        return len(set(tables)) * _aligned(size)
+
+    add(run_axis, 0, src_units, ())
+    for index, axis in list(enumerate(axes))[run_axis + 1 :]:
+        for number, x in enumerate(axis.sums):
+            table_elems += add(index, number, x.count, (0, x.steps[0] != x.steps[1]))
+        extents[index] = axis.base + axis.period  # later regions need only the homes
+    return regions, table_elems
 
 
 def _gather_tiling(job: _Job, run_axis: int, units: int, walk: PadWalk) -> PadGatherTiling | None:
@@ -143,17 +153,24 @@ def _gather_tiling(job: _Job, run_axis: int, units: int, walk: PadWalk) -> PadGa
     src_elems, dst_elems = _aligned(src_units * src_unit), _aligned(units * dst_unit)
     if max(src_elems, dst_elems) > _MAX_GATHER_ELEMS:
         return None
-    regions = tuple(_regions(job.axes, run_axis, src_units, dst_elems))
-    sum_elems = [_aligned(region.size_elems) for region in regions[run_axis + 1 :]]
-    hole_offset, table_elems = src_elems + sum(sum_elems), dst_elems + sum(sum_elems)
-    gathered_elems = hole_offset + BLOCK_BYTES
+    rolls = job.pole == run_axis
+    regions, table_elems = _regions(
+        job.axes, run_axis, src_units, dst_elems + rolls * _aligned(dst_unit)
+    )
+    sum_elems = [_aligned(region.size_elems) for region in regions[1:]]
+    hole_offset = src_elems + sum(sum_elems)
+    total_offset = gathered_elems = hole_offset + BLOCK_BYTES
     if job.sums:  # after the regions: partial sums, then terms, then the unrounded result
-        partials = _partial_sums(job.axes[: run_axis + 1]) * src_elems
-        unrounded = dst_elems if job.itemsize < _FLOAT_BYTES else 0
-        needed_bytes = (gathered_elems + max(partials, *sum_elems, unrounded)) * _FLOAT_BYTES
+        outer = tuple(axis for axis in job.axes[: run_axis + 1] if not axis.pole)
+        narrow, has_pole = job.itemsize < _FLOAT_BYTES, job.pole is not None
+        spare = _partial_sums(outer) * src_elems, *sum_elems, dst_elems * (narrow or has_pole)
+        total_offset += max(spare) * (narrow and has_pole)
+        needed_bytes = (
+            total_offset + (dst_elems if narrow and has_pole else max(spare))
+        ) * _FLOAT_BYTES
     else:  # bytes are gathered as float16
         needed_bytes = (gathered_elems + dst_elems) * 2 if job.itemsize == 1 else 0
-    queue_bytes = 2 * (src_elems + BLOCK_BYTES + dst_elems) * job.itemsize
+    queue_bytes = 2 * (src_elems + BLOCK_BYTES + dst_elems) * job.itemsize + 2 * BLOCK_BYTES
     work_bytes = job.chip.ub_bytes - queue_bytes - table_elems * _FLOAT_BYTES
     lanes = PAD_AXES - run_axis + PAD_SPARE_LANES
     lane_elems = work_bytes // (lanes * _FLOAT_BYTES) // 64 * 64
@@ -166,7 +183,10 @@ def _gather_tiling(job: _Job, run_axis: int, units: int, walk: PadWalk) -> PadGa
         src_units=src_units,
         src_unit_elems=src_unit,
         dst_unit_elems=dst_unit,
-        regions=regions,
+        region_count=len(regions),
+        regions=tuple(regions),
+        rolled_table_elems=dst_elems * rolls,
+        total_offset_elems=total_offset,
         hole_offset_elems=hole_offset,
         table_elems=table_elems,
         work_bytes=work_bytes,
@@ -178,6 +198,7 @@ def _gather(job: _Job, run_axis: int, shares: Shares) -> PadGatherTiling | None:
     walk, axis = job.walk(shares.bounds), job.axes[run_axis]
     wanted = -(-job.tile_elems // max(_unit_elems(job.axes, run_axis)))
     longest = min(max(b - a for a, b in pairwise(shares.bounds)), axis.hi - axis.lo)
+    longest = longest if axis.edge == PAD_WRAPS else min(longest, axis.src_extent)
     candidates = range(1, min(wanted, longest) + 1)
     units = bisect_left(
         candidates, True, key=lambda n: _gather_tiling(job, run_axis, n, walk) is None
@@ -192,14 +213,23 @@ def _gather(job: _Job, run_axis: int, shares: Shares) -> PadGatherTiling | None:
     return _gather_tiling(job, run_axis, units, walk)
 
 
+def _fit_regions(axes: Axes) -> bool:
+    """A crop of a mirrored axis may leave homes that the source does not have."""
+    at_home = all(0 <= a.base <= a.src_extent - a.period for a in axes if a.edge == PAD_WRAPS)
+    return at_home and sum(a.sum_count for a in axes) < PAD_MOST_REGIONS
+
+
 def _run_axes(job: _Job) -> range:
-    """Where the gathering kernel might cut units, largest unit first."""
-    summed = [a for a in job.sum_order if summed_residues(job.axes[a])]
+    """Where the gathering kernel might cut units, largest unit first. None has a pole inside."""
+    summed = [a for a in job.sum_order if job.axes[a].sum_count and a != job.pole]
     last = job.axes[_LAST]
     if summed != sorted(summed):
         return range(0)  # it can sum only in memory order
     outermost = next((i for i, a in enumerate(job.axes) if a.extent * a.src_extent > 1), _LAST)
-    if last.hi - last.lo > 3 * last.period:
+    outermost = max(outermost, job.pole or 0)
+    while not _fit_regions(job.axes[outermost + 1 :]):
+        outermost += 1
+    if last.hi - last.lo > 3 * last.period and not turns(last):
         return range(outermost, _LAST + 1)  # a row too long for UB is still many periods a tile
     if shortest_run(last) * job.itemsize >= _LONG_RUN_BYTES:
         return range(outermost, _LAST - 1)  # streaming handles one padded axis as well, and cheaper
@@ -231,7 +261,7 @@ def _plan(job: _Job, name: str, suffix: str) -> Launch:
     return Launch(f"{name}_stream_{suffix}", job.cores, _stream(job))
 
 
-def _by_lanes(axes: list[PadAxis], dtype: torch.dtype, job: _Job) -> Launch | None:
+def _by_lanes(axes: list[Merged], dtype: torch.dtype, job: _Job) -> Launch | None:
     """If that beats Gather, which on the 950 or for 4-byte items nearly keeps up with GM."""
     chip, rates = job.chip, job.chip.rates
     elems = prod(a.extent for a in job.axes) / job.cores
@@ -246,8 +276,10 @@ def _by_lanes(axes: list[PadAxis], dtype: torch.dtype, job: _Job) -> Launch | No
     gathering = max(gm_cycles, vector_cycles) + min(gm_cycles, vector_cycles) * tile / elems
     if gathering <= good_enough_cycles(job.traffic_bytes, rates):
         return None
-    padded = [axis for axis in axes if not axis.size == axis.kept == axis.padded]
-    plan = plan_lanes(axes[_LAST - len(padded) :], dtype, job.sums, chip)
+    if job.fill_bits or any(grain > 1 for _, grain in axes):
+        return None
+    first = next((i for i, (axis, _) in enumerate(axes) if is_padded(axis)), PAD_AXES)
+    plan = plan_lanes([axis for axis, _ in axes[first - 1 :]], dtype, job.sums, chip)
     return lanes.launch_for(plan, chip) if plan and plan.cycles < gathering else None
 
 

@@ -1,4 +1,4 @@
-"""circular_pad of small planes, and its gradient, from a table of every cell's source."""
+"""A pad of small planes, and its gradient, from a table of every cell's source."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -6,39 +6,30 @@ from math import gcd, prod
 
 import numpy as np
 
-from ..._geometry.checks import Shape
 from ..._geometry.padding import PadAxis
-from ..._ir import Box, Loop, between, dense_strides, full, joined, simplify
+from ..._ir import Box, Loop, full, joined
 from .. import tuning
+from ..lower.cells import NOTHING, Cells, crossed, ramp
 from ..lower.element import INPUT, OUTPUT
 from ..lower.job import Job, strategy
 from ..lower.tiles import Tile, Tiled, tiled_planes
+from ..plan.pad_cells import planes_and_cells, sources, sources_along
 from ..plan.plain import rides_along
 from ..program import LINE_BYTES
-from .tables import NOTHING, Cells, crossed, permute, ramp, targets_of
+from .tables import permute, targets_of
 
 
-def planes_and_cells(job: Job, shape: Shape) -> tuple[Sequence[Loop], Sequence[Loop]] | None:
-    """The loops of an output of this shape, if it is contiguous and every padded dim wraps."""
-    axes, loops = job.geometry.axes, between(shape, job.strides, dense_strides(shape))
-    if not axes or job.channels_last or not all(axis.wrap for axis in axes):
-        return None
-    return simplify(loops[: -len(axes)]), loops[-len(axes) :]
-
-
-def wrapped_sources(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells:
-    cells = (a.start + (ramp(a.padded, 1) - a.lead % a.kept) % a.kept for a in axes)
-    return crossed(cell * loop.src_stride for cell, loop in zip(cells, loops, strict=True))
-
-
-def _wrapped_terms(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells:
+def _terms(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells | None:
     """A cell's own copy and its twin on one axis; then the same for its twin on an inner axis."""
     own, other = [], []
     for a, loop in zip(axes, loops, strict=True):
-        cells = ramp(a.size, 1) + a.lead
-        twins = np.where(cells >= a.size, cells - a.size, cells + a.size)
-        own.append(cells * loop.src_stride)
-        other.append(np.where(twins < a.padded, twins * loop.src_stride, NOTHING))
+        cells, twins = sources_along(a), np.full(a.size, NOTHING)
+        added = np.r_[: a.lead, a.lead + a.size : a.padded][: a.padded * (a.mode != "constant")]
+        twins[cells[added]] = added * loop.src_stride
+        if np.count_nonzero(twins < NOTHING) < len(added):
+            return None  # some cell has more
+        own.append((ramp(a.size, 1) + a.lead) * loop.src_stride)
+        other.append(twins)
 
     def wrapped(*dims: int) -> Cells:
         return crossed(other[i] if i in dims else own[i] for i in range(len(axes)))
@@ -54,7 +45,7 @@ def _wrapped_terms(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells:
 
 
 def _edges(axis: PadAxis, loop: Loop) -> list[Box]:
-    """The gradient's cells that have two terms along this axis."""
+    """The gradient's cells that have two terms along a circular axis."""
     size, padded, _, _, lead, _ = axis
     (_, _, src, dst), terms = loop, (full(2, size * loop.src_stride, 0),)
     head = Box(lead * src, 0, (full(padded - size - lead, src, dst),), terms)
@@ -67,14 +58,14 @@ def _edges(axis: PadAxis, loop: Loop) -> list[Box]:
 def _by_table(job: Job, backward: bool) -> Iterator[Tiled] | None:
     (shape, padded_shape, axes), element, size = job.geometry, job.element, job.element.size_bytes
     found = planes_and_cells(job, shape if backward else padded_shape)
-    if not element.tables or not found or len(axes) > 3:
+    if not element.tables or not found or len(axes) > 3 or job.fills:
         return None
     (*outer, last), inside = found
     cells, row_bytes = prod(loop.extent for loop in inside), inside[-1].extent * size
     if inside[-1].src_stride != 1 or row_bytes >= tuning.STREAM_BYTES:
         return None
-    if axes[-1].size * size >= LINE_BYTES and rides_along(axes[-1], element, backward):
-        return None  # such rows go as fast without one
+    if size < 4 and row_bytes >= LINE_BYTES and rides_along(axes[-1], element, backward):
+        return None  # narrow items permute slowly
     # One table takes enough planes to end on a line, so that every store is aligned.
     count = gcd(LINE_BYTES // gcd(cells * size, LINE_BYTES), last.extent)
     if count * cells * size > tuning.TABLE_GROUP_BYTES or last.dst_stride != cells:
@@ -83,9 +74,9 @@ def _by_table(job: Job, backward: bool) -> Iterator[Tiled] | None:
     # Of less than two lines, too much would be stored twice.
     if group_bytes > tuning.TABLE_PAD_BYTES or LINE_BYTES != group_bytes < 2 * LINE_BYTES:
         return None
-    spelled = (PadAxis(count, count, 0, count, 0, True), *axes), (group, *inside)
-    sources = _wrapped_terms(*spelled) if backward else wrapped_sources(*spelled)
-    if not (table := permute(sources, targets_of(spelled[1]), size, adds=backward)):
+    spelled = (PadAxis(count, count, 0, count, 0, "constant"), *axes), (group, *inside)
+    read = _terms(*spelled) if backward else sources(*spelled)
+    if read is None or not (table := permute(read, targets_of(spelled[1]), size, adds=backward)):
         return None
 
     def make_tile(groups: tuple[Loop, ...]) -> Tile:
@@ -101,12 +92,16 @@ def _by_table(job: Job, backward: bool) -> Iterator[Tiled] | None:
     return tiled_planes(groups, len(outer), together, make_tile)
 
 
-@strategy("AVX-512 runs, and small dense planes with short or unevenly padded rows wrap")
+@strategy(
+    "AVX-512 runs, and small dense planes with no pole or value have wide items or edges, or short rows"
+)
 def pad_by_table(job: Job) -> Iterator[Tiled] | None:
     return _by_table(job, False)
 
 
-@strategy("AVX-512 runs, and such planes of a float type were wrapped at most once, with no crop")
+@strategy("AVX-512 runs, and such planes of a float type have no crop, and few copies of a cell")
 def pad_backward_by_table(job: Job) -> Iterator[Tiled] | None:
-    once = all(a.kept == a.size and a.padded <= 2 * a.size for a in job.geometry.axes)
-    return _by_table(job, True) if once and job.element.sums_by_tables else None
+    axes = job.geometry.axes
+    once = all(a.kept == a.size >= a.padded / 2 and min(a.lead, a.trail) >= 0 for a in axes)
+    corners_fit = len(axes) < 3 or all(a.mode == "circular" for a in axes)
+    return _by_table(job, True) if once and corners_fit and job.element.sums_by_tables else None

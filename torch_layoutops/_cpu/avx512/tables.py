@@ -10,18 +10,16 @@ no move supplies are zero. If a line had four cells:
 A map is two arrays of offsets in elements, with the same shape: sources, and targets.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._ir import Loop
+from ..lower.cells import NOTHING, Cells, crossed, ramp
 from ..program import LINE_BYTES, Kind, Packed, Table
 
-Cells = NDArray[np.int64]
-
-NOTHING = 1 << 58  # as a source; so is a sum of offsets and a few of these
 _REAL = NOTHING // 2  # offsets below this are sources
 _MOST_REACH_BYTES = 1 << 30  # a table's offsets have 32 bits
 _MOST_MOVES = 10  # for one term of one line
@@ -45,18 +43,6 @@ class _Windows(NamedTuple):
     starts: Cells  # for each window
     places: Cells  # [window][lane]: where the lane's source is in the window, or -1
     continued: NDArray[np.bool_]  # for each window: whether the next is of the same term
-
-
-def crossed(dims: Iterable[Cells]) -> Cells:
-    """Every sum of one entry from each array, with their dims end to end."""
-    total = np.zeros((), np.int64)
-    for dim in dims:
-        total = np.add.outer(total, dim)
-    return total
-
-
-def ramp(count: int, step: int) -> Cells:
-    return np.arange(count) * step
 
 
 def sources_of(loops: Sequence[Loop]) -> Cells:

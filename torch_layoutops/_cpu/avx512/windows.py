@@ -23,7 +23,8 @@ from ..plan.fold_rows import dense_windows, staged_planes
 from ..plan.windows import Axis, Sliding, folded, unfolded
 from ..program import LINE_BYTES, Step
 from . import tables
-from .tables import NOTHING, Cells, Gather, crossed, ramp
+from ..lower.cells import NOTHING, Cells, crossed, ramp
+from .tables import Gather
 
 _MOST_REACH = 1 << 30  # padding, strides and dilations may be huge, and must not overflow
 

@@ -21,6 +21,7 @@ class Job(NamedTuple):
     input_bytes: int  # from its first element to the end of its last
     output_bytes: int
     traffic_bytes: int
+    fills: bool  # whether a pad has a value of its own, and not zero
 
     def program(
         self,
@@ -30,7 +31,7 @@ class Job(NamedTuple):
         item: int = 0,
         ahead: int = 0,
     ) -> Program:
-        _, _, (size, number, *_), _, input_bytes, output_bytes, traffic_bytes = self
+        _, _, (size, number, *_), _, input_bytes, output_bytes, traffic_bytes, _ = self
         threads = ceil_div(traffic_bytes, tuning.THREAD_BYTES)
         head = input_bytes, output_bytes, scratch_bytes, threads
         return Program(*head, form, item or size, number, ahead, parts)

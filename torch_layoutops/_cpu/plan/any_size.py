@@ -10,10 +10,12 @@ from typing import Any
 
 from ..._geometry.checks import Shape
 from ..._geometry.formats import FRACTAL_ROWS, default_c0
+from ..._geometry.padding import PadAxis
+from ..._task import Task
 from .. import tuning
 from ..lower.element import Element
 from ..program import Form, PadDim, Program, WindowDim
-from .plain import wraps_whole_rows
+from .plain import MODES, has_thin_edges, sums_bytes
 
 # From the input's shape and its number of cells to the output's shape and strides, and the plan.
 # It gives None for sizes that need the full checks, or that are worth a better plan.
@@ -25,40 +27,30 @@ def _packer(dims: int, kind: Any) -> Callable[..., bytes]:
     return Struct(f"{len(Program._fields) + 1 + dims * len(kind._fields)}q").pack
 
 
-def _pad(
-    element: Element, backward: bool, pad: Shape, constant: Any = None, *rest: Any
-) -> Filler | None:
-    if min(pad, default=-1) < 0 or any(
-        each is not None for each in rest
-    ):  # a crop, a fill or a memory format
+def _pad(element: Element, backward: bool, axes: tuple[PadAxis, ...]) -> Filler | None:
+    sides = [(a.lead, a.padded - a.size, int(MODES[a.mode])) for a in reversed(axes)]
+    if any(a.mode == "pole" or a.kept < a.size or min(a.lead, a.trail) < 0 for a in axes):
         return None
-    sides = [
-        (pad[i], pad[i] + pad[i + 1], not (constant and constant[i // 2]))
-        for i in range(0, len(pad), 2)
-    ]
-    form, size = Form.PAD_BACKWARD if backward else Form.PAD, element.size_bytes
-    by_rows = sides[0][2] and pad[0] == pad[1]
-    rows = wraps_whole_rows(pad[0] if by_rows else 0, element, backward)
-
-    pack, head = (
-        _packer(len(sides) + 1, PadDim),
-        (int(form), size, int(element.number), 0, 2, len(sides) + 1),
-    )
+    size, scratch_bytes = element.size_bytes, sums_bytes(element, len(axes)) * backward
+    thin = has_thin_edges(axes[-1].lead, axes[-1].trail, element, backward)
+    longest_row = tuning.TILE_BYTES // size * thin
+    form, pack = Form.PAD_BACKWARD if backward else Form.PAD, _packer(len(sides) + 1, PadDim)
+    head = int(form), size, int(element.number), 0, 2, len(sides) + 1
 
     def fill(shape: Shape, cells: int) -> tuple[Shape, Shape, bytes] | None:
         sizes, strides, d = [*shape], [0] * len(shape), len(shape)
         dims: list[int] = []
-        src, dst, room = 1, 1, tuning.PLAIN_TILE_BYTES // size
-        for lead, extra, wraps in sides:
+        src, dst, room = 1, 1, tuning.LONG_TILE_BYTES // size
+        for lead, extra, mode in sides:
             d -= 1
             given = sizes[d]
             n = given - extra if backward else given
             if n < 1:
                 return None
             sizes[d] = extent = n if backward else n + extra
-            whole = not dims and n in rows
+            whole = not dims and n <= longest_row
             tile = extent if whole or extent < 2 * room else room or 1
-            dims[:0] = tile, src, dst, n, n + extra, 0, n, lead, wraps, whole, d  # a PadDim
+            dims[:0] = tile, src, dst, n, n + extra, 0, n, lead, mode, whole, d  # a PadDim
             strides[d] = dst
             src, dst, room = src * given, dst * extent, room // extent
         planes = cells // src
@@ -69,10 +61,11 @@ def _pad(
             dst *= sizes[d]
         if (traffic := (cells + dst) * size) > tuning.ANY_SIZE_BYTES:
             return None
-        plan = pack(cells * size, dst * size, 0, traffic // tuning.THREAD_BYTES, *head, *dims)
+        threads = traffic // tuning.THREAD_BYTES
+        plan = pack(cells * size, dst * size, scratch_bytes, threads, *head, *dims)
         return tuple(sizes), tuple(strides), plan
 
-    return fill if len(sides) < 8 else None
+    return fill
 
 
 def _matrix(
@@ -106,8 +99,9 @@ def _matrix(
     return fill
 
 
-def filler(op: str, args: tuple[Any, ...], element: Element) -> Filler | None:
+def filler(op: str, args: tuple[Any, ...], task: Task, element: Element) -> Filler | None:
     """For an op's arguments, which have passed its checks on a tensor of this rank."""
-    if op in ("circular_pad", "circular_pad_backward"):
-        return _pad(element, op == "circular_pad_backward", *args)
+    if task.function in ("pad", "pad_backward"):
+        axes, plain = task.args[0].axes, all(each is None for each in args[2:])  # no fill or format
+        return _pad(element, task.adds, axes) if plain and 0 < len(axes) < 8 else None
     return _matrix(element, *args) if op == "transdata" and len(args) == 6 else None

@@ -1,6 +1,6 @@
 """A pad from channels_last: each cell of the result is one source row of a transpose.
 
-The rows of the inner padded dims are listed, edges and all. The outer ones are loops.
+The rows of the inner padded dims are listed, edges and all. The outer ones are loops, which wrap.
 """
 
 from collections.abc import Iterator
@@ -10,11 +10,11 @@ from math import prod
 from ..._geometry.padding import PadAxis
 from ..._ir import Box, Loop, full, joined
 from .. import tuning
-from ..avx512.pads import planes_and_cells, wrapped_sources
 from ..lower.element import INPUT, OUTPUT
 from ..lower.job import Job, strategy
 from ..lower.tiles import Cut, Tile, Tiled, tiled_planes
 from ..program import LINE_BYTES
+from .pad_cells import planes_and_cells, sources
 
 
 def _wrapped(axis: PadAxis, loop: Loop) -> list[Box]:
@@ -30,7 +30,7 @@ def _wrapped(axis: PadAxis, loop: Loop) -> list[Box]:
     return [box for box in boxes if box.points]
 
 
-@strategy("the input is channels_last, the result is contiguous, and every padded dim wraps")
+@strategy("the input is channels_last, the result is contiguous, and no dim has a fill or a pole")
 def listed_transpose(job: Job) -> Iterator[Tiled] | None:
     if not (found := planes_and_cells(job, job.geometry.output_shape)):
         return None
@@ -39,10 +39,12 @@ def listed_transpose(job: Job) -> Iterator[Tiled] | None:
     first = next((d for d, n in enumerate(counts) if n <= tuning.MOST_LISTED_CELLS), None)
     if first is None or across.src_stride != 1 or size > 8:
         return None
-    cells = counts[first]
+    modes, cells = [axis.mode for axis in axes], counts[first]
+    if "constant" in modes or set(modes[:first]) - {"circular"}:
+        return None
     if min(cells, across.extent) * size < tuning.VECTOR_BYTES:
         return None
-    rows = wrapped_sources(axes[first:], inside[first:]).ravel().tolist()
+    rows = sources(axes[first:], inside[first:]).ravel().tolist()
 
     def make_tile(loops: tuple[Loop, ...]) -> Tile:
         return Tile([job.element.listed_transpose(INPUT, OUTPUT, loops[:-1], rows, loops[-1])])

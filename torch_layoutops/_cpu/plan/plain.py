@@ -14,11 +14,12 @@ from ..._ir import channels_last_order, dense_strides
 from .. import tuning
 from ..lower.element import Element
 from ..lower.job import Job, strategy
-from ..program import LINE_BYTES, Form, PadDim, Program, WindowDim
+from ..program import LINE_BYTES, PAD_SUMS, Form, Mode, PadDim, Program, WindowDim
 
 _Side = tuple[int, int, int]  # the count, spacing and stride of taps or of windows
 _Sliding = tuple[int, int, int, _Side, _Side, bool]  # a WindowDim before it is tiled
 _ONE: _Side = 1, 1, 0
+MODES = {mode.name.lower(): mode for mode in Mode}
 
 
 def _extents(loops: Sequence[tuple[int, int, int]], size: int) -> list[int]:
@@ -38,44 +39,51 @@ def _extents(loops: Sequence[tuple[int, int, int]], size: int) -> list[int]:
     return extents
 
 
-def wraps_whole_rows(edge: int, element: Element, backward: bool) -> range:
-    """The lengths of dense row that one kernel wraps by this edge on both sides, in one pass."""
-    size = element.size_bytes
-    has_kernel = not backward or (element.trained and edge * size <= 8)
-    if not has_kernel or edge * size not in tuning.WRAPPED_EDGE_BYTES:
-        return range(0)
-    return range(max(2 * edge, 8 // size), tuning.TILE_BYTES // size + 1)
+def has_thin_edges(before: int, after: int, element: Element, backward: bool) -> bool:
+    """Whether one kernel can take a dense row with its edges, in one pass."""
+    widest = max(before, after) * element.size_bytes
+    return min(before, after) >= 0 < widest <= tuning.EDGE_BYTES and (
+        element.trained or not backward
+    )
 
 
 def rides_along(row: PadAxis, element: Element, backward: bool) -> bool:
-    size, padded, _, kept, lead, wraps = row
-    even = wraps and padded - 2 * lead == kept == size
-    return even and size in wraps_whole_rows(lead, element, backward)
+    whole = row.kept == row.size <= tuning.TILE_BYTES // element.size_bytes
+    return whole and has_thin_edges(row.lead, row.trail, element, backward)
+
+
+def sums_bytes(element: Element, padded_dims: int) -> int:
+    """A gradient with a mirror may need a running sum for each."""
+    return padded_dims * PAD_SUMS * element.size_bytes * element.sum_bytes // element.number_bytes
 
 
 def _pad(job: Job, backward: bool) -> Program:
     (shape, _, axes), strides, element = job[:3]
     size, rank = element.size_bytes, len(shape)
-    first, share = rank - len(axes), job.output_bytes // tuning.LEAST_LONG_TILES
-    room = min(max(share, tuning.PLAIN_TILE_BYTES), tuning.LONG_TILE_BYTES) // size
+    first, room = rank - len(axes), tuning.LONG_TILE_BYTES // size
     dims: list[PadDim] = []
-    pitch = 1
+    pitch, summed = 1, 0
     for d in reversed(channels_last_order(rank) if job.channels_last else range(rank)):
         n = shape[d]
-        axis = axes[d - first] if d >= first else (n, n, 0, n, 0, True)
-        extent = n if backward else axis[1]
-        if n > 1 or axis[1] > 1:
+        *axis, mode = axes[d - first] if d >= first else (n, n, 0, n, 0, "circular")
+        extent, order = n if backward else axis[1], d + rank * (mode == "pole")
+        if n > 1 or axis[1] > 1 or mode == "pole":
             whole = not dims and d >= first and strides[d] == 1
+            whole = whole and (d == rank - 1 or not backward)  # the row must be summed last
             whole = whole and rides_along(axes[d - first], element, backward)
             tile = extent if extent < 2 * room or whole else room or 1
-            dims.append(PadDim._make((tile, strides[d], pitch, *axis, whole, d)))
-            room //= extent
-            pitch *= extent
+            dims.append(PadDim._make((tile, strides[d], pitch, *axis, MODES[mode], whole, order)))
+            room, pitch, summed = room // extent, pitch * extent, summed + (d >= first)
     if dims and dims[0].src_stride > 1:
         loops = [(x.dst_stride, x.src_stride, x.size if backward else x.padded) for x in dims]
         dims = [PadDim(n, *x[1:]) for n, x in zip(_extents(loops, size), dims, strict=True)]
+    if job.channels_last and any(axis.mode == "pole" for axis in axes[: max(2 - first, 0)]):
+        dims.sort(key=lambda dim: -(dim.order % rank))  # the channels are next to a pole
+        dims = [dim._replace(whole_rows=False) for dim in dims]
     ahead = tuning.RUNS_AHEAD_BYTES * (job.traffic_bytes >= tuning.PREFETCH_RUNS_BYTES)
-    return job.program(Form.PAD_BACKWARD if backward else Form.PAD, dims[::-1], 0, size, ahead)
+    if backward:
+        return job.program(Form.PAD_BACKWARD, dims[::-1], sums_bytes(element, summed), size, ahead)
+    return job.program(Form.PAD, dims[::-1], 0, size, ahead)
 
 
 @strategy("nothing else does")

@@ -1,146 +1,11 @@
-// Each walker takes one tile dim by dim. Along a dim it finds the stretches that are alike, and
-// below the last dim it has a box. Offsets are in elements, and a Box is in bytes.
-#include "plain.h"
-
+// The walkers of unfolds, folds and reorders.
 #include <cstring>
 
-#include "box.h"
+#include "plain.h"
+#include "walker.h"
 
 namespace layoutops {
 namespace {
-
-struct Range {
-  Index begin;
-  Index end;
-
-  Index size() const { return end - begin; }
-  bool operator==(const Range& other) const { return begin == other.begin && end == other.end; }
-};
-
-Index ceil_div(Index n, Index d) { return n > 0 ? (n - 1) / d + 1 : 0; }  // and at least 0
-Index wrapped(Index n, Index period) {
-  return n >= 0 && n < period ? n : n % period + (n % period < 0 ? period : 0);
-}
-
-// Counts through the tiles, the last dim fastest.
-class Grid {
- public:
-  void add(Index count, Index tile) { dims_[size_++] = {count, tile}; }
-  const Range& operator[](Index dim) const { return ranges_[dim]; }
-
-  template <class Body>
-  void for_share(int share, int shares, Body body) {
-    Index tiles = 1;
-    for (int d = 0; d < size_; ++d) tiles *= ceil_div(dims_[d].count, dims_[d].tile);
-    for (Index tile = tiles * share / shares; tile < tiles * (share + 1) / shares; ++tile) {
-      for (Index d = size_ - 1, rest = tile; d >= 0; --d) {
-        const auto [count, extent] = dims_[d];
-        ranges_[d] = {0, count};
-        if (extent >= count) continue;
-        const Index along = ceil_div(count, extent), begin = rest % along * extent;
-        ranges_[d] = {begin, std::min(begin + extent, count)};
-        rest /= along;
-      }
-      body();
-    }
-  }
-
- private:
-  struct {
-    Index count;
-    Index tile;
-  } dims_[2 * kMostDims];
-  Range ranges_[2 * kMostDims];
-  int size_ = 0;
-};
-
-template <class Dim>
-class Walker {
- protected:
-  Walker(const Call& call, Byte* scratch)
-      : call_(call),
-        dims_(call.program->parts.as<Dim>()),
-        rank_(call.program->parts.size),
-        item_(call.program->item_bytes),
-        form_(call.program->form),
-        box_(call, scratch) {}
-
-  const Call& call_;
-  const Dim* const dims_;
-  const Index rank_;
-  const Index item_;
-  const Form form_;
-  Box box_;
-  Grid tile_;
-};
-
-// A pad or its gradient. A tile is a box of the output.
-class Pad : Walker<PadDim> {
- public:
-  Pad(const Call& call, int share, int shares) : Walker(call, nullptr) {
-    for (Index d = 0; d < rank_; ++d)
-      tile_.add(form_ == Form::kPad ? dims_[d].padded : dims_[d].size, dims_[d].tile);
-    tile_.for_share(share, shares, [&] { walk(0, 0, 0, false); });
-  }
-
- private:
-  // Cells of the output that read neighbouring cells. Their terms lie `kept` apart.
-  struct Stretch {
-    Index count;
-    Index first;
-    Index terms;
-  };
-
-  static Stretch forward(const PadDim& dim, Index at) {
-    const Index place = dim.wraps ? wrapped(at - dim.lead, dim.kept) : at - dim.lead;
-    if (place < 0 || place >= dim.kept) return {place < 0 ? -place : dim.padded, 0, 0};
-    return {dim.kept - place, dim.start + place, 1};
-  }
-
-  static Stretch backward(const PadDim& dim, Index at) {
-    const Index place = at - dim.start;
-    if (place < 0 || place >= dim.kept) return {place < 0 ? -place : dim.size, 0, 0};
-    if (!dim.wraps || dim.padded == dim.kept) return {dim.kept - place, place + dim.lead, 1};
-    const Index first = wrapped(place + dim.lead, dim.kept);
-    const Index terms = ceil_div(dim.padded - first, dim.kept);
-    const Index last = first + (terms - 1) * dim.kept;
-    return {std::min(dim.kept - std::max(place, first), dim.padded - last), first, terms};
-  }
-
-  void walk(Index d, Index src, Index dst, bool blank) {
-    const Byte* const from = call_.input + src * item_;
-    Byte* const to = call_.output + dst * item_;
-    if (d == rank_) {
-      if (blank) return box_.blank(Kind::kFill, to, item_);
-      return terms_.size() ? box_.sum(terms_, from, to, item_)
-                           : box_.copy(Buffer::kInput, from, to, item_);
-    }
-    const PadDim& dim = dims_[d];
-    if (dim.whole_rows && !blank && !terms_.size()) {
-      const Index row = dim.size * item_, edge = dim.lead * item_;
-      return form_ == Form::kPad ? box_.wrap(Kind::kWrap, from, to + edge, row, edge)
-                                 : box_.wrap(Kind::kUnwrap, from + edge, to, row, edge);
-    }
-    const int loops = box_.loops.size(), terms = terms_.size();
-    for (Index at = tile_[d].begin, count; at < tile_[d].end; at += count) {
-      const Stretch next = blank                 ? Stretch{tile_[d].size(), 0, 0}
-                           : form_ == Form::kPad ? forward(dim, at)
-                                                 : backward(dim, at);
-      count = std::min(next.count, tile_[d].end - at);
-      // The whole periods of a wide wrap are one box.
-      const bool repeats = form_ == Form::kPad && dim.wraps && !blank && count == dim.kept;
-      const Index periods = repeats && tile_[d].end - at > count ? (tile_[d].end - at) / count : 1;
-      box_.loops.push(periods, 0, 0, count * dim.dst_stride, item_);
-      box_.loops.push(count, next.terms ? dim.src_stride : 0, item_, dim.dst_stride, item_);
-      terms_.push(next.terms, dim.src_stride, dim.kept * item_, dim.number, 1);
-      walk(d + 1, src + next.first * dim.src_stride, dst + at * dim.dst_stride, !next.terms);
-      box_.loops.shrink_to(loops), terms_.shrink_to(terms);
-      count *= periods;
-    }
-  }
-
-  Loops terms_;
-};
 
 // Those of some inner indices that lie on some pixels, at one outer index.
 Range landing(const WindowDim& dim, Index outer, Range inner, Range pixels) {
@@ -357,11 +222,9 @@ class Fold : Walker<WindowDim> {
 
 }  // namespace
 
-void run_plain(const Call& call, int share, int shares, Byte* scratch) {
+void run_plain_windows(const Call& call, int share, int shares, Byte* scratch) {
   const Form form = call.program->form;
-  if (form == Form::kPad || form == Form::kPadBackward) {
-    Pad(call, share, shares);
-  } else if (form == Form::kUnfold || form == Form::kUnpack) {
+  if (form == Form::kUnfold || form == Form::kUnpack) {
     Unfold(call, share, shares);
   } else {
     Fold(call, share, shares, scratch);

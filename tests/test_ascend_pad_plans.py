@@ -33,7 +33,8 @@ def without_lanes(monkeypatch):
 
 
 def plan(shape, pad, chip, backward, dtype=torch.float32):
-    padding, dims = forward_padding(shape, pad, None), tuple(range(len(shape)))
+    padding = forward_padding("pad", shape, pad, ("circular",) * (len(pad) // 2))
+    dims = tuple(range(len(shape)))
     if backward:
         return plan_pad_backward(padding, dims, dtype, chip)
     return plan_pad(padding, dims, bytes(dtype.itemsize), 4, chip)
@@ -62,7 +63,8 @@ def planned_terms(launch, cell):
     for axis in reversed(launch.tiling.walk.axes):
         cell, index = divmod(cell, axis.extent)
         residue = (index - axis.lo + axis.phase) % axis.period
-        count = axis.terms + (residue < axis.extra) if axis.lo <= index < axis.hi else 0
+        terms = (x.terms for x in axis.sums if 0 <= axis.base + residue - x.home < x.count)
+        count = next(terms, 1) if axis.lo <= index < axis.hi else 0
         first, step = (n * axis.src_stride_elems for n in (axis.base + residue, axis.period))
         offsets.append(range(first, first + count * step, step))
     return offsets
@@ -91,7 +93,7 @@ def test_offsets_past_32_bits(shape, pad, chip):
         assert (bounds[0], bounds[-1], len(bounds)) == (0, written, launch.blocks + 1)
         assert bounds == sorted(bounds)
         # Packing refuses a value that overflows its field. The rest shows that nothing grew.
-        assert len(bytes(launch.tiling)) < 1536
+        assert len(bytes(launch.tiling)) < 3072
         assert len(repr(launch)) < 4096
 
 

@@ -1,9 +1,10 @@
-"""fold, unfold, circular padding and blocked layouts for PyTorch, on SIMD and Ascend C kernels.
+"""fold, unfold, padding and blocked layouts for PyTorch, on SIMD and Ascend C kernels.
 
 Importing this package registers `torch.ops.layoutops.*`.
 """
 
 from . import nn, npu
+from ._conv import conv, conv_transpose
 from ._explain import Explanation, explain
 from ._functional import (
     backend_for,
@@ -29,6 +30,8 @@ __all__ = [
     "circular_pad",
     "col2im",
     "confusion_transpose",
+    "conv",
+    "conv_transpose",
     "convert",
     "decompositions",
     "explain",

@@ -122,6 +122,33 @@ def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], 
     return lists, None if padding == "same" else [0] * rank
 
 
+def _broadcast(op: str, name: str, value: Any, rank: int) -> list[Any]:
+    """As stock's convs take them: one for all dims, or one for each."""
+    entries = _entries(op, name, value) if _is_sequence(value) else [value]
+    if len(entries) not in (1, rank):
+        raise RuntimeError(f"{op}: expected {name} to have 1 or {rank} entries, but got {value}")
+    return entries * (rank // len(entries))
+
+
+def per_dim(op: str, name: str, value: Any, rank: int) -> list[int]:
+    return [integer(op, name, each) for each in _broadcast(op, name, value, rank)]
+
+
+def conv_sides(op: str, padding: Any, rank: int) -> tuple[tuple[int, int], ...] | None:
+    """(before, after) for each dim, or None for "same"."""
+    given = padding if isinstance(padding, str) else _broadcast(op, "padding", padding, rank)
+    sides = window_lists(op, given, weight=[0] * rank)[1]
+    if sides is None:
+        return None
+    if any(type(side) is int and side < 0 for side in sides):
+        raise RuntimeError(f"{op}: expected padding to be at least 0, but got {padding}")
+    return tuple(
+        [(sides[i], sides[i + 1]) for i in range(0, 2 * rank, 2)]
+        if len(sides) > rank
+        else [(0, 0)] * rank
+    )
+
+
 def _sides(op: str, entry: Any) -> list[Any]:
     sides = _entries(op, "padding", entry) if _is_sequence(entry) else [entry, entry]
     if len(sides) != 2:
@@ -207,6 +234,13 @@ def modes(op: str, name: str, value: Any, count: int | None) -> Modes:
             f"{op}: expected one {name} for each of {count} padded dims, but got {len(names)}"
         )
     return names
+
+
+def module_modes(op: str, value: Any, rank: int | None) -> str | Modes:
+    """As a module's `padding_mode`, in stock's spelling. Equal modes are one name."""
+    found = modes(op, "padding_mode", value, rank)
+    names = tuple(["zeros" if mode == "constant" else mode for mode in found])
+    return names[0] if len(set(names)) == 1 else names
 
 
 def pad_order(sides: Sequence[int], rank: int) -> tuple[int, ...]:

@@ -43,7 +43,7 @@ def call_op(public: Callable[..., Tensor], resolve: Resolve, input: Any, *given:
 def _with_boundary(
     public: Callable[..., Tensor], resolve: Resolve, input: Any, *given: Any
 ) -> Tensor:
-    """As `call_op`, for a fold or an unfold whose last argument is a mode other than the default."""
+    """As `call_op`, for a fold or an unfold whose last argument is not the default mode."""
     if (proxy := fx.recorded(public, input, given)) is not None:
         return proxy
     arguments.require_type(public.__name__, "input", input, Tensor)
@@ -197,7 +197,8 @@ def _stays_with_stock(input: Any, pad: Any, mode: str) -> bool:
     if drop_in.edge_pad_gains(input) or fx.has_proxy(input, pad):
         return False
     arguments.require_type("pad", "input", input, Tensor)
-    return drop_in.stock_takes(input, arguments.integers("pad", "pad", pad), mode)
+    with tracing.unwarned():
+        return drop_in.stock_takes(input, arguments.integers("pad", "pad", pad), mode)
 
 
 def _pad(input: Tensor, pad: Any, mode: Any, value: Any, memory_format: Any) -> Call:

@@ -131,6 +131,11 @@ def autograd_records(x: Tensor) -> bool:
     )
 
 
+def only_backward_mode() -> bool:
+    """Whether neither torch.func nor forward-mode AD is on."""
+    return _CAN_TELL and not functorch_active() and _forward_ad._current_level < 0
+
+
 def ops_may_be_recorded() -> bool:
     """False only if this thread has nothing but torch.func on, which keeps no list of ops."""
     return not _CAN_TELL or bool(_keys_switched_on().raw_repr() & _MAY_RECORD)

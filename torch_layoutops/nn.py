@@ -11,95 +11,128 @@ from torch.nn.modules import fold as stock_folds
 from torch.nn.modules import padding as stock_pads
 
 from . import _arguments
+from ._arguments import IntOrInts, ModeOrModes, WindowPadding
+from ._boundaries import widened
+from ._conv_modules import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._functional import fold, pad, transdata, unfold
 from ._interop.tracing import MEMORY_FORMATS
+from ._twin import Twin, pad_order, same_padding
 
-__all__ = ["CircularPad1d", "CircularPad2d", "CircularPad3d", "Fold", "TransData", "Unfold"]
-
-
-class _Twin(torch.nn.Module):
-    """A module that calls a public function, or under TorchScript the op itself.
-
-    TorchScript cannot compile the public functions, so `__prepare_scriptable__` settles the forms
-    of the arguments first, into attributes that only the scripted branch of `forward` reads.
-    """
-
-    def _changed(self, **defaults: object) -> str:
-        """The tail of a repr: the options that do not have their defaults."""
-        options = {name: getattr(self, name) for name in defaults}
-        return "".join(f", {k}={v!r}" for k, v in options.items() if v != defaults[k])
-
-
-def _same_padding(size: list[int], window: list[list[int]]) -> list[int]:
-    """`_arguments.same_padding`, in the Python that TorchScript takes."""
-    sides: list[int] = []
-    for n, k, d, s in zip(size, window[0], window[1], window[2]):  # noqa: B905
-        total = max(d * (k - 1) - (n - 1) % max(s, 1), 0)
-        sides += [total // 2, total - total // 2]
-    return sides
+__all__ = [
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "Fold",
+    "TransData",
+    "Unfold",
+]
 
 
-class Fold(_Twin, stock_folds.Fold):
+class _Sliding(Twin):
+    padding_mode = "zeros"  # for the pickles of format version 1
+
+    def _settle_modes(self, rank: int) -> None:
+        self._modes = list(_arguments.modes("padding", "padding_mode", self.padding_mode, rank))[
+            ::-1
+        ]
+        self._pads = any(mode != "constant" for mode in self._modes)
+
+
+class Fold(_Sliding, stock_folds.Fold):
     """`fold` as a module: `(N, C*K, L)` to `(N, C, *output_size)`, in 1 to 3 spatial dims."""
 
     def __init__(
         self,
-        output_size: _arguments.IntOrInts,
-        kernel_size: _arguments.IntOrInts,
-        dilation: _arguments.IntOrInts = 1,
-        padding: _arguments.WindowPadding = 0,
-        stride: _arguments.IntOrInts = 1,
+        output_size: IntOrInts,
+        kernel_size: IntOrInts,
+        dilation: IntOrInts = 1,
+        padding: WindowPadding = 0,
+        stride: IntOrInts = 1,
         *,
         reduce: str = "sum",
         layout: str = "ncl",
+        padding_mode: ModeOrModes = "zeros",
     ) -> None:
         super().__init__(output_size, kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
         self.reduce = reduce
         self.layout = layout
+        self.padding_mode = padding_mode  # type: ignore[assignment]
 
     def __prepare_scriptable__(self) -> "Fold":
         names = ("output_size", "kernel_size", "dilation", "stride")
         (size, *window), sides = _arguments.window_lists(
             "fold", self.padding, **{name: getattr(self, name) for name in names}
         )
-        self._lists = [size, *window, sides or _same_padding(size, window)]
+        self._settle_modes(len(size))
+        sides = sides or same_padding(size, window)
+        self._lists = [size, *window, sides]
+        self._pad = list(_arguments.pad_order(sides, len(size)))
         self._reduce, self._layout = self.reduce.lower(), self.layout.lower()
         return self
 
+    def _scripted_sums(self, columns: Tensor) -> Tensor:
+        """Those of `_boundaries.fold`."""
+        size, kernel, dilation, stride, _ = self._lists
+        padded = [n + self._pad[-2 - 2 * i] + self._pad[-1 - 2 * i] for i, n in enumerate(size)]
+        window = kernel, dilation, [0] * len(size), stride, "sum", self._layout
+        sums = torch.ops.layoutops.col2im(widened(columns), padded, *window)
+        return torch.ops.layoutops.pad_backward(sums, self._pad, self._modes)
+
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
+            if self._pads:
+                sums = self._scripted_sums(input)
+                if self._reduce == "mean":
+                    ones = input.new_ones([1]).expand_as(input)
+                    sums = sums / self._scripted_sums(ones.real).clamp(min=1)
+                return sums.to(input.dtype)
             size, kernel, dilation, stride, sides = self._lists
             return torch.ops.layoutops.col2im(
                 input, size, kernel, dilation, sides, stride, self._reduce, self._layout
             )
-        window = self.kernel_size, self.dilation, self.padding, self.stride
-        return fold(input, self.output_size, *window, reduce=self.reduce, layout=self.layout)
+        window = self.output_size, self.kernel_size, self.dilation, self.padding, self.stride
+        return fold(
+            input, *window, reduce=self.reduce, layout=self.layout, padding_mode=self.padding_mode
+        )
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + self._changed(reduce="sum", layout="ncl")
+        return super().extra_repr() + self._changed(
+            reduce="sum", layout="ncl", padding_mode="zeros"
+        )
 
 
-class Unfold(_Twin, stock_folds.Unfold):
+class Unfold(_Sliding, stock_folds.Unfold):
     """`unfold` as a module: `(N, C, *size)` to `(N, C*K, L)`, in 1 to 3 spatial dims."""
 
     def __init__(
         self,
-        kernel_size: _arguments.IntOrInts,
-        dilation: _arguments.IntOrInts = 1,
-        padding: _arguments.WindowPadding = 0,
-        stride: _arguments.IntOrInts = 1,
+        kernel_size: IntOrInts,
+        dilation: IntOrInts = 1,
+        padding: WindowPadding = 0,
+        stride: IntOrInts = 1,
         *,
         layout: str = "ncl",
+        padding_mode: ModeOrModes = "zeros",
     ) -> None:
         super().__init__(kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
         self.layout = layout
+        self.padding_mode = padding_mode  # type: ignore[assignment]
 
     def __prepare_scriptable__(self) -> "Unfold":
         names = ("kernel_size", "dilation", "stride")
         window, sides = _arguments.window_lists(
             "unfold", self.padding, **{name: getattr(self, name) for name in names}
         )
-        self._lists = [*window, sides] if sides else window
+        self._settle_modes(rank := len(window[0]))
+        self._lists = (
+            [*window, pad_order(list(_arguments.pad_order(sides, rank)))] if sides else window
+        )
         self._layout = self.layout.lower()
         return self
 
@@ -107,18 +140,21 @@ class Unfold(_Twin, stock_folds.Unfold):
         if torch.jit.is_scripting():
             lists = self._lists
             size = list(input.shape[-len(lists[0]) :])
-            sides = lists[3] if len(lists) > 3 else _same_padding(size, lists)
+            sides = lists[3] if len(lists) > 3 else same_padding(size, lists)
+            if self._pads:
+                input = torch.ops.layoutops.pad(input, pad_order(sides), self._modes)
+                sides = [0] * len(size)
             return torch.ops.layoutops.im2col(
                 input, lists[0], lists[1], sides, lists[2], "sum", self._layout
             )
         window = self.kernel_size, self.dilation, self.padding, self.stride
-        return unfold(input, *window, layout=self.layout)
+        return unfold(input, *window, layout=self.layout, padding_mode=self.padding_mode)
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + self._changed(layout="ncl")
+        return super().extra_repr() + self._changed(layout="ncl", padding_mode="zeros")
 
 
-class _CircularPad(_Twin):
+class _CircularPad(Twin):
     if TYPE_CHECKING:  # the stock base has these; TorchScript would read the annotations
         padding: Any
 
@@ -133,11 +169,10 @@ class _CircularPad(_Twin):
         memory_format: torch.memory_format = torch.contiguous_format,
     ) -> None:
         super().__init__(padding)
-        names = {mode.lower()} if isinstance(mode, str) else {str(name).lower() for name in mode}
-        if names - ({"circular"} if isinstance(mode, str) else {"circular", "constant"}):
+        name = type(self).__name__
+        if _arguments.modes(name, "mode", mode, None) != ("circular",) and isinstance(mode, str):
             raise RuntimeError(
-                f"{type(self).__name__}: expected mode to be 'circular', or 'circular' or "
-                f"'constant' for each padded dim, but got {mode!r}"
+                f"{name}: expected mode to be 'circular', or one for each dim, but got {mode!r}"
             )
         self.mode = mode
         self.value = value
@@ -154,8 +189,7 @@ class _CircularPad(_Twin):
 
     def __prepare_scriptable__(self) -> "_CircularPad":
         self._pad = _arguments.integers("pad", "pad", self.padding)
-        constant = _arguments.constant_dims(self.mode)
-        self._constant = None if constant is None else list(constant)
+        self._modes = list(_arguments.modes("pad", "mode", self.mode, len(self._pad) // 2))
         self._fill = _arguments.fill_value(self.value)
         self._format = MEMORY_FORMATS.index(self.memory_format)
         return self
@@ -163,9 +197,7 @@ class _CircularPad(_Twin):
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
             self._check_input_dim(input)
-            return torch.ops.layoutops.circular_pad(
-                input, self._pad, self._constant, self._fill, self._format
-            )
+            return torch.ops.layoutops.pad(input, self._pad, self._modes, self._fill, self._format)
         if isinstance(input, Tensor):  # an fx proxy has no rank
             self._check_input_dim(input)
         return pad(input, self.padding, self.mode, self.value, memory_format=self.memory_format)
@@ -187,7 +219,7 @@ class CircularPad3d(_CircularPad, stock_pads.CircularPad3d):
     """Wrap the last three dims of `(N, C, D, H, W)` or `(C, D, H, W)`. The options are `pad`'s."""
 
 
-class TransData(_Twin):
+class TransData(Twin):
     """`transdata` as a module: moves its input from layout `src` to layout `dst`."""
 
     def __init__(
@@ -234,3 +266,7 @@ class TransData(_Twin):
     def extra_repr(self) -> str:
         changed = self._changed(shape=None, groups=1, c0=None, group_layout="stacked")
         return f"{self.src!r}, {self.dst!r}{changed}"
+
+
+for _name in __all__:  # a pickle names a class by its module, and ours may move
+    globals()[_name].__module__ = __name__

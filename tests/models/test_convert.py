@@ -139,7 +139,7 @@ def test_reads_padding_mode_and_the_pad_on_each_call():
     for mode in ("zeros", "circular", "reflect", "replicate", "circular"):
         ours.padding_mode = stock.padding_mode = mode
         assert_same_step(ours, stock, x)
-        assert bool(ours_run(ours, x)) == (mode == "circular")
+        assert bool(ours_run(ours, x)) == (mode != "zeros")
     ours._reversed_padding_repeated_twice = stock._reversed_padding_repeated_twice = (2, 0, 0, 1)
     assert_same_step(ours, stock, x)
 

@@ -120,9 +120,10 @@ def test_memory_format(form, asked, expected):
 def test_errors():
     with pytest.raises(ValueError, match="expected 3D or 4D input"):
         lo.nn.CircularPad2d(1)(torch.ones(4, 4))
-    for mode in ("reflect", ("circular", "reflect")):
-        with pytest.raises(RuntimeError, match="CircularPad2d: expected mode to be 'circular'"):
-            lo.nn.CircularPad2d(1, mode=mode)
+    with pytest.raises(RuntimeError, match="CircularPad2d: expected mode to be 'circular'"):
+        lo.nn.CircularPad2d(1, mode="reflect")
+    with pytest.raises(RuntimeError, match="CircularPad2d: expected each mode to be one of"):
+        lo.nn.CircularPad2d(1, mode=("circular", "wrap"))
 
 
 def test_repr_adds_only_the_options_in_use():
@@ -134,13 +135,12 @@ def test_repr_adds_only_the_options_in_use():
 WINDOW = "kernel_size, dilation=1, padding=0, stride=1, *"
 PAD = "(padding, *, mode='circular', value=None, memory_format=torch.contiguous_format)"
 SIGNATURES = {
-    lo.nn.Fold: f"(output_size, {WINDOW}, reduce='sum', layout='ncl')",
-    lo.nn.Unfold: f"({WINDOW}, layout='ncl')",
+    lo.nn.Fold: f"(output_size, {WINDOW}, reduce='sum', layout='ncl', padding_mode='zeros')",
+    lo.nn.Unfold: f"({WINDOW}, layout='ncl', padding_mode='zeros')",
     lo.nn.CircularPad1d: PAD,
     lo.nn.CircularPad2d: PAD,
     lo.nn.CircularPad3d: PAD,
     lo.nn.TransData: "(src, dst, *, shape=None, groups=1, c0=None, group_layout='stacked')",
-    lo.convert: "(model)",
     lo.revert: "(model)",
     lo.patch: "()",
     lo.decompositions: "()",
@@ -159,6 +159,7 @@ def test_a_pickle_of_the_first_release_opens(name):
     """Such a pickle holds the class's public name and one attribute for each argument, no more."""
     twin, shape, reference = TWINS[name]
     arguments = [word.split("=")[0] for word in SIGNATURES[type(twin)].strip("()").split(", ")]
+    arguments = [name for name in arguments if name != "padding_mode"]  # that came later
     assert type(twin).__module__ == "torch_layoutops.nn"
     module = object.__new__(type(twin))
     module.__setstate__(vars(nn.Module()) | {k: vars(twin)[k] for k in arguments if k != "*"})

@@ -1,16 +1,8 @@
-"""Checks that need two ranks. test_distributed.py runs this file once for each, over gloo.
-
-Usage: two_ranks.py RANK FOLDER. It writes each check's traceback, or "ok", to FOLDER/RANK.json.
-"""
+"""Checks that need two ranks, for ranks.py to run."""
 
 import copy
 import itertools
-import json
-import sys
-import traceback
-from datetime import timedelta
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
@@ -39,6 +31,7 @@ CALLS = {
         (1, 4, 6),
         {0: 0},
     ),
+    "pad_pole": (partial(lo.pad, pad=(0, 0, 1, 1), mode=("circular", "pole")), (3, 4, 6), {0: 0}),
     "unfold": (partial(lo.unfold, kernel_size=2, padding=1), (3, 4, 4, 6), {0: 0, 1: 1}),
     "unfold_odd_channels": (partial(lo.unfold, kernel_size=2), (1, 3, 4, 6), {0: 0}),
     "unfold_tokens": (partial(lo.unfold, kernel_size=[3], layout="nlc"), (2, 4, 6), {0: 0, 1: 2}),
@@ -197,24 +190,3 @@ CHECKS = {name: partial(check_call, *call) for name, call in CALLS.items()} | {
         ddp,
     )
 }
-
-
-def main(rank, folder):
-    import torch_layoutops.distributed  # noqa: F401
-
-    store = (folder / "store").as_uri()
-    dist.init_process_group("gloo", store, timedelta(seconds=60), world_size=2, rank=rank)
-    mesh, results = init_device_mesh("cpu", (2,)), {}
-    for name, check in CHECKS.items():
-        torch.manual_seed(0)
-        try:
-            check(mesh)
-            results[name] = "ok"
-        except Exception:
-            results[name] = traceback.format_exc()
-    (folder / f"{rank}.json").write_text(json.dumps(results))
-    dist.destroy_process_group()
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))

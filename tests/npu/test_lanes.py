@@ -16,6 +16,7 @@ from torch_layoutops._geometry.padding import forward_padding
 
 from .test_fold import SUMMED, Case, assert_bits, random_axis, terms
 
+MODES = "circular", "circular", "constant", "reflect", "symmetric", "replicate"
 SEEDS = range(4)
 
 
@@ -90,16 +91,19 @@ def test_pads(any_design, adds, seed):
         pad[0::2] = [
             before or 1 - bool(after) for before, after in zip(pad[::2], pad[1::2], strict=True)
         ]
-        padding = forward_padding(shape, pad, None)
-        axes = merged_axes(padding, range(len(shape)))[0][-len(shape) :]
+        modes = [rng.choice(MODES) for _ in sizes]
+        if len(sizes) == 2 and sizes[1] % 2 == 0 and any(pad[2:]) and rng.random() < 0.5:
+            modes = ["circular", "pole"]
+        padding = forward_padding("pad", shape, pad, modes)
+        axes = [axis for axis, _ in merged_axes(padding, range(len(shape)))[0][-len(shape) :]]
         x = terms(padding.output_shape if adds else shape, rng.choice(SUMMED))
-        op = torch.ops.layoutops.circular_pad_backward if adds else lo.circular_pad
+        op = torch.ops.layoutops.pad_backward if adds else lo.pad
 
         def plan(chip, axes=axes, x=x):
             return lanes_pad.plan_lanes(axes, x.dtype, adds, chip)
 
-        ran += any_design(rng, plan, x, op(x, pad), shape, pad)
-    assert ran >= 15
+        ran += any_design(rng, plan, x, op(x, pad, modes), shape, pad, modes)
+    assert ran >= 12
 
 
 @pytest.mark.parametrize("seed", SEEDS)

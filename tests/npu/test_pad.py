@@ -1,4 +1,4 @@
-"""circular_pad and its gradient on an NPU give the CPU's bits."""
+"""A pad and its gradient on an NPU give the CPU's bits."""
 
 import random
 from math import prod
@@ -9,10 +9,11 @@ from support.tensors import CHANNELS_LAST
 
 import torch_layoutops as lo
 
-forward = torch.ops.layoutops.circular_pad
-backward = torch.ops.layoutops.circular_pad_backward
+forward = torch.ops.layoutops.pad
+backward = torch.ops.layoutops.pad_backward
 
 SUMMED = [torch.float32, torch.float16, torch.bfloat16]
+MODES = "circular", "circular", "constant", "reflect", "symmetric", "replicate"
 MOVED = [*SUMMED, torch.uint8, torch.int8, torch.bool, torch.int16, torch.int32]
 
 
@@ -41,11 +42,12 @@ def assert_same_bits(got, expected, case):
     assert torch.equal(got.view(torch.uint8), expected.view(torch.uint8)), case
 
 
-def check(device, shape, pad, dtype, constant=None, channels_last=False):
-    case = (shape, pad, dtype, constant, channels_last)
+def check(device, shape, pad, dtype, modes=None, channels_last=False):
+    modes = modes or ["circular"] * (len(pad) // 2)
+    case = (shape, pad, dtype, modes, channels_last)
     layout = CHANNELS_LAST[len(shape)] if channels_last else torch.contiguous_format
     value = 1.0 if dtype == torch.bool else 77.0
-    options = (constant, value if constant and any(constant) else None, layout)
+    options = (modes, value if "constant" in modes else None, layout)
 
     def compare(op, flat, shape, *args):
         expected = op(laid_out(flat, shape, channels_last), pad, *args)
@@ -55,7 +57,7 @@ def check(device, shape, pad, dtype, constant=None, channels_last=False):
 
     padded = compare(forward, any_bits(shape, dtype), shape, *options)
     if dtype in SUMMED:
-        compare(backward, terms(padded, dtype), padded, constant, layout)
+        compare(backward, terms(padded, dtype), padded, modes, layout)
 
 
 @pytest.fixture(autouse=True)
@@ -87,17 +89,19 @@ def random_case(rng, most_elems=60_000):
         pairs = [random_pair(rng, size) for size in shape[::-1][: rng.randint(1, 3)]]
         padded = [size + sum(pair) for size, pair in zip(shape[::-1], pairs, strict=False)]
         if max(prod(shape), prod(shape[: -len(pairs)]) * prod(padded)) <= most_elems:
-            constant = [rng.random() < 0.25 for _ in pairs]
+            modes = [rng.choice(MODES) for _ in pairs]
+            globe = len(pairs) > 1 and shape[-1] % 2 == 0 and max(pairs[1]) <= shape[-2]
+            modes[:2] = ["circular", "pole"] if globe and rank > 3 - rng.randrange(2) else modes[:2]
             pad = [side for pair in pairs for side in pair]
-            return shape, pad, constant, rank in CHANNELS_LAST and rng.random() < 0.5
+            return shape, pad, modes, rank in CHANNELS_LAST and rng.random() < 0.5
 
 
 @pytest.mark.parametrize("dtype", MOVED, ids=str)
 def test_random_shapes(device, dtype):
     rng = random.Random(str(dtype))
-    for _ in range(40 if dtype in SUMMED else 15):
-        shape, pad, constant, channels_last = random_case(rng)
-        check(device, shape, pad, dtype, constant, channels_last)
+    for _ in range(70 if dtype in SUMMED else 15):
+        shape, pad, modes, channels_last = random_case(rng)
+        check(device, shape, pad, dtype, modes, channels_last)
 
 
 KINDS = {
@@ -128,7 +132,41 @@ def test_kinds_of_shape(device, kind, dtype):
 @pytest.mark.parametrize("constant", [(True, False), (False, True), (True, True)], ids=str)
 @pytest.mark.parametrize("shape", [(40, 5, 6), (120, 150), (2, 17_001)], ids=str)
 def test_constant_axes(device, shape, constant, dtype):
-    check(device, shape, (3, -2, 1, 2), dtype, constant)
+    modes = ["constant" if flag else "circular" for flag in constant]
+    check(device, shape, (3, -2, 1, 2), dtype, modes)
+
+
+BOUNDARIES = {
+    "small planes": ((70, 9, 8), (3, 2, 1, 2), ("reflect", "symmetric")),
+    "repeated edges": ((40, 5, 6, 7), (3, 1, 2, 0, 2, 2), ("replicate",) * 3),
+    "mirrored again and again": ((30, 3, 4), (9, 11, 7, 0), ("reflect", "symmetric")),
+    "the ends of long rows": ((3, 20_001), (1500, 37), ("reflect",)),
+    "long rows that are held": ((2, 20_001), (5, 40), ("replicate",)),
+    "a globe": ((3, 40, 64), (2, 1, 3, 3), ("circular", "pole")),
+    "both poles in one row": ((3, 2, 10), (1, 1, 2, 2), ("circular", "pole")),
+    "a globe of long rows": ((3, 17_002), (1, 1, 1, 2), ("circular", "pole")),
+    "a cropped globe": ((2, 6, 10), (-3, 1, -1, 2), ("circular", "pole")),
+    "a pole outside a plane": ((5, 6, 33), (1, 1, 0, 0, 2, 1), ("reflect", "circular", "pole")),
+    "a globe with levels": ((4, 9, 12), (1, 1, 1, 1, 1, 1), ("circular", "pole", "replicate")),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8], ids=str)
+@pytest.mark.parametrize("kind", BOUNDARIES)
+def test_kinds_of_boundary(device, kind, dtype):
+    shape, pad, modes = BOUNDARIES[kind]
+    check(device, shape, pad, dtype, list(modes))
+
+
+@pytest.mark.parametrize("channels", [3, 160])
+@pytest.mark.parametrize("modes", [["reflect", "replicate"], ["circular", "pole"]], ids=str)
+def test_mirrors_keep_the_order_of_the_channels(device, modes, channels):
+    check(device, (2, channels, 7, 10), (2, 3, 2, 1), torch.float16, modes, channels_last=True)
+
+
+def test_a_row_turns_where_only_the_term_across_the_pole_is_there(device):
+    pad, modes = (3, -5, -20, 3, 1, 3), ["circular", "pole", "symmetric"]
+    check(device, (1, 11, 48, 14), pad, torch.float32, modes, channels_last=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.uint8], ids=str)
@@ -164,7 +202,7 @@ def test_strided_input(device):
 def test_cropped_nan_does_not_spread_and_zeros_keep_their_sign(device, dtype):
     nan = float("nan")
     grad = torch.tensor([[nan] * 3, [-0.0, float("inf"), -0.0]], dtype=dtype)
-    got = backward(grad.to(device), (1, -1, 1, 0), (False, True))
+    got = backward(grad.to(device), (1, -1, 1, 0), ("circular", "constant"))
     assert_same_bits(got, torch.tensor([[float("inf"), -0.0, 0.0]], dtype=dtype), dtype)
 
 

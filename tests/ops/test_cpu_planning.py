@@ -172,7 +172,7 @@ class TestOtherSizes:
         shapes = {
             (rng.randint(1, 3), *(rng.choice([1, 2, 9, 70]) for _ in "dhw")) for _ in range(9)
         }
-        for shape in shapes:
+        for shape in (each for each in shapes if each[2:] != (1, 1)):  # or it may be channels_last
             x = (torch.randn(shape) * 9).to(dtype)
             out = lo.circular_pad(x, pad)
             assert_same_bits(out, oracles.circular_pad(x, pad))
@@ -187,7 +187,9 @@ class TestOtherSizes:
             x = torch.randn(2, n, n + 1)
             out = lo.pad(x, (1, 1, 2, 0), ("constant", "circular"))
             assert_same_bits(out, F.pad(F.pad(x, (0, 0, 2, 0), "circular"), (1, 1)))
-        assert len(checks) == 1
+            call = (3, 0, 1, 1), ("reflect", "symmetric")
+            assert_same_sums(OPS.pad_backward(out, *call), oracles.pad_backward(out, *call))
+        assert len(checks) == 2
 
     @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int8], ids=str)
     def test_matrices(self, checks, dtype):
@@ -245,7 +247,7 @@ class TestExplain:
         assert lo.explain(op, self.X, *args, **kwargs) == expected
 
     def test_calls_that_run_no_kernel_of_ours(self, ran):
-        assert lo.explain(lo.pad, self.X, (1, 1, 1, 1), "reflect").backend == "stock"
+        assert lo.explain(lo.pad, self.X, (1, 1, 1, 1), "constant").backend == "stock"
         assert lo.explain(lo.unfold, self.X.to("meta"), 3).backend == "portable"
         assert lo.explain(lo.unfold, self.X[:0], 3).strategy == "no kernel"
 

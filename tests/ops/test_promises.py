@@ -23,6 +23,11 @@ SCHEMAS = {
     "circular_pad_backward": (
         "Tensor grad, SymInt[] pad, bool[]? constant=None, MemoryFormat? memory_format=None"
     ),
+    "pad": (
+        "Tensor input, SymInt[] pad, str[] mode, float? value=None, "
+        "MemoryFormat? memory_format=None"
+    ),
+    "pad_backward": "Tensor grad, SymInt[] pad, str[] mode, MemoryFormat? memory_format=None",
     "transdata": (
         "Tensor input, str src, str dst, SymInt[]? shape=None, int groups=1, SymInt? c0=None, "
         'str group_layout="stacked"'
@@ -34,9 +39,21 @@ SCHEMAS = {
 SIGNATURES = {
     "fold": (
         "(input, output_size, kernel_size, dilation=1, padding=0, stride=1, *, reduce='sum', "
-        "layout='ncl')"
+        "layout='ncl', padding_mode='zeros')"
     ),
-    "unfold": "(input, kernel_size, dilation=1, padding=0, stride=1, *, layout='ncl')",
+    "unfold": (
+        "(input, kernel_size, dilation=1, padding=0, stride=1, *, layout='ncl', "
+        "padding_mode='zeros')"
+    ),
+    "conv": (
+        "(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, *, "
+        "padding_mode='zeros')"
+    ),
+    "conv_transpose": (
+        "(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1, "
+        "*, padding_mode='zeros')"
+    ),
+    "convert": "(model, *, padding_mode=None, save_memory=False)",
     "circular_pad": "(input, pad, *, memory_format=torch.contiguous_format)",
     "pad": "(input, pad, mode='constant', value=None, *, memory_format=None)",
     "transdata": "(input, src, dst, *, shape=None, groups=1, c0=None, group_layout='stacked')",

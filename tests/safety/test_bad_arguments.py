@@ -25,9 +25,10 @@ def valid_calls(draw, name):
         if name == "im2col":
             return call.image_shape, args
         return call.columns_shape(layout), (call.size, *args)
-    if name.startswith("circular_pad"):
+    if "pad" in name:
         call = draw(strategies.pad_calls())
-        return call.shape if name == "circular_pad" else call.padded_shape, call[1:]
+        how = [mode == "constant" for mode in call.modes] if "circular" in name else call.modes
+        return call.padded_shape if name.endswith("backward") else call.shape, (call.pad, how)
     if name == "transdata":
         pair = draw(st.sampled_from(strategies.FORMAT_PAIRS))
         sizes, src, dst = draw(strategies.format_calls(*pair))
@@ -51,7 +52,7 @@ def spoiled_calls(draw, name):
             args[place] = draw(NASTY)
         elif kind >= 8:
             target[:] = draw(st.sampled_from([[], target[1:], [1, *target], target + target[-1:]]))
-        elif target and not isinstance(target[0], bool):
+        elif target and not isinstance(target[0], (bool, str)):
             target[draw(st.integers(0, len(target) - 1))] = draw(NASTY)
     return Sample(name, tuple(shape), tuple(args))
 
@@ -97,7 +98,7 @@ def answer(call, x):
         return oracle(x, *args, pairs, stride, reduce, layout)
     if call.name == "transdata":
         return _transdata_answer(x, *call.args)
-    if call.name.startswith("circular_pad"):
+    if "pad" in call.name:
         return getattr(oracles, call.name)(x, *call.args)
     return oracles.confusion_transpose(x, *call.args, call.name.endswith("backward"))
 
@@ -220,7 +221,7 @@ def test_tensors_that_are_not_dense_are_refused(sample, convert):
 def test_dtypes_that_only_hold_bits_move_but_do_not_add(sample, dtype, backend):
     integers = torch.int8 if dtype.itemsize == 1 else torch.int16
     x = sample.input().mul(20).to(integers)
-    if sample.name in ("col2im", "circular_pad_backward"):
+    if sample.name in ("col2im", "circular_pad_backward", "pad_backward"):
         with pytest.raises(RuntimeError, match="expected input's dtype to be one that adds"):
             sample(x.view(dtype))
     else:

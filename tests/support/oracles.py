@@ -84,6 +84,15 @@ def pad_sources(size, before, after, mode):
     if mode == "circular":
         kept = size + min(before, 0) + min(after, 0)
         return [max(-before, 0) + (o - max(before, 0)) % kept for o in outputs]
+    if max(abs(before), abs(after)) > 10**6:  # a crop undoes it. NumPy gives one period instead
+        cycle = np.pad(
+            np.arange(size), (0, max(size - 2 * (mode == "reflect"), 0)), _NUMPY_MODES[mode]
+        )
+        places = [o - before for o in outputs]
+        return [
+            min(max(p, 0), size - 1) if mode == "replicate" else cycle[p % len(cycle)]
+            for p in places
+        ]
     grown = np.pad(np.arange(size), (max(before, 0), max(after, 0)), _NUMPY_MODES[mode])
     return grown[max(-before, 0) :][: len(outputs)].tolist()
 

@@ -112,9 +112,10 @@ def unfold_windows(
     stride: Shape,
     reduce: str = "sum",
     layout: str = "ncl",
+    op: str = "im2col",
 ) -> Windows:
     """Check im2col's arguments against an image of this shape."""
-    op, rank = "im2col", len(kernel_size)
+    rank = len(kernel_size)
     _require_options(op, kernel_size, reduce, layout)
     if len(shape) - rank not in (1, 2):
         raise RuntimeError(

@@ -14,19 +14,26 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 # From where they are defined: programs rebind the names in torch.nn, even to functions.
-from torch.nn.modules.conv import Conv1d, Conv2d, Conv3d
+from torch.nn.modules import padding as pads
 from torch.nn.modules.fold import Fold, Unfold
-from torch.nn.modules.padding import CircularPad1d, CircularPad2d, CircularPad3d
 from torch.overrides import has_torch_function_unary
 
 from .. import _arguments as arguments
+from .._arguments import ModeOrModes
+from .._conv import convolve, settled
 from .._ops import pad as pad_ops
 from .._torch_private import PLAIN_TYPES, TRACED_TYPES
-from ..nn import _Twin
+from .._twin import Twin
 from . import drop_in, methods, overrides
+from .conv_modes import CONV_KINDS, IN_MODES, OWN_MODE, TRANSPOSED_KINDS, give_modes
 
 _Model = TypeVar("_Model", bound=Module)
-_CONVS = Conv1d, Conv2d, Conv3d
+_PADS = {
+    "circular": (pads.CircularPad1d, pads.CircularPad2d, pads.CircularPad3d),
+    "reflect": (pads.ReflectionPad1d, pads.ReflectionPad2d, pads.ReflectionPad3d),
+    "replicate": (pads.ReplicationPad1d, pads.ReplicationPad2d, pads.ReplicationPad3d),
+}
+_SAVES_MEMORY = "_layoutops_saves_memory"
 _MARK = "_layoutops_converted"  # in a pickle, in place of the overrides
 
 
@@ -42,6 +49,10 @@ def _unfold(module: Any, input: Tensor) -> Tensor | None:
 def _pad(module: Any, input: Tensor) -> Tensor | None:
     module._check_input_dim(input)
     return drop_in.pad(input, module.padding)
+
+
+def _edge_pad(mode: str) -> Callable[..., Tensor | None]:
+    return lambda module, input: drop_in.edge_pad(input, module.padding, mode)
 
 
 def _is_packed(x: Tensor, innermost_first: Iterable[int]) -> bool:
@@ -79,15 +90,27 @@ def _conv_input(input: Tensor, weight: Tensor, sides: tuple[int, ...]) -> Tensor
 
 def _conv(name: str) -> Callable[..., Tensor | None]:
     def conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-        sides = drop_in.our_sides(input, module._reversed_padding_repeated_twice)
-        if sides is None:
+        given = module._reversed_padding_repeated_twice
+        if module.padding_mode != "circular":
+            padded = drop_in.edge_pad(input, given, module.padding_mode)
+        elif (sides := drop_in.our_sides(input, given)) is not None:
+            padded = _conv_input(input, weight, sides)
+        else:
             return None
-        padded, no_padding = _conv_input(input, weight, sides), (0,) * (len(sides) // 2)
-        return getattr(F, name)(
-            padded, weight, bias, module.stride, no_padding, module.dilation, module.groups
-        )
+        window = module.stride, (0,) * (len(given) // 2), module.dilation, module.groups
+        return None if padded is None else getattr(F, name)(padded, weight, bias, *window)
 
     return conv
+
+
+def _by_our_conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    window = module.stride, module.padding, module.dilation, module.groups
+    plan = settled("conv", input, weight, bias, *window, module.padding_mode)
+    # The result keeps the strides that the module gave it before it was converted.
+    was_circular = getattr(module, OWN_MODE, module.padding_mode) == "circular"
+    contiguous = was_circular and not _forces_channels_last(weight, input.dim())
+    layout = None if contiguous else torch.preserve_format
+    return convolve(input, weight, bias, plan, layout, getattr(module, _SAVES_MEMORY, False))
 
 
 def _function_mode_on(x: Any) -> bool:
@@ -101,13 +124,17 @@ def _override(
     """For the method of this name, which in `kind` calls that function of torch.nn.functional."""
     stock_method = drop_in.as_torch_wrote_it(kind, name, kind.__module__)
     stock_function = drop_in.as_torch_wrote_it(F, calls, F.__name__)
-    is_conv = kind in _CONVS
+    is_conv = kind in CONV_KINDS
 
     def run(module: Any, *args: Any, **kwargs: Any) -> Any:
         method = getattr(type(module), name)
         if stock_method is not None and method is stock_method:
-            if is_conv and module.padding_mode != "circular":  # tools flip this between calls
+            if is_conv and module.padding_mode == "zeros":  # tools flip this between calls
                 return method(module, *args, **kwargs)
+            if is_conv and (
+                module.padding_mode not in _PADS or getattr(module, _SAVES_MEMORY, False)
+            ):
+                return _by_our_conv(module, *args, **kwargs)
             x = args[0] if args else kwargs.get("input")
             if getattr(F, calls) is stock_function and not _function_mode_on(x):
                 out = direct(module, *args, **kwargs)
@@ -123,13 +150,16 @@ def _override(
 _OVERRIDES: dict[type, dict[str, Callable[..., Any]]] = {
     Fold: _override(Fold, "forward", "fold", _fold),
     Unfold: _override(Unfold, "forward", "unfold", _unfold),
+    **{kind: _override(kind, "forward", "pad", _pad) for kind in _PADS["circular"]},
     **{
-        kind: _override(kind, "forward", "pad", _pad)
-        for kind in (CircularPad1d, CircularPad2d, CircularPad3d)
+        kind: _override(kind, "forward", "pad", _edge_pad(mode))
+        for mode in drop_in.EDGE_MODES
+        for kind in _PADS[mode]
     },
+    **{kind: {} for kind in TRANSPOSED_KINDS},
     **{
         kind: _override(kind, "_conv_forward", "pad", _conv(f"conv{rank}d"))
-        for rank, kind in enumerate(_CONVS, 1)
+        for rank, kind in enumerate(CONV_KINDS, 1)
     },
 }
 
@@ -159,7 +189,8 @@ _COPYING: dict[str, Callable[..., Any]] = {
 
 def _converted(module: _Model) -> _Model:
     kind = next(base for base in type(module).__mro__ if base in _OVERRIDES)
-    methods.override(module, _OVERRIDES[kind] | _COPYING)
+    in_modes = IN_MODES[kind] if OWN_MODE in vars(module) else {}
+    methods.override(module, _OVERRIDES[kind] | in_modes | _COPYING)
     return module
 
 
@@ -187,27 +218,43 @@ def _new_converted(original: type[Module]) -> Module:
     return _converted(object.__new__(original))
 
 
-def convert(model: _Model) -> _Model:
-    """Make a model's Fold, Unfold, CircularPadNd and circular ConvNd modules run our kernels.
+def convert(
+    model: _Model, *, padding_mode: ModeOrModes | None = None, save_memory: bool = False
+) -> _Model:
+    """Make a model's folds, unfolds, pads and padded convs run our kernels.
 
     Works in place, on subclasses and on the root too, and returns `model`. Classes, parameters,
-    state-dict keys, hooks, output values and output strides stay as they were.
+    state-dict keys and hooks stay as they were. With no option, so do output values and strides.
+
+    Args:
+        padding_mode: gives every padded conv and transposed conv this mode. A sequence has one for
+            each dim, outermost first, and goes to the convs of that rank alone.
+        save_memory: runs the convs through `conv`, which saves no padded copy for backward.
     """
     arguments.require_type("convert", "model", model, Module)
+    if padding_mode is not None:
+        give_modes(model, padding_mode)
     for module in model.modules():
-        if isinstance(module, _CONVS) and module.padding_mode != "circular":
+        if not isinstance(module, tuple(_OVERRIDES)) or isinstance(module, Twin):
             continue
-        if isinstance(module, tuple(_OVERRIDES)) and not isinstance(module, _Twin):
-            _converted(module)
+        if isinstance(module, (*CONV_KINDS, *TRANSPOSED_KINDS)):
+            if module.padding_mode == "zeros" and OWN_MODE not in vars(module):
+                continue
+            if save_memory:
+                vars(module)[_SAVES_MEMORY] = True
+        _converted(module)
     return model
 
 
 def revert(model: _Model) -> _Model:
-    """Undo `convert`, in place, and return `model`."""
+    """Undo `convert` with all its options, in place, and return `model`."""
     arguments.require_type("revert", "model", model, Module)
     for module in model.modules():
         state = vars(module)
         for name in state.keys() - _without_overrides(state).keys():
             del state[name]
         state.pop(_MARK, None)  # it was loaded before this package was imported
+        state.pop(_SAVES_MEMORY, None)
+        if OWN_MODE in state:
+            state["padding_mode"] = state.pop(OWN_MODE)
     return model

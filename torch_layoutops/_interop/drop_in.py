@@ -4,7 +4,6 @@ Each function has the signature of its namesake in torch.nn.functional, and retu
 that stays with stock. Dynamo traces all of this.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -160,14 +159,6 @@ def edge_pad_gains(x: Any) -> bool:
 
 def stock_takes(x: Tensor, sides: Sequence[int], mode: str) -> bool:
     """Whether `F.pad` has a result for these in one of EDGE_MODES."""
-    if not torch.jit.is_tracing():
-        return _stock_takes(x, sides, mode)
-    with warnings.catch_warnings():  # the trace is as right for other sizes as stock's own
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)
-        return _stock_takes(x, sides, mode)
-
-
-def _stock_takes(x: Tensor, sides: Sequence[int], mode: str) -> bool:
     rank, shape = len(sides) // 2, x.shape
     if len(sides) not in (2, 4, 6) or x.dim() - rank not in (1, 2):
         return False

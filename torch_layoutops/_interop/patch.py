@@ -33,8 +33,8 @@ class Patch:
 def patch() -> Patch:
     """Make `F.fold`, `F.unfold` and `F.pad`, but for its constant mode, run our kernels everywhere.
 
-    That holds in every thread, until `undo()` on the result or the end of a `with`. Patches nest. No
-    name is rebound, so it makes no difference how or when those functions were imported.
+    That holds in every thread, until `undo()` on the result or the end of a `with`. Patches nest.
+    No name is rebound, so it makes no difference how or when those functions were imported.
     """
     handle = Patch()
     with _lock:

@@ -6,6 +6,8 @@ follow tensors into a TorchScript function, so the op is called from one.
 
 import linecache
 import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -40,10 +42,21 @@ def _scripted(name: str, parameters: str, arguments: str) -> Any:
     return torch.jit.script(scope[name])
 
 
+def unwarned() -> AbstractContextManager[Any]:
+    """For code that reads sizes which the trace need not follow."""
+    return _ignoring_warnings() if torch.jit.is_tracing() else nullcontext()
+
+
+@contextmanager
+def _ignoring_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        yield
+
+
 def traced(op: Op, x: Tensor, *args: Any) -> Tensor:
     if exporting_to_onnx():  # this exporter's own Col2Im and circular Pad are wrong for some pads
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", torch.jit.TracerWarning)  # the checks read sizes
+        with unwarned():  # the checks read sizes
             return op.check(x, *args).run_on(_portable, x)
     values: list[Any] = []
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import circular_pad, confusion_transpose, fold, npu, transdata, unfold
+from .. import confusion_transpose, fold, npu, pad, transdata, unfold
 
 Op = Callable[[Tensor], Tensor]
 _SUMMED = (torch.float32, torch.float16, torch.bfloat16)
@@ -59,10 +59,13 @@ def _cast_back(x: Tensor) -> Tensor:
     return import_module("torch_npu").npu_format_cast(x, _ND).cpu()
 
 
-def _pad(name: str, shape: tuple[int, ...], sides: tuple[int, ...]) -> Case:
-    return Case(
-        name, shape, lambda x: circular_pad(x, sides), lambda x: F.pad(x, sides, "circular")
-    )
+def _pad(name: str, shape: tuple[int, ...], sides: tuple[int, ...], mode: str = "circular") -> Case:
+    return Case(name, shape, lambda x: pad(x, sides, mode), lambda x: F.pad(x, sides, mode))
+
+
+def _stock_globe(x: Tensor) -> Tensor:
+    north, south = (row.roll(x.shape[-1] // 2, -1) for row in (x[..., :1, :], x[..., -1:, :]))
+    return F.pad(torch.cat([north, x, south], -2), (1, 1, 0, 0), "circular")
 
 
 EACH_OP = (
@@ -117,6 +120,10 @@ OTHER_KERNELS = (
     ),
     _pad("circular_pad_3d", (2, 16, 24, 24, 24), (1,) * 6),
     _pad("circular_pad_wide", (4, 64, 4099), (601, 599)),
+    _pad("reflect", (4, 64, 40, 40), (3, 3, 3, 3), "reflect"),
+    _pad("reflect_long", (2, 4, 20_000), (512, 512), "reflect"),
+    _pad("replicate_3d", (2, 8, 9, 24, 24), (1, 1, 1, 1, 2, 0), "replicate"),
+    Case("pole", (2, 8, 60, 240), lambda x: pad(x, (1,) * 4, ("circular", "pole")), _stock_globe),
 )
 # torch_npu itself reads the result back, so this also checks our idea of its formats.
 NPU_ONLY = (

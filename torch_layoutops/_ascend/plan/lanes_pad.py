@@ -1,7 +1,7 @@
 """A pad and its gradient on the lanes kernel: one or two axes, no crop, and no edge past the size.
 
-Lanes are whole planes, or else bands of a plane's rows. Then the rows are padded before the turn, where
-they are whole blocks already.
+Lanes are whole planes, or else bands of a plane's rows. Then the rows are padded before the turn,
+where they are whole blocks already.
 """
 
 from collections.abc import Iterator, Sequence
@@ -91,7 +91,7 @@ def _design(
         :: -1 if adds else 1
     ]
 
-    # The gradient goes from the outermost axis in, but a pole is last. The pad takes the same steps backwards.
+    # The gradient goes from the outermost axis in, but a pole is last. The pad goes backwards.
     counts, pitches, sweeps = [reach.width for reach in padded], large.lanes_pitches, []
     turned = sorted(range(1 + banded, len(axes)), key=lambda d: axes[d].mode == "pole")
     for d in turned:

@@ -35,10 +35,10 @@ class PadSum(Struct):
 class PadAxisMap(Struct):
     """The source indices that each destination index reads, for a pad or for its gradient.
 
-    An index outside [lo, hi) is a hole: it reads nothing. Any other index x reads its *home*, unless
-    one of the `sums` has that. For `place = x - lo + phase`, the home is `base + place % period`.
-    An `edge` that mirrors takes the lesser of that and its image, and one that clamps takes the
-    nearest to `place` in [0, period). Both move whole grains.
+    An index outside [lo, hi) is a hole: it reads nothing. Any other index x reads its *home*,
+    unless one of the `sums` has that. For `place = x - lo + phase`, the home is
+    `base + place % period`. An `edge` that mirrors takes the lesser of that and its image, and one
+    that clamps takes the nearest to `place` in [0, period). Both move whole grains.
     """
 
     extent: I64

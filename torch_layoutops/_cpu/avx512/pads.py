@@ -93,7 +93,7 @@ def _by_table(job: Job, backward: bool) -> Iterator[Tiled] | None:
 
 
 @strategy(
-    "AVX-512 runs, and small dense planes with no pole or value have wide items or edges, or short rows"
+    "AVX-512 runs, and small planes with no pole or value have wide items or edges, or short rows"
 )
 def pad_by_table(job: Job) -> Iterator[Tiled] | None:
     return _by_table(job, False)

@@ -15,6 +15,7 @@ import numpy as np
 from ..._geometry.checks import ceil_div
 from ..._ir import Loop, between, dense_strides
 from .. import tuning
+from ..lower.cells import NOTHING, Cells, crossed, ramp
 from ..lower.element import INPUT, OUTPUT, SCRATCH, Element, Place
 from ..lower.job import Job, strategy
 from ..lower.tiles import Tile, Tiled, tiled_planes
@@ -23,7 +24,6 @@ from ..plan.fold_rows import dense_windows, staged_planes
 from ..plan.windows import Axis, Sliding, folded, unfolded
 from ..program import LINE_BYTES, Step
 from . import tables
-from ..lower.cells import NOTHING, Cells, crossed, ramp
 from .tables import Gather
 
 _MOST_REACH = 1 << 30  # padding, strides and dilations may be huge, and must not overflow

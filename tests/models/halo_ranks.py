@@ -1,0 +1,100 @@
+"""Checks of convs on spatial shards, for ranks.py to run. Every rank draws the same calls."""
+
+import random
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from support.convs import drawn_conv, saved_bytes
+from torch.distributed.tensor import (
+    Partial,
+    Replicate,
+    Shard,
+    distribute_module,
+    distribute_tensor,
+)
+from torch.distributed.tensor.debug import CommDebugMode
+
+import torch_layoutops as lo
+
+GLOBE = {"padding": 1, "padding_mode": ("pole", "circular")}
+
+
+def drawn_convs(mesh):
+    """Sizes of 1 to 11 and sides of up to 7 give uneven and empty shards, and wider halos."""
+    rng = random.Random(0)
+    for _ in range(60):
+        call = drawn_conv(rng, ranks=(1, 2, 2, 3)[mesh.ndim - 1 :])
+        (x, *parameters), modes = call.tensors, call.options["padding_mode"]
+        spatial = range(x.dim() - len(modes), x.dim())
+        dims = rng.sample(spatial, mesh.ndim)
+        sharded = distribute_tensor(x.detach(), mesh, [*map(Shard, dims)]).requires_grad_()
+        out, expected = lo.conv(sharded, *parameters, **call.options), call.expected(*call.tensors)
+        rolled = [dim + 1 for dim, mode in zip(spatial, modes, strict=True) if mode == "pole"]
+        assert out.placements == tuple(Replicate() if d in rolled else Shard(d) for d in dims)
+        own = distribute_tensor(expected.detach(), mesh, out.placements)
+        torch.testing.assert_close(out.to_local(), own.to_local())
+        grads = torch.autograd.grad(out, [sharded, *parameters], own)
+        wanted = torch.autograd.grad(expected, call.tensors, expected.detach())
+        torch.testing.assert_close((grads[0].full_tensor(), *grads[1:]), wanted)
+
+
+def only_halos_travel(mesh):
+    x = distribute_tensor(torch.randn(2, 4, 30, 8), mesh, [Shard(2)]).requires_grad_()
+    weight = torch.randn(4, 4, 3, 3)
+    with (
+        CommDebugMode() as seen,
+        mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange,
+    ):
+        lo.conv(x, weight, **GLOBE).to_local().sum().backward()
+    assert seen.get_total_counts() == 2
+    assert [call.args[1].shape for call in exchange.call_args_list] == [(2, 2, 4, 8)] * 2
+    assert x.grad.placements == (Shard(2),)
+
+
+def no_padded_copy_is_saved(mesh):
+    x = distribute_tensor(torch.randn(2, 4, 300, 8), mesh, [Shard(2)]).requires_grad_()
+    weight = torch.randn(4, 4, 3, 3, requires_grad=True)
+    own = x.to_local().nbytes
+    assert own < saved_bytes(lambda: lo.conv(x, weight, **GLOBE)) < 1.1 * own
+
+
+def a_module_trains(mesh):
+    layer = lo.nn.Conv2d(2, 3, 3, **GLOBE)
+    x = torch.randn(2, 2, 7, 6)
+    layer(x).square().sum().backward()
+    expected = layer.weight.grad, layer.bias.grad
+    layer = distribute_module(layer, mesh)
+    layer.zero_grad()
+    layer(distribute_tensor(x, mesh, [Shard(2)])).square().sum().backward()
+    grads = layer.weight.grad.full_tensor(), layer.bias.grad.full_tensor()
+    torch.testing.assert_close(grads, expected, rtol=1e-4, atol=1e-4)
+
+
+def other_placements(mesh):
+    x, weight = torch.randn(4, 2, 6, 6), torch.randn(2, 2, 3, 3)
+    for function in (lo.conv, lo.conv_transpose):
+        for given, kept in (Shard(0), Shard(0)), (Shard(1), Replicate()), (Partial(), Replicate()):
+            out = function(distribute_tensor(x, mesh, [given]), weight, **GLOBE)
+            assert out.placements == (kept,)
+            torch.testing.assert_close(out.full_tensor(), function(x, weight, **GLOBE))
+
+
+def every_rank_raises(mesh):
+    x = distribute_tensor(torch.randn(1, 2, 2, 7), mesh, [Shard(2)])
+    with pytest.raises(RuntimeError, match="inside a 'pole' to be even"):
+        lo.conv(x, torch.randn(2, 2, 3, 3), **GLOBE)
+
+
+CHECKS = {
+    check.__name__: check
+    for check in (
+        drawn_convs,
+        only_halos_travel,
+        no_padded_copy_is_saved,
+        a_module_trains,
+        other_placements,
+        every_rank_raises,
+    )
+}

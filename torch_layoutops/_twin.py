@@ -1,0 +1,30 @@
+"""What the modules of `nn` share."""
+
+import torch
+
+
+class Twin(torch.nn.Module):
+    """A module that calls a public function, or under TorchScript the op itself.
+
+    TorchScript cannot compile the public functions, so `__prepare_scriptable__` settles the forms
+    of the arguments first, into attributes that only the scripted branch of `forward` reads.
+    """
+
+    def _changed(self, **defaults: object) -> str:
+        """The tail of a repr: the options that do not have their defaults."""
+        options = {name: getattr(self, name) for name in defaults}
+        return "".join(f", {k}={v!r}" for k, v in options.items() if v != defaults[k])
+
+
+def same_padding(size: list[int], window: list[list[int]]) -> list[int]:
+    """`_arguments.same_padding`, in the Python that TorchScript takes."""
+    sides: list[int] = []
+    for n, k, d, s in zip(size, window[0], window[1], window[2]):  # noqa: B905
+        total = max(d * (k - 1) - (n - 1) % max(s, 1), 0)
+        sides += [total // 2, total - total // 2]
+    return sides
+
+
+def pad_order(sides: list[int]) -> list[int]:
+    """From a pair for each dim, outermost first."""
+    return [sides[len(sides) - 2 - i + 2 * (i % 2)] for i in range(len(sides))]

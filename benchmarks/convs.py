@@ -1,6 +1,6 @@
 """A training step of a stack of convs, and the bytes that it saves, beside stock and zero padding.
 
-The stack is three times a conv and a GELU, in float32. Prints a Markdown table.
+The stack is three times a conv and a ReLU, in float32. Prints a Markdown table.
 """
 
 from functools import partial
@@ -51,7 +51,7 @@ def main() -> None:
         x, models = torch.randn(shape).to(memory_format=layout).requires_grad_(), {}
         for name, (space, mode) in RIVALS.items():
             conv = partial(getattr(space, f"Conv{x.dim() - 2}d"), shape[1], shape[1], kernel)
-            layers = [(conv(padding=kernel // 2, padding_mode=mode), nn.GELU()) for _ in range(3)]
+            layers = [(conv(padding=kernel // 2, padding_mode=mode), nn.ReLU()) for _ in range(3)]
             models[name] = nn.Sequential(*sum(layers, ())).to(memory_format=layout)
         seconds = interleaved({name: partial(step, m, x) for name, m in models.items()}, 21)
         saved = {name: saved_bytes(model, x) for name, model in models.items()}

@@ -15,6 +15,7 @@ from ._functional import (
     transdata,
     unfold,
 )
+from ._interop import inductor as _inductor  # noqa: F401
 from ._interop.convert import _new_converted as _new_converted
 from ._interop.convert import convert, revert
 from ._interop.export import decompositions

@@ -14,6 +14,7 @@ from .launches import Args, Call, Op, fast_path, launch_for
 
 LIBRARY = torch.library.Library("layoutops", "DEF")
 OPS: list[Op] = []
+ON_TRACE: list[Callable[[], None]] = []  # each is called whenever an op meets a fake tensor
 
 
 def frozen(args: Args) -> Args:
@@ -44,7 +45,8 @@ def register_linear(
         batched: the op on a tensor with one more dim in front, which the result keeps.
         linear: the arguments of the op's linear part, if the op is affine.
     """
-    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    # With a flexible layout, Inductor makes no copy to give an input the strides it had in eager.
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout))
     op = Op(name, getattr(torch.ops.layoutops, name).default, check)
     op.record = recorder(op, adjoint, linear)
 
@@ -60,6 +62,8 @@ def register_linear(
         return record_and_redispatch(op, keys, x, frozen(args))
 
     def fake(x: Tensor, *args: Any) -> Tensor:
+        for call in ON_TRACE:
+            call()
         return check(x, *frozen(args)).run_on(_blank, x)
 
     def vmap(info: Any, in_dims: Args, x: Tensor, *args: Any) -> tuple[Tensor, int]:

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import convs, oracles
-from support.tensors import HALVES, assert_same_bits, assert_same_sums, random_terms
+from support.tensors import HALVES, assert_fresh, assert_same_bits, assert_same_sums, random_terms
 
 import torch_layoutops as lo
 
@@ -39,6 +39,12 @@ def test_known_values(device, backend):
     patches = torch.tensor([[0.0, 0, 0, 8]] * 2).to(device)
     ring = {"padding": [(0, 1)], "padding_mode": "circular", "reduce": "mean"}
     assert lo.fold(patches, (4,), (2,), **ring).tolist() == [[4, 0, 0, 4]]
+
+
+@pytest.mark.parametrize("pad", [(), (0, 0), (-1, 0)])
+def test_a_pad_that_adds_nothing_is_no_view_in_inference_mode(pad, backend):
+    with torch.inference_mode():
+        assert_fresh(lo.circular_pad(x := torch.ones(4), pad), x)
 
 
 @pytest.mark.kernels

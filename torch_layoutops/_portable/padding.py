@@ -68,11 +68,11 @@ def _adds_cells(axis: PadAxis) -> bool:
 
 
 def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
-    out = movable(x)
+    out, is_new = movable(x), False
     for dim, axis in _numbered(padding):
-        out = out.narrow(dim, axis.start, axis.kept)
-        out = _padded(out, dim, axis, fill) if _adds_cells(axis) else out
-    if out._base is not None or out is x or not laid_out_as_new(out, layout):
+        out, is_new = out.narrow(dim, axis.start, axis.kept), _adds_cells(axis)
+        out = _padded(out, dim, axis, fill) if is_new else out
+    if not is_new or not laid_out_as_new(out, layout):
         out = fresh(out, layout)  # torch.cat keeps channels_last
     return moved(out, x.dtype)
 

@@ -78,16 +78,16 @@ MOST_HELD_ROWS = 128  # a line of each stays in L1, beside the output
 HEAVY_ZIP_BYTES = 512  # one of this many hides the start of its loop, and keeps the output's order
 
 # Prefetching what is in cache costs about a tenth, and saves up to two thirds where it is not. So
-# it starts at some amount of traffic: soonest for sums, which have load slots to spare, and last
-# for a pad's rows, which the hardware follows. Measure with a fresh output for each call: glibc
-# alternates between two, so one that a benchmark reuses is warmer than a user's. Nothing is gained
-# by bursts of prefetches, by fetching a tile's lines in address order, by non-temporal stores, by
-# staging the output in scratch, or by populating fresh pages in advance.
+# it starts at some amount of traffic: soonest for sums, which have load slots to spare. A pad's
+# rows take twice as long without it on a Xeon whose L3 is busy. Measure with a fresh output for
+# each call: glibc alternates between two, so one that a benchmark reuses is warmer than a user's.
+# Nothing is gained by bursts of prefetches, by fetching a tile's lines in address order, by non-
+# temporal stores, by staging the output in scratch, or by populating fresh pages in advance.
 
 PREFETCH_SUMS_BYTES = MIB
 PREFETCH_SCATTERED_BYTES = 4 * MIB
 PREFETCH_COLD_BYTES = 8 * MIB
-PREFETCH_RUNS_BYTES = 16 * MIB
+PREFETCH_RUNS_BYTES = 4 * MIB
 RUNS_AHEAD_BYTES = 8 * KIB  # along a stream. An unfold's next tile may be too far off to stay
 
 # AVX-512's tables. Plain runs gain nothing from 512-bit registers.

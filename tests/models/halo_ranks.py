@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from support.convs import drawn_conv, saved_bytes
 from torch.distributed.tensor import (
+    DTensor,
     Partial,
     Replicate,
     Shard,
@@ -76,7 +77,9 @@ def other_placements(mesh):
     x, weight = torch.randn(4, 2, 6, 6), torch.randn(2, 2, 3, 3)
     for function in (lo.conv, lo.conv_transpose):
         for given, kept in (Shard(0), Shard(0)), (Shard(1), Replicate()), (Partial(), Replicate()):
-            out = function(distribute_tensor(x, mesh, [given]), weight, **GLOBE)
+            parts = DTensor.from_local(x / mesh.size(), mesh, [Partial()])
+            spread = parts if given.is_partial() else distribute_tensor(x, mesh, [given])
+            out = function(spread, weight, **GLOBE)
             assert out.placements == (kept,)
             torch.testing.assert_close(out.full_tensor(), function(x, weight, **GLOBE))
 

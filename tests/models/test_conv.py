@@ -91,6 +91,7 @@ def test_it_saves_what_zero_padding_saves(autocast):
         assert ring(x).dtype == (torch.bfloat16 if autocast else torch.float32)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="its aot_eager does not recompute")
 def test_compiled_it_takes_one_graph_and_saves_no_padded_copy():
     model, x = _stack(lo.nn.Conv2d, padding_mode=("pole", "circular")), torch.randn(2, 4, 10, 12)
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)

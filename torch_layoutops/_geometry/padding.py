@@ -41,7 +41,7 @@ class PadAxis(NamedTuple):
 
     @property
     def mirror(self) -> int:
-        return 2 * self.size - 1 - (self.mode == "reflect")
+        return 2 * self.size - 1 - int(self.mode == "reflect")
 
     @property
     def period(self) -> int:

@@ -77,7 +77,8 @@ def fold(
 
     Args:
         padding: an int, an int or `(before, after)` for each dim, `"valid"` or `"same"`.
-        reduce: `"mean"` divides each cell by the number of windows that cover it.
+        reduce: `"mean"` divides each cell by the number of windows that cover it. For integers
+            the sum is exact, and the quotient is rounded half to even.
         layout: `"nlc"` takes the columns as `(N, L, C*K)`.
         padding_mode: one of `pad`'s modes, or one for each dim, outermost first. What lands in the
             padding is added to the cell that the mode would have copied there.
@@ -243,9 +244,9 @@ def transdata(
 
     Args:
         src, dst: `ND`, an order of the letters NCHW or NCDHW, `NC1HWC0`, `NDC1HWC0`, `FRACTAL_Z`,
-            `FRACTAL_Z_3D`, `FRACTAL_NZ`, or one of torch_npu's format ids.
+            `FRACTAL_Z_3D`, `FRACTAL_NZ`, `FRACTAL_ZZ`, or one of torch_npu's format ids.
         shape: the unpadded shape, in `dst`'s order if that is plain, else as N, C, (D,) H, W.
-            The Z formats cannot be left without it; the others then keep their padding.
+            A weight cannot be unpacked without it; the others then keep their padding.
         groups: the convolution's groups.
         c0: the block's width. It defaults to 32 bytes, or to the input's last dim when unpacking.
         group_layout: `"stacked"` packs each group alone; `"diagonal"` is CANN's, for Z formats.
@@ -255,7 +256,7 @@ def transdata(
 
 def _is_tagged_as(x: Tensor, src: str) -> bool:
     """Whether `src` names the format tag of `x` itself, and not a packing of its values."""
-    if x.device.type != "npu":
+    if x.device.type != "npu" or src not in TAG_IDS:
         return False
     if not is_dynamo_compiling() and (tag := _backends.tag_of(x)) is not None:
         return name_of(tag.id) == src

@@ -20,6 +20,18 @@ def test_ragged_matrix_there_and_back(device):
     assert_same_bits(lo.transdata(packed, "FRACTAL_NZ", "ND", shape=(13, 30)), x)
 
 
+@pytest.mark.parametrize("shape", [(13, 30), (2, 3, 33, 17), (200, 300), (0, 5)])
+@pytest.mark.parametrize(("dtype", "c0"), [(torch.int8, 32), (torch.half, 5), (torch.float32, 8)])
+def test_the_other_matrix_formats(shape, dtype, c0, device):
+    x = sample(*shape, dtype=dtype)
+    stored = oracles.pack(x, "FRACTAL_ZZ", c0), oracles.pack(x.mT, "FRACTAL_NZ", c0)
+    for name, packed in zip(("FRACTAL_ZZ", "fractal_z"), stored, strict=True):
+        assert_same_bits(lo.transdata(x.to(device), "ND", name, c0=c0), packed)
+        assert_same_bits(lo.transdata(packed.to(device), name, "nd", shape=shape), x)
+        padded = lo.transdata(packed.to(device), name, "ND")
+        assert_same_bits(padded[..., : shape[-2], : shape[-1]], x)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_c0_defaults_to_32_bytes(dtype, device):
     x = sample(17, 33, dtype=dtype)

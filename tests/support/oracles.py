@@ -168,6 +168,12 @@ def _nz_places(sizes, c0):
     return shape, (*leading, k // c0, m // 16, m % 16, k % c0)
 
 
+def _zz_places(sizes, c0):
+    *leading, m, k = np.indices(sizes, sparse=True)
+    shape = (*sizes[:-2], ceil_div(sizes[-2], 16), ceil_div(sizes[-1], c0), 16, c0)
+    return shape, (*leading, m // 16, k // c0, m % 16, k % c0)
+
+
 def _activation_places(sizes, c0, groups):
     (n, c, *d, h, w), (batch, channels, *depth, height, width) = np.indices(sizes, int, True), sizes
     per_group = max(channels // groups, 1)
@@ -192,10 +198,12 @@ def _weight_places(sizes, c0, groups, diagonal):
 def places(name, sizes, c0=16, groups=1, group_layout="stacked"):
     """A format's storage shape, and the storage index of each logical cell.
 
-    `sizes` are in N, C, (D,) H, W order, or as stored for ND and FRACTAL_NZ.
+    `sizes` are in N, C, (D,) H, W order, or as stored for ND and the matrix formats.
     """
     if name == "FRACTAL_NZ":
         return _nz_places(sizes, c0)
+    if name == "FRACTAL_ZZ":
+        return _zz_places(sizes, c0)
     if name in ("NC1HWC0", "NDC1HWC0"):
         return _activation_places(sizes, c0, groups)
     if name in ("FRACTAL_Z", "FRACTAL_Z_3D"):

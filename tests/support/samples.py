@@ -60,6 +60,8 @@ SAMPLES = [
     Sample("transdata", (2, 1, 16, 2), ("FRACTAL_Z", "NC1HWC0", [3, 2, 1, 2], 1, 3)),
     Sample("transdata", (2, 3, 3), ("ND", "FRACTAL_NZ", None, 1, 2)),
     Sample("transdata", (2, 1, 16, 2), ("FRACTAL_NZ", "ND", [3, 3])),
+    Sample("transdata", (3, 2), ("ND", "FRACTAL_Z", None, 1, 2)),
+    Sample("transdata", (1, 2, 16, 1), ("FRACTAL_ZZ", "ND", [3, 2])),
     _scene("confusion_transpose", "NZ2ND_0213"),
     _scene("confusion_transpose", "NZ2NZ_0213", (1, 2, 1, 3)),
     _scene("confusion_transpose", "NZ2NZ_012_WITH_N", (1, 2, 3, 2)),

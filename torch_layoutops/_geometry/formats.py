@@ -12,7 +12,7 @@ _C0_BYTES = 32
 
 class Format(NamedTuple):
     name: str
-    axes: str  # the logical axes in canonical order; empty for ND and FRACTAL_NZ
+    axes: str  # the logical axes in canonical order; empty for ND and the matrix formats
     spelling: str  # see layouts.py; empty for plain formats
 
     @property
@@ -20,8 +20,13 @@ class Format(NamedTuple):
         return bool(self.spelling)
 
     @property
+    def matrix(self) -> bool:
+        """It packs the last two dims, m and k, as they are stored, whatever their letters."""
+        return self.blocked and not self.axes
+
+    @property
     def weight(self) -> bool:
-        return self.name.startswith("FRACTAL_Z")
+        return "n0" in self.spelling
 
 
 ND = Format("ND", "", "")
@@ -31,20 +36,24 @@ _NAMED = {
     for f in (
         ND,
         NZ,
+        Format("FRACTAL_ZZ", "", "m1 k1 m0 k0"),
         Format("NC1HWC0", "nchw", "n1 cg.c1 h1 w1 c0"),
         Format("NDC1HWC0", "ncdhw", "n1 d1 cg.c1 h1 w1 c0"),
         Format("FRACTAL_Z", "nchw", "ng.c1.h1.w1 n1 n0 c0"),
         Format("FRACTAL_Z_3D", "ncdhw", "ng.d1.c1.h1.w1 n1 n0 c0"),
     )
 }
+_BESIDE_ND = {"FRACTAL_Z": Format("FRACTAL_Z", "", "m1 k1 k0 m0")}  # a matrix, and not a weight
 
 
 def default_c0(itemsize: int) -> int:
     return max(_C0_BYTES // itemsize, 1)
 
 
-def parse_format(argument: str, text: str) -> Format:
+def parse_format(argument: str, text: str, partner: str = "") -> Format:
     name = text.upper()
+    if name in _BESIDE_ND and partner.upper() == ND.name:
+        return _BESIDE_ND[name]
     if name in _NAMED:
         return _NAMED[name]
     for axes in ("nchw", "ncdhw"):
@@ -56,17 +65,21 @@ def parse_format(argument: str, text: str) -> Format:
     )
 
 
+def parse_pair(src: str, dst: str) -> tuple[Format, Format]:
+    return parse_format("src", src, dst), parse_format("dst", dst, src)
+
+
 def stored_rank(name: str) -> int:
     """The fewest dims of a tensor that is packed in this format; 0 if the format is plain."""
     return len(_NAMED[name].spelling.split()) if name in _NAMED else 0
 
 
 def _require_pair(src: Format, dst: Format) -> None:
-    paired = src.blocked != dst.blocked if NZ in (src, dst) else src.axes == dst.axes
+    paired = src.blocked != dst.blocked if src.matrix or dst.matrix else src.axes == dst.axes
     if not paired:
         raise RuntimeError(
-            f"transdata: expected src and dst to have the same axes, or FRACTAL_NZ and a plain "
-            f"format, but got {src.name} and {dst.name}"
+            f"transdata: expected src and dst to have the same axes, or FRACTAL_NZ or FRACTAL_ZZ "
+            f"and a plain format, or FRACTAL_Z and ND, but got {src.name} and {dst.name}"
         )
 
 
@@ -79,12 +92,12 @@ def _require_options(src: Format, dst: Format, groups: int, c0: int | None, layo
         )
     if layout == "diagonal" and not (src.weight or dst.weight):
         raise RuntimeError(
-            f"transdata: expected FRACTAL_Z or FRACTAL_Z_3D with group_layout 'diagonal', "
-            f"but got {pair}"
+            f"transdata: expected a weight in FRACTAL_Z or FRACTAL_Z_3D with group_layout "
+            f"'diagonal', but got {pair}"
         )
     if groups < 1:
         raise RuntimeError(f"transdata: expected groups to be at least 1, but got {groups}")
-    if groups > 1 and (not blocked or NZ in (src, dst)):
+    if groups > 1 and (not blocked or src.matrix or dst.matrix):
         raise RuntimeError(f"transdata: expected groups to be 1 for {pair}, but got {groups}")
     if c0 is not None:
         if not blocked:
@@ -93,11 +106,11 @@ def _require_options(src: Format, dst: Format, groups: int, c0: int | None, layo
 
 
 def _require_rank(src: Format, dst: Format, stored: Shape) -> None:
-    if src == NZ and not dst.axes:
+    if src.matrix and not dst.axes:
         rank, exact = 4, False
     elif src == ND:
-        rank, exact = (2 if dst == NZ else 0), False
-    elif src == NZ:
+        rank, exact = (2 if dst.matrix else 0), False
+    elif src.matrix:
         rank, exact = len(dst.axes) + 2, True
     else:
         rank, exact = len(src.spelling.split() or src.axes), True
@@ -119,8 +132,9 @@ def _stored_sizes(src: Format, axes: str, stored: Shape) -> Shape:
     """The logical sizes that the input shows by itself, padding included."""
     if not src.blocked:
         return _canonical(src, axes, stored)
-    if src == NZ:
-        return (*stored[:-4], stored[-3] * stored[-2], stored[-4] * stored[-1])
+    if src.matrix:
+        n = dict(zip(src.spelling.split(), stored[-4:], strict=True))
+        return (*stored[:-4], n["m1"] * n["m0"], n["k1"] * n["k0"])
     return (stored[0], stored[-4] * stored[-1], *stored[1:-4], *stored[-3:-1])
 
 
@@ -131,7 +145,7 @@ def _logical_sizes(
         if src.weight:
             raise RuntimeError(f"transdata: expected a shape to leave {src.name}, but got None")
         return _stored_sizes(src, axes, stored)
-    rank = len(axes) or len(stored) - 2 * (src == NZ)
+    rank = len(axes) or len(stored) - 2 * src.matrix
     if len(shape) != rank:
         raise RuntimeError(f"transdata: expected shape to have {rank} entries, but got {shape}")
     for size in shape:
@@ -151,9 +165,11 @@ def _per_group(fmt: Format, axis: str, size: int, groups: int) -> int:
     return size // groups
 
 
-def nz_layout(sizes: Shape, c0: int) -> Layout:
-    matrix = Split(1, sizes[-2], FRACTAL_ROWS), Split(1, sizes[-1], c0)
-    return Layout((*map(whole, sizes[:-2]), *matrix), spell(NZ.spelling, "mk", len(sizes) - 2))
+def matrix_layout(sizes: Shape, c0: int, fmt: Format = NZ) -> Layout:
+    """The innermost dim has C0 lanes."""
+    m0, k0 = (FRACTAL_ROWS, c0) if fmt.spelling.endswith("k0") else (c0, FRACTAL_ROWS)
+    matrix = Split(1, sizes[-2], m0), Split(1, sizes[-1], k0)
+    return Layout((*map(whole, sizes[:-2]), *matrix), spell(fmt.spelling, "mk", len(sizes) - 2))
 
 
 def format_layout(
@@ -162,8 +178,8 @@ def format_layout(
     if not fmt.blocked:
         order = map(axes.index, fmt.name.lower()) if axes else range(len(sizes))
         return plain(sizes, tuple(order))
-    if fmt == NZ:
-        return nz_layout(sizes, c0)
+    if fmt.matrix:
+        return matrix_layout(sizes, c0, fmt)
     n, c, *spatial = sizes
     shared = 1
     if fmt.weight:
@@ -205,7 +221,7 @@ def transdata_reorder(
     group_layout: str,
 ) -> Reorder:
     """Check transdata's arguments against an input of shape `stored`."""
-    src, dst = parse_format("src", src_name), parse_format("dst", dst_name)
+    src, dst = parse_pair(src_name, dst_name)
     _require_pair(src, dst)
     _require_options(src, dst, groups, c0, group_layout)
     _require_rank(src, dst, stored)
@@ -216,8 +232,7 @@ def transdata_reorder(
             c0 == src_c0,
             lambda: f"transdata: expected c0 to be input's last dim, {src_c0}, but got {c0}",
         )
-    # FRACTAL_NZ packs dims as they are stored, whatever their letters.
-    axes = "" if NZ in (src, dst) else src.axes
+    axes = "" if src.matrix or dst.matrix else src.axes
     sizes = _logical_sizes(src, dst, axes, stored, shape)
     diagonal = group_layout == "diagonal"
     dst_c0 = default_c0(itemsize) if c0 is None else c0

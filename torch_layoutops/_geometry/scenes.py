@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .checks import Shape, require, require_fits
-from .formats import FRACTAL_ROWS, nz_layout, require_stored
+from .formats import FRACTAL_ROWS, matrix_layout, require_stored
 from .layouts import Layout, Reorder, Split, plain, spell, whole
 
 _TILE = FRACTAL_ROWS  # these tiles are square for every dtype
@@ -16,7 +16,7 @@ def _nz_heads(b: int, n: int, s: int, p: int) -> Layout:
 
 
 def _nz_hidden(b: int, n: int, s: int, p: int) -> Layout:
-    return nz_layout((b, s, n * p), _TILE)
+    return matrix_layout((b, s, n * p), _TILE)
 
 
 def _nd(spelling: str) -> Callable[[int, int, int, int], Layout]:
@@ -68,7 +68,7 @@ def scene_reorder(stored: Shape, scene_name: str, shape: Shape | None, backward:
         require(size >= 0, lambda: f"{op}: expected no negative size in shape, but got {shape}")
     b, n, s, p = shape
     if scene == _PADS_HEADS:
-        sizes, src = tuple(shape), nz_layout(shape, _TILE)
+        sizes, src = tuple(shape), matrix_layout(shape, _TILE)
         splits = whole(b), Split(1, n, _TILE), whole(s), Split(1, p, _TILE)
         dst = Layout(splits, spell("b1 s1 p1 n1 n0 p0", "bnsp"))
     else:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._geometry.checks import Shape, known_empty
-from .._geometry.formats import ND, NZ, parse_format, transdata_reorder
+from .._geometry.formats import ND, NZ, parse_format, parse_pair, transdata_reorder
 from .._geometry.layouts import BLOCK, Layout, Reorder, plain
 from .._geometry.scenes import PERMUTATIONS, scene_reorder
 from .._geometry.tags import default_id, name_of, require_tag
@@ -70,9 +70,9 @@ def _transdata_batched(
 ) -> Tensor:
     batch, options = x.shape[0], (groups, c0, group_layout)
     reorder = transdata_reorder(x.shape[1:], x.itemsize, src, dst, shape, *options)
-    formats = parse_format("src", src), parse_format("dst", dst)
-    if NZ in formats or ND in formats:  # these take any leading dims
-        names = (NZ.name if fmt == NZ else ND.name for fmt in formats)
+    formats = parse_pair(src, dst)
+    if not all(fmt.axes for fmt in formats):  # these take any leading dims
+        names = (fmt.name if fmt.matrix else ND.name for fmt in formats)
         return transdata(x, *names, (batch, *reorder.sizes), *options)
     # Each cell of W becomes `batch` cells.
     sizes = (*reorder.sizes[:-1], reorder.sizes[-1] * batch)

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 
 import torch
 
@@ -27,6 +28,14 @@ def _times(
 def _turn(call: Callable[[], object], wait: Callable[[], None]) -> float:
     _times(call, wait, *_WARM_UP)
     return statistics.median(_times(call, wait, *_TIMED))
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """Of the tensors that it allocates, its results included."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
 
 
 def interleaved(

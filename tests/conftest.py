@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 import torch
-from hypothesis import HealthCheck, note, settings
+from hypothesis import HealthCheck, currently_in_test_context, note, settings
 from support.other_cores import TOOLCHAINS, build
 from support.remote_core import RemoteCore
 
@@ -168,7 +168,7 @@ def each_backend(request, use_backend):
 
     def loop():
         for name in _backend_names(request.config, request.node):
-            note(f"on {name}")
+            (note if currently_in_test_context() else print)(f"on {name}")
             yield use_backend(name)
 
     return loop

@@ -1,4 +1,4 @@
-"""fold, unfold, padding and blocked layouts for PyTorch, on SIMD and Ascend C kernels.
+"""fold, unfold, padding, blocked layouts and pixels for PyTorch, on SIMD and Ascend C kernels.
 
 Importing this package registers `torch.ops.layoutops.*`.
 """
@@ -20,6 +20,7 @@ from ._interop.convert import _new_converted as _new_converted
 from ._interop.convert import convert, revert
 from ._interop.export import decompositions
 from ._interop.patch import Patch, patch
+from ._pixels import from_pixels
 
 col2im = fold
 im2col = unfold
@@ -37,6 +38,7 @@ __all__ = [
     "decompositions",
     "explain",
     "fold",
+    "from_pixels",
     "im2col",
     "nn",
     "npu",

@@ -19,7 +19,7 @@ WindowPadding = int | str | Iterable[int | Iterable[int]]
 ModeOrModes = str | Iterable[str]
 
 _PLAIN_SEQUENCES = (tuple, list, torch.Size)
-_PLAIN_VALUES = frozenset((int, bool, float, str, type(None), torch.memory_format))
+_PLAIN_VALUES = frozenset((int, bool, float, str, type(None), torch.memory_format, torch.dtype))
 _MOST_ENTRIES = 256  # two for each dim of any tensor
 
 
@@ -250,9 +250,21 @@ def pad_order(sides: Sequence[int], rank: int) -> tuple[int, ...]:
     return tuple([side for i in range(rank)[::-1] for side in sides[2 * i : 2 * i + 2]])
 
 
-def fill_value(value: Any) -> float | None:
-    if value is None:
-        return None
+def _real(op: str, name: str, expected: str, value: Any) -> float:
     if not isinstance(value, (int, float, Real, Tensor, torch.SymInt, torch.SymFloat)):
-        raise bad_type("pad", "value", "a real number or None", value)
+        raise bad_type(op, name, expected, value)
     return float(value)
+
+
+def fill_value(value: Any, op: str = "pad") -> float | None:
+    return None if value is None else _real(op, "value", "a real number or None", value)
+
+
+def reals(op: str, name: str, value: Any) -> tuple[float, ...]:
+    """From one or several. An array may have any shape, such as (3, 1, 1)."""
+    if isinstance(value, Tensor) and value.requires_grad:
+        raise RuntimeError(f"{op}: expected {name} to need no gradient, since it gets none")
+    if not isinstance(value, (int, float, tuple, list)) and hasattr(value, "reshape"):
+        value = value.reshape(-1)[: _MOST_ENTRIES + 1].tolist()
+    values = _entries(op, name, value) if _is_sequence(value) else [value]
+    return tuple([_real(op, name, "a real number or a sequence of them", x) for x in values])

@@ -9,12 +9,17 @@ from torch import Tensor
 from ._geometry.checks import Shape
 from ._geometry.layouts import Reorder
 from ._geometry.padding import Padding
+from ._geometry.pixels import Pixels
 from ._geometry.windows import Windows
 from ._ir import channels_last_order, dense_strides
 
 
-def allocator(shape: Shape, layout: torch.memory_format) -> Callable[[Tensor], Tensor]:
-    """Of tensors with the dtype and the device of its argument."""
+def allocator(
+    shape: Shape, layout: torch.memory_format, dtype: torch.dtype | None = None
+) -> Callable[[Tensor], Tensor]:
+    """Of tensors with the device of its argument, and by default its dtype."""
+    if dtype is not None:
+        return methodcaller("new_empty", shape, dtype=dtype)
     if layout is torch.contiguous_format:
         return methodcaller("new_empty", *(shape or [()]))  # unpacked sizes parse faster
     # By strides, since torch_npu refuses to allocate in a memory format.
@@ -41,6 +46,16 @@ def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_f
 
 def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:
     return allocate(grad, padding.input_shape, layout).zero_()
+
+
+def from_pixels(x: Tensor, pixels: Pixels, fill: Tensor | None) -> Tensor:
+    out = x.new_zeros(pixels.dst.shape, dtype=pixels.dtype)
+    if fill is not None and len(pixels.dst.dims) == 4:
+        out.fill_(fill)
+    elif fill is not None:  # the lanes beyond the channels stay zero
+        for channel in range(len(pixels.channels)):
+            out[:, channel // out.shape[-1], ..., channel % out.shape[-1]].fill_(fill)
+    return out.view(pixels.output_shape)
 
 
 def reorder(x: Tensor, reorder: Reorder) -> Tensor:

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from ._arguments import pad_order
-from ._geometry.checks import Shape, require
+from ._geometry.checks import Shape, is_whole, require, require_mean
 from ._geometry.padding import Modes, forward_padding
 from ._geometry.windows import fold_windows, unfold_windows
 from ._interop.tracing import run
 from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
 from ._ops.launches import Args
+from ._portable.integers import limbs, rounded_mean
 from ._torch_private import holds_memory
 
 
@@ -63,9 +64,13 @@ def fold(x: Tensor, args: Args, modes: Modes) -> Tensor:
 
     if reduce == "sum":
         return summed(widened(x)).to(x.dtype)
+    require_mean("fold", x.dtype)
     taps = 1
     for n in kernel:
         taps = taps * n
     plane = (x.shape[-2], taps) if layout == "nlc" else (taps, x.shape[-1])
-    cover = summed(x.new_ones((), dtype=torch.float32).expand(plane)).clamp(min=1)
+    one = x.new_ones((), dtype=torch.int64 if is_whole(x.dtype) else torch.float32)
+    cover = summed(one.expand(plane)).clamp(min=1)
+    if is_whole(x.dtype):
+        return rounded_mean([summed(limb) for limb in limbs(x)], cover, x)
     return (summed(widened(x)) / cover).to(x.dtype)

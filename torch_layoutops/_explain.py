@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _arguments as arguments
-from . import _backends, _cpu, _functional
+from . import _backends, _cpu, _functional, _pixels
 from ._cpu.plan import STRATEGIES, attempts
 from ._ops.registration import OPS, frozen
 from ._task import Task
@@ -19,6 +19,7 @@ _NAMES = {
     **{op.name: op.overload for op in OPS},
     **{name: getattr(_functional, name) for name in _FUNCTIONS},
     "col2im": _functional.fold,
+    "from_pixels": _pixels.from_pixels,
     "im2col": _functional.unfold,
 }
 

@@ -23,6 +23,7 @@ class Task(NamedTuple):
     | `pad` | a `Padding`, the fill as a 0-d CPU tensor or None, and `layout` |
     | `pad_backward` | a `Padding` and `layout` |
     | `reorder` | a `Reorder` |
+    | `from_pixels` | a `Pixels`, and a fill as `pad`'s |
     """
 
     function: str
@@ -32,9 +33,10 @@ class Task(NamedTuple):
     shape: Shape  # of the result
     layout: torch.memory_format = torch.contiguous_format
     format_id: int | None = None  # for a result that torch_npu's tag is to describe
+    dtype: torch.dtype | None = None  # of the result, unless it is the input's
 
     def run_on(self, functions: Any, x: Tensor) -> Tensor:
-        """`functions` is a module that has those five."""
+        """`functions` is a module that has those functions."""
         out = getattr(functions if self.reads else _blank, self.function)(x, *self.args)
         # Autograd refuses in-place changes to a view, even of a back end's own temporary.
         return out if out._base is None else out.detach()

@@ -20,6 +20,8 @@ from ._geometry.formats import parse_format, transdata_reorder
 from ._geometry.layouts import BLOCK, GROUP, Digit, Reorder
 from ._geometry.scenes import scene_reorder
 from ._interop import drop_in, overrides
+from ._ops import pixels as pixel_ops
+from ._ops.registration import frozen
 from ._torch_private import trailing_defaults
 
 __all__: list[str] = []
@@ -91,6 +93,11 @@ def _scene_passages(
     }
 
 
+def _pixel_passages(images: Tensor, out: Tensor, named: _Arguments) -> dict[int, _Passage]:
+    batched = pixel_ops.from_pixels.check(images, *frozen(tuple(named.values()))).args[0].batched
+    return {0: _Passage(named["dst"].upper().index("N"))} if batched else {}
+
+
 def _kept_dims(x: DTensor, passages: dict[int, _Passage]) -> dict[int, _Passage]:
     """The sharded dims that can stay so."""
     kept = {}
@@ -148,6 +155,7 @@ _RULES: dict[str, _Rule] = {
     "pad_backward": _pad_passages,
     "circular_pad": _pad_passages,
     "circular_pad_backward": _pad_passages,
+    "from_pixels": _pixel_passages,
     "transdata": _transdata_passages,
     "confusion_transpose": partial(_scene_passages, False),
     "confusion_transpose_backward": partial(_scene_passages, True),

@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.nn.modules import fold as stock_folds
 from torch.nn.modules import padding as stock_pads
 
-from . import _arguments
+from . import _arguments, _pixels
 from ._arguments import IntOrInts, ModeOrModes, WindowPadding
 from ._boundaries import widened
 from ._conv_modules import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._functional import fold, pad, transdata, unfold
 from ._interop.tracing import MEMORY_FORMATS
+from ._portable.integers import limbs, rounded_mean
 from ._twin import Twin, pad_order, same_padding
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "Fold",
+    "FromPixels",
     "TransData",
     "Unfold",
 ]
@@ -84,14 +86,20 @@ class Fold(_Sliding, stock_folds.Fold):
         sums = torch.ops.layoutops.col2im(widened(columns), padded, *window)
         return torch.ops.layoutops.pad_backward(sums, self._pad, self._modes)
 
+    def _scripted_mean(self, columns: Tensor) -> Tensor:
+        ones = columns.new_ones([1]).expand_as(columns)
+        if columns.is_floating_point() or columns.is_complex():
+            cover = self._scripted_sums(ones.real).clamp(min=1)
+            return (self._scripted_sums(columns) / cover).to(columns.dtype)
+        sums = [self._scripted_sums(limb) for limb in limbs(columns)]
+        return rounded_mean(sums, self._scripted_sums(ones.long()).clamp(min=1), columns)
+
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
             if self._pads:
-                sums = self._scripted_sums(input)
                 if self._reduce == "mean":
-                    ones = input.new_ones([1]).expand_as(input)
-                    sums = sums / self._scripted_sums(ones.real).clamp(min=1)
-                return sums.to(input.dtype)
+                    return self._scripted_mean(input)
+                return self._scripted_sums(input).to(input.dtype)
             size, kernel, dilation, stride, sides = self._lists
             return torch.ops.layoutops.col2im(
                 input, size, kernel, dilation, sides, stride, self._reduce, self._layout
@@ -267,6 +275,65 @@ class TransData(Twin):
         changed = self._changed(shape=None, groups=1, c0=None, group_layout="stacked")
         return f"{self.src!r}, {self.dst!r}{changed}"
 
+
+class FromPixels(Twin):
+    """`from_pixels` as a module. It holds no tensor, so `.half()` does not change its `dtype`."""
+
+    def __init__(
+        self,
+        pixels: str,
+        dst: str = "NCHW",
+        *,
+        dtype: torch.dtype = torch.float32,
+        mean: _pixels.FloatOrFloats = 0.0,
+        scale: _pixels.FloatOrFloats = 1.0,
+        order: str = "RGB",
+        matrix: str = "bt601",
+        pad: Sequence[int] | None = None,
+        mode: ModeOrModes = "constant",
+        value: float | None = None,
+        c0: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.pixels, self.dst, self.dtype, self.order, self.matrix = (
+            pixels,
+            dst,
+            dtype,
+            order,
+            matrix,
+        )
+        self.mean = _arguments.reals("FromPixels", "mean", mean)
+        self.scale = _arguments.reals("FromPixels", "scale", scale)
+        self.pad, self.mode, self.value, self.c0 = pad, mode, value, c0
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PIXEL_OPTIONS}
+
+    def __prepare_scriptable__(self) -> "FromPixels":
+        args = _pixels.resolve(None, self.pixels, self.dst, *self._options().values())[1]
+        self._mean, self._scale, self._pad, self._modes = (list(args[i]) for i in (3, 4, 7, 8))
+        if not self._pad:  # TorchScript cannot tell an empty list's type
+            self._pad, self._modes = [0, 0], ["constant"]
+        self._fill, self._c0 = args[-2:]
+        return self
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            values = self.dtype, self._mean, self._scale, self.order, self.matrix
+            border = self._pad, self._modes, self._fill, self._c0
+            return torch.ops.layoutops.from_pixels(input, self.pixels, self.dst, *values, *border)
+        return self._unscripted(input)
+
+    @torch.jit.unused
+    def _unscripted(self, input: Tensor) -> Tensor:
+        return _pixels.from_pixels(input, self.pixels, self.dst, **self._options())
+
+    def extra_repr(self) -> str:
+        defaults = _PIXEL_OPTIONS | {"mean": (0.0,), "scale": (1.0,)}
+        return f"{self.pixels!r}, {self.dst!r}{self._changed(**defaults)}"
+
+
+_PIXEL_OPTIONS = dict(_pixels.from_pixels.__kwdefaults__ or {})
 
 for _name in __all__:  # a pickle names a class by its module, and ours may move
     globals()[_name].__module__ = __name__

@@ -42,6 +42,13 @@ inline Stretch sources(const PadDim& dim, Index at) {
   return {period_of(dim) - residue, mirror_of(dim) - residue, 1, -1};
 }
 
+// The same cells of the dim inside a pole, for one of its added rows.
+inline Stretch across_pole(const PadDim& dim, Stretch cells) {
+  cells.first = (cells.first + dim.size / 2) % dim.size;
+  cells.count = std::min(cells.count, dim.size - cells.first);
+  return cells;
+}
+
 // The copies of a cell that lie a period apart, from `first` on, and how far the next cells go
 // alike.
 inline Stretch rising_copies(const PadDim& dim, Index first, Index period) {

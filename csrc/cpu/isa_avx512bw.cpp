@@ -18,12 +18,15 @@
 #define LAYOUTOPS_AVX2
 #define LAYOUTOPS_AVX512
 #include "kernels/gather.h"
+#include "kernels/pixels.h"
 #include "kernels/sum_few.h"
 #include "kernels/transpose.h"
 #include "kernels/zip.h"
 
 void layoutops::avx512bw::run_step(const Step& step, const Operands& at) {
   switch (step.kind) {
+    case Kind::kPixels:
+      return write_pixels(step, at);
     case Kind::kSplice:
       return gather<Spliced>(step, at);
     case Kind::kPermute:

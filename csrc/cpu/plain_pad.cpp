@@ -31,10 +31,7 @@ class Pad : Walker<PadDim> {
     const PadDim& dim = dims_[d];
     if (reads == Reads::kNothing) return {tile_[d].size()};
     Stretch next = backward_ ? copies(dim, at) : sources(dim, at);
-    if (reads == Reads::kAcrossPole) {
-      next.first = (next.first + dim.size / 2) % dim.size;
-      next.count = std::min(next.count, dim.size - next.first);
-    }
+    if (reads == Reads::kAcrossPole) next = across_pole(dim, next);
     if (backward_ && !next.step) {
       if (d + 1 == rank_ && next.count > kMostLoneCells) return {next.count, 0, Stretch::kUneven};
       next.count = 1;

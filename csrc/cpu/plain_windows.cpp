@@ -1,4 +1,5 @@
 // The walkers of unfolds, folds and reorders.
+#include <cstdlib>
 #include <cstring>
 
 #include "plain.h"
@@ -74,6 +75,17 @@ class Unfold : Walker<WindowDim> {
   }
 };
 
+// Integers round half to even.
+template <class Sum>
+Sum quotient(Sum sum, Sum terms) {
+  const Sum whole = sum / terms;
+  if constexpr (std::is_integral_v<Sum>) {
+    const bool away = 2 * std::abs(sum % terms) + (whole & 1) > terms;
+    return whole + away * (sum < 0 ? -1 : 1);
+  }
+  return whole;
+}
+
 // A tile is a box of the image, whose sums lie in scratch until every term is in. Along the last
 // dim they lie by residue of pixel % inner_spacing, so that a run of terms meets a run of sums.
 class Fold : Walker<WindowDim> {
@@ -81,7 +93,10 @@ class Fold : Walker<WindowDim> {
   Fold(const Call& call, int share, int shares, Byte* scratch)
       : Walker(call, scratch),
         sums_(scratch),
-        sum_bytes_(call.program->number <= Number::kF32 ? 4 : item_) {
+        exact_(call.program->number >= Number::kExactI8),
+        sum_bytes_(exact_                                 ? (item_ < 4 ? 4 : 8)
+                   : call.program->number <= Number::kF32 ? 4
+                                                          : item_) {
     for (Index d = 0; d < rank_; ++d) tile_.add(dims_[d].size, dims_[d].inner_tile);
     tile_.for_share(share, shares, [&] { run_tile(); });
   }
@@ -100,9 +115,13 @@ class Fold : Walker<WindowDim> {
     add(0, 0, 0);
     if (form_ == Form::kFoldMean) {
       count_terms(reinterpret_cast<Index*>(sums_) + ceil_div(count * sum_bytes_, kLineBytes) * 8);
-      sum_bytes_ == 4 ? divide<float>(0, 0, 1) : divide<double>(0, 0, 1);
+      if (exact_) {
+        with_exact(call_.program->number, [&](auto cell) { average<decltype(cell)>(count); });
+      } else {
+        sum_bytes_ == 4 ? divide<float>(0, 0, 1) : divide<double>(0, 0, 1);
+      }
     }
-    if (sum_bytes_ > item_) box_.round(sums_, count * sum_bytes_);
+    if (sum_bytes_ > item_ && !exact_) box_.round(sums_, count * sum_bytes_);
     store();
   }
 
@@ -178,15 +197,31 @@ class Fold : Walker<WindowDim> {
     }
   }
 
-  template <class Float>
+  template <class Sum>
   void divide(Index d, Index sum, Index terms) {
-    for (Index n = 0; n < tile_[d].size(); ++n) {
-      const Index at = sum + place(d, n), all = terms * counts_[d][n];
-      if (d < rank_ - 1) {
-        divide<Float>(d + 1, at, all);
-      } else if (all > 1) {
-        reinterpret_cast<Float*>(sums_)[at] /= static_cast<Float>(all);
+    Sum* const sums = reinterpret_cast<Sum*>(sums_) + sum;
+    const Index size = tile_[d].size(), apart = residues_;
+    if (d < rank_ - 1) {
+      for (Index n = 0; n < size; ++n) divide<Sum>(d + 1, sum + place(d, n), terms * counts_[d][n]);
+      return;
+    }
+    for (Index residue = 0; residue < apart; ++residue) {
+      for (Index n = residue, at = residue * row_; n < size; n += apart, ++at) {
+        const Index all = terms * counts_[d][n];
+        if (all > 1) sums[at] = quotient(sums[at], static_cast<Sum>(all));
       }
+    }
+  }
+
+  // Leaves the means of so many integer sums end to end, as cells.
+  template <class Cell>
+  void average(Index count) {
+    using Sum = ExactSum<Cell>;
+    divide<Sum>(0, 0, 1);
+    Byte* const sums = sums_;
+    for (Index i = 0; i < count; ++i) {
+      const auto mean = static_cast<Cell>(reinterpret_cast<const Sum*>(sums)[i]);
+      std::memcpy(sums + i * sizeof(Cell), &mean, sizeof(Cell));
     }
   }
 
@@ -213,6 +248,7 @@ class Fold : Walker<WindowDim> {
   }
 
   Byte* const sums_;
+  const bool exact_;
   const Index sum_bytes_;
   Index residues_ = 1;
   Index row_ = 0;  // the sums of one residue

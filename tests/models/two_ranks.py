@@ -119,6 +119,14 @@ def two_mesh_dims(mesh):
         assert torch.equal(out.full_tensor(), F.unfold(whole, 2))
 
 
+def pixels(mesh):
+    whole = torch.randint(256, (3, 6, 4), dtype=torch.uint8)
+    for dim, placement in enumerate([Shard(2), Replicate(), Replicate()]):
+        out = lo.from_pixels(spread(whole, mesh, [Shard(dim)]), "NV12", "HWNC")
+        assert out.placements == (placement,)
+        assert torch.equal(out.full_tensor(), lo.from_pixels(whole, "NV12", "HWNC"))
+
+
 def channels_last(mesh):
     whole = torch.randn(4, 3, 4, 6).to(memory_format=torch.channels_last)
     local = whole.chunk(2)[dist.get_rank()]
@@ -183,6 +191,7 @@ CHECKS = {name: partial(check_call, *call) for name, call in CALLS.items()} | {
     check.__name__: check
     for check in (
         two_mesh_dims,
+        pixels,
         channels_last,
         every_rank_raises,
         patched_and_compiled,

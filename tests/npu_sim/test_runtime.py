@@ -79,7 +79,8 @@ def test_the_self_check_runs_every_kernel(capsys):
     symbols = subprocess.check_output(
         ["nm", "-D", os.environ["LAYOUTOPS_ASCEND_LIBRARY"]], text=True
     )
-    ours = set(re.findall(r"layoutops_kernel_((?:col2im|im2col|lanes|pad|reorder)_\w+)", symbols))
+    stems = "col2im|im2col|lanes|pad|pixels|reorder"
+    ours = set(re.findall(rf"layoutops_kernel_((?:{stems})_\w+)", symbols))
     npu_sim.kernels_launched.clear()
     assert main(["check", "--device", "npu", "--repeats", "0"]) == 0
     assert npu_sim.kernels_launched == ours

@@ -35,6 +35,10 @@ SCHEMAS = {
     "confusion_transpose": "Tensor input, str scene, SymInt[]? shape=None",
     "confusion_transpose_backward": "Tensor grad, str scene, SymInt[]? shape=None",
     "format_cast": "Tensor input, int format",
+    "from_pixels": (
+        "Tensor images, str pixels, str dst, ScalarType dtype, float[] mean, float[] scale, "
+        "str order, str matrix, SymInt[] pad, str[] mode, float? value, SymInt? c0"
+    ),
 }
 SIGNATURES = {
     "fold": (
@@ -58,6 +62,10 @@ SIGNATURES = {
     "pad": "(input, pad, mode='constant', value=None, *, memory_format=None)",
     "transdata": "(input, src, dst, *, shape=None, groups=1, c0=None, group_layout='stacked')",
     "confusion_transpose": "(input, scene, shape=None)",
+    "from_pixels": (
+        "(images, pixels, dst='NCHW', *, dtype=torch.float32, mean=0.0, scale=1.0, order='RGB', "
+        "matrix='bt601', pad=None, mode='constant', value=None, c0=None)"
+    ),
     "backend_for": "(tensor)",
     "npu.format_cast": "(input, format, *, out=None)",
     "npu.from_packed": "(packed, format, shape)",
@@ -71,7 +79,8 @@ def test_op_schemas():
 
 
 def test_the_shared_samples_cover_every_op():
-    assert {sample.name for sample in SAMPLES} == set(SCHEMAS) - {"format_cast"}  # in tests/npu
+    apart = {"format_cast", "from_pixels"}  # one needs an NPU, and the other has no derivative
+    assert {sample.name for sample in SAMPLES} == set(SCHEMAS) - apart
 
 
 @pytest.mark.parametrize("name", SIGNATURES)
@@ -109,6 +118,15 @@ PACKED = [
     ),
     ("ND", (2, 3), "FRACTAL_NZ", {"c0": 2}, (2, 1, 16, 2), [0, 1, 32, 2, 3, 34]),
     ("ND", (17, 1), "FRACTAL_NZ", {}, (1, 2, 16, 16), list(range(0, 272, 16))),
+    (
+        "ND",
+        (17, 2),
+        "FRACTAL_ZZ",
+        {"c0": 1},
+        (2, 2, 16, 1),
+        [m + k for m in (*range(16), 32) for k in (0, 16)],
+    ),
+    ("ND", (3, 2), "FRACTAL_Z", {"c0": 2}, (2, 1, 16, 2), [0, 2, 1, 3, 32, 34]),
 ]
 
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from .. import _portable
-from .._blank import allocate, allocator
+from .._blank import allocator
 from .._geometry.checks import ceil_div
 from .._geometry.padding import Padding
 from .._task import Run, Task
-from . import fold, pad, reorder, tags
+from . import fold, pad, pixels, reorder, tags
 from .runtime import Write, library
 
 _WRITERS: dict[str, Callable[..., Write]] = {
@@ -25,6 +25,7 @@ _WRITERS: dict[str, Callable[..., Write]] = {
     "pad": pad.pad,
     "pad_backward": pad.pad_backward,
     "reorder": reorder.reorder,
+    "from_pixels": pixels.from_pixels,
 }
 _SUM_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _MAX_ELEMENT_BYTES = 4
@@ -50,7 +51,7 @@ def has_kernel(dtype: torch.dtype, adds: bool) -> bool:
 
 
 def _into_result(task: Task, write: Write) -> Run:
-    new_output = allocator(task.shape, task.layout)
+    new_output = allocator(task.shape, task.layout, task.dtype)
 
     def run(x: Tensor, out: Tensor | None = None) -> Tensor:
         if out is None:
@@ -64,7 +65,7 @@ def _into_result(task: Task, write: Write) -> Run:
 def _from_strides(task: Task, like: Tensor, device: torch.device) -> Run:
     geometry = task.args[0]
     odd_pad = isinstance(geometry, Padding) and not pad.has_kernel(like, geometry, task.layout)
-    if odd_pad or not has_kernel(like.dtype, task.adds):
+    if odd_pad or not has_kernel(task.dtype or like.dtype, task.adds):
         return partial(task.run_on, _portable)
     if task.format_id is not None:  # one launch, even for an expanded input
         return _into_result(task, reorder.in_place(geometry, like.itemsize, device, like.stride()))
@@ -90,7 +91,8 @@ def _unpacker(like: Tensor, device: torch.device, stored: tags.Stored) -> Run:
 
 
 def prepare(task: Task, x: Tensor) -> Run:
-    allocate(x, task.shape, task.layout)  # a result that is too large fails before it is planned
+    # A result that is too large fails before it is planned.
+    allocator(task.shape, task.layout, task.dtype)(x)
     # The planners take views of this twin. torch_npu would answer some views of `x` with a cast.
     like = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
     if (stored := tags.stored(x)) is None:

@@ -37,6 +37,16 @@ _NUMBERS = {
     **dict.fromkeys((torch.int32, torch.uint32), Number.U32),
     **dict.fromkeys((torch.int64, torch.uint64), Number.U64),
 }
+_EXACT_NUMBERS = {
+    torch.int8: Number.EXACT_I8,
+    torch.uint8: Number.EXACT_U8,
+    torch.int16: Number.EXACT_I16,
+    torch.uint16: Number.EXACT_U16,
+    torch.int32: Number.EXACT_I32,
+    torch.uint32: Number.EXACT_U32,
+    torch.int64: Number.EXACT_I32,  # these two have no wider type, so no plan takes them
+    torch.uint64: Number.EXACT_U32,
+}
 _ZEROS = bytes(FILL_BYTES)
 
 
@@ -51,12 +61,14 @@ def _element(dtype: torch.dtype, isa: str) -> Element:
 
 
 def job_for(task: Task, x: Tensor) -> Job:
-    element, strides = _element(x.dtype, core.isa), x.stride()
-    size, cells = element.size_bytes, x.numel()
+    element, strides = _element(task.dtype or x.dtype, core.isa), x.stride()
+    if task.function == "col2im" and task.args[0].mean and x.dtype in _EXACT_NUMBERS:
+        element = element._replace(number=_EXACT_NUMBERS[x.dtype])
+    size, cells = x.itemsize, x.numel()
     reach = cells if x.is_contiguous() else reach_elems(x.shape, strides)
-    written, last = prod(task.shape), task.layout is not contiguous_format
-    fills = task.function == "pad" and task.args[1] is not None
-    sizes = reach * size, written * size, (cells + written) * size
+    written, last = prod(task.shape) * element.size_bytes, task.layout is not contiguous_format
+    fills = task.function in ("pad", "from_pixels") and task.args[1] is not None
+    sizes = reach * size, written, cells * size + written
     return Job(task.args[0], strides, element, last, *sizes, fills)
 
 
@@ -75,7 +87,7 @@ class _Prepared:
     def __init__(self, task: Task, x: Tensor) -> None:
         shape, self.task, self.job, self.fill = task.shape, task, job_for(task, x), _ZEROS
         order = channels_last_order(len(shape)) if self.job.channels_last else None
-        self.output = tuple(shape), dense_strides(shape, order), x.dtype
+        self.output = tuple(shape), dense_strides(shape, order), task.dtype or x.dtype
         if self.job.fills:
             fill = task.args[1]
             cell = ctypes.string_at(fill.data_ptr(), fill.itemsize)

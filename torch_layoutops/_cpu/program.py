@@ -36,11 +36,12 @@ class Kind(IntEnum):
     ROUND = 11  # one run of such sums, rounded to a half type
     EDGES = 12  # rows of any pad: a run, between two ends that a table shuffles
     EDGES_SUM = 13  # rows of its gradient, for the same three
+    PIXELS = 14  # one run of from_pixels, which its walker describes
     # These need AVX-512. avx512/tables.py says what lines and moves are.
-    SPLICE = 14  # lines, of moves that keep their lanes
-    SPLICE_SUM = 15  # the same moves added up from +0, for F16, BF16 and F32
-    PERMUTE = 16  # lines, of moves that each have a pattern
-    PERMUTE_SUM = 17  # the same moves added up as (a + b) + (c + d), for the same three
+    SPLICE = 15  # lines, of moves that keep their lanes
+    SPLICE_SUM = 16  # the same moves added up from +0, for F16, BF16 and F32
+    PERMUTE = 17  # lines, of moves that each have a pattern
+    PERMUTE_SUM = 18  # the same moves added up as (a + b) + (c + d), for the same three
 
 
 class Number(IntEnum):
@@ -53,6 +54,13 @@ class Number(IntEnum):
     U32 = 6
     U64 = 7
     BOOL = 8
+    # For a mean, which only ADD widens: to int32, and the last two to int64.
+    EXACT_I8 = 9
+    EXACT_U8 = 10
+    EXACT_I16 = 11
+    EXACT_U16 = 12
+    EXACT_I32 = 13
+    EXACT_U32 = 14
 
 
 class Buffer(IntEnum):
@@ -225,6 +233,30 @@ class WindowDim(NamedTuple):
     inner_tile: int  # for a fold, in pixels
 
 
+class PixelChannel(NamedTuple):
+    """A geometry's Channel. Its mean and scale are float32."""
+
+    src_offset: int
+    mean_bits: int
+    scale_bits: int
+    first_weight: int
+    second_weight: int
+    bias: int
+
+
+class Frames(NamedTuple):
+    """Channel c is cell `c % lanes` of group `c // lanes`, and a group's other cells are zero."""
+
+    images: int
+    src_stride: int
+    dst_stride: int
+    group_stride: int
+    lanes: int
+    luma_weight: int  # 0 unless they are YUV
+    dims: tuple[PadDim, ...]  # rows, then columns
+    channels: tuple[PixelChannel, ...]
+
+
 class Form(IntEnum):
     STAGES = 0
     PAD = 1  # these two have PadDims
@@ -233,6 +265,7 @@ class Form(IntEnum):
     UNPACK = 4  # a fold that only copies, since each pixel has one term
     FOLD = 5
     FOLD_MEAN = 6
+    PIXELS = 7  # one Frames
 
 
 class Program(NamedTuple):
@@ -244,7 +277,7 @@ class Program(NamedTuple):
     item_bytes: int
     number: Number
     ahead_bytes: int  # how far a plain plan prefetches along long runs
-    parts: Sequence[Stage] | Sequence[PadDim] | Sequence[WindowDim]
+    parts: Sequence[Stage] | Sequence[PadDim] | Sequence[WindowDim] | Sequence[Frames]
 
     def __str__(self) -> str:
         head = f"{self.scratch_bytes} bytes of scratch, up to {self.max_threads} threads"
@@ -253,7 +286,7 @@ class Program(NamedTuple):
     def encode(self) -> bytes:
         parts: Sequence[Any] = self.parts
         words = [*self[:-1], 2, len(parts)]  # they follow the two words that say where they are
-        if self.form:
+        if Form.STAGES < self.form < Form.PIXELS:  # their parts hold only ints
             for dim in parts:
                 words += dim
             return array("q", words).tobytes()

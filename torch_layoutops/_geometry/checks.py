@@ -47,6 +47,17 @@ def _adds(dtype: torch.dtype) -> bool:
     return not re.search(r"bits|float4|e8m0|int[1-7]$", str(dtype))
 
 
+def is_whole(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def require_mean(op: str, dtype: torch.dtype) -> None:
+    """im2col's mean is only an adjoint, which integers do not need."""
+    if dtype == torch.bool or (op == "im2col" and is_whole(dtype)):
+        kinds = "a float or complex" if op == "im2col" else "an integer, float or complex"
+        raise RuntimeError(f"{op}: expected {kinds} input for 'mean', but got {dtype}")
+
+
 def require_summable(op: str, dtype: torch.dtype) -> None:
     """Refuse the dtypes that only hold bits: sub-byte, packed and scale types."""
     if not _adds(dtype):

@@ -65,6 +65,8 @@ def traced(op: Op, x: Tensor, *args: Any) -> Tensor:
             return f"[{', '.join(map(spell, value))}]"
         if value is None or isinstance(value, tuple):
             return "None" if value is None else "[]"
+        if isinstance(value, torch.dtype):
+            return str(value)
         values.append(MEMORY_FORMATS.index(value) if type(value) is torch.memory_format else value)
         return f"int(v{len(values)})" if isinstance(value, Tensor) else f"v{len(values)}"
 

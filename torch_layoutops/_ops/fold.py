@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._geometry.checks import Shape, known_empty, require_summable
+from .._geometry.checks import Shape, known_empty, require_mean, require_summable
 from .._geometry.windows import Windows, fold_windows, unfold_windows
 from .._task import Task
 from .launches import Call, Op
@@ -17,8 +17,8 @@ _WINDOW_ARGUMENTS = (
 
 
 def _task(op: str, x: Tensor, windows: Windows, shape: Shape) -> Task:
-    if windows.mean and not (x.dtype.is_floating_point or x.dtype.is_complex):
-        raise RuntimeError(f"{op}: expected a float or complex input for 'mean', but got {x.dtype}")
+    if windows.mean:
+        require_mean(op, x.dtype)
     if adds := windows.mean or op == "col2im":
         require_summable(op, x.dtype)
     return Task(op, (windows,), not known_empty(x.shape), adds, shape)

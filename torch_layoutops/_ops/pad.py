@@ -45,11 +45,11 @@ def output_format(op: str, x: Tensor, asked: _Format) -> torch.memory_format:
     return channels_last if ordered and 0 < channel < innermost else torch.contiguous_format
 
 
-def _reads(padding: Padding) -> bool:
+def reads(padding: Padding) -> bool:
     return not known_empty((*padding.output_shape, *(axis.kept for axis in padding.axes)))
 
 
-def _fill(op: str, dtype: torch.dtype, modes: Modes, value: float) -> Tensor | None:
+def fill_cell(op: str, dtype: torch.dtype, modes: Modes, value: float) -> Tensor | None:
     if "constant" in modes:
         # Stock's own constant pad casts the value, so rounding and range errors are F.pad's.
         cell = torch.zeros(1, dtype=dtype, device="cpu")
@@ -70,17 +70,17 @@ def _register(name: str, how: str, modes_of: Callable[[Shape, Any], Modes]) -> t
     ) -> Task:
         modes = modes_of(pad, how)
         padding = forward_padding(name, x.shape, pad, modes)
-        fill = None if value is None else _fill(name, x.dtype, modes, value)
+        fill = None if value is None else fill_cell(name, x.dtype, modes, value)
         layout = output_format(name, x, asked)
         args = padding, fill, layout
-        return Task("pad", args, _reads(padding), False, padding.output_shape, layout)
+        return Task("pad", args, reads(padding), False, padding.output_shape, layout)
 
     def check_back(grad: Tensor, pad: Shape, how: Any = None, asked: _Format = None) -> Task:
         require_summable(back_name, grad.dtype)
         padding = backward_padding(back_name, grad.shape, pad, modes_of(pad, how))
         layout = output_format(back_name, grad, asked)
         args = padding, layout
-        return Task("pad_backward", args, _reads(padding), True, padding.input_shape, layout)
+        return Task("pad_backward", args, reads(padding), True, padding.input_shape, layout)
 
     def without_fill(pad: Shape, how: Any = None, value: Any = None, asked: _Format = None) -> Args:
         return pad, how, None, asked

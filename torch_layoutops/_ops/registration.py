@@ -1,4 +1,4 @@
-"""Registers a linear op so that every torch transform works on it."""
+"""Registers an op so that every torch transform works on it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,40 +26,25 @@ def _same_call(*args: Any) -> Args:
     return args
 
 
-def register_linear(
-    schema: str,
-    check: Callable[..., Task],
-    *,
-    adjoint: Callable[..., Call],
-    batched: Callable[..., Tensor],
-    linear: Callable[..., Args] = _same_call,
-) -> Op:
-    """Define an op of one tensor, with its backward, forward-mode, vmap and fake rules.
+def register(schema: str, check: Callable[..., Task], batched: Callable[..., Tensor]) -> Op:
+    """Define an op of one tensor, with its kernel and its vmap and fake rules.
 
     The dispatcher leaves out trailing arguments that have their default, so every rule repeats the
     schema's defaults.
 
     Args:
         check: from the tensor and the arguments to the task. Sizes may be symbolic.
-        adjoint: from the input's shape and itemsize, then the arguments, to the adjoint's call.
         batched: the op on a tensor with one more dim in front, which the result keeps.
-        linear: the arguments of the op's linear part, if the op is affine.
     """
     # With a flexible layout, Inductor makes no copy to give an input the strides it had in eager.
     name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout))
     op = Op(name, getattr(torch.ops.layoutops, name).default, check)
-    op.record = recorder(op, adjoint, linear)
 
     def kernel(x: Tensor, *args: Any) -> Tensor:
         if x.layout is not torch.strided or x.is_quantized:
             kind = "a quantized tensor" if x.is_quantized else x.layout
             raise RuntimeError(f"{name}: expected input to be a dense tensor, but got {kind}")
         return launch_for(op, x, frozen(args)).compute(x)
-
-    def autograd(keys: torch.DispatchKeySet, x: Tensor, *args: Any) -> Tensor:
-        if unwatched(x):
-            return fast_path(op, x, frozen(args))
-        return record_and_redispatch(op, keys, x, frozen(args))
 
     def fake(x: Tensor, *args: Any) -> Tensor:
         for call in ON_TRACE:
@@ -70,8 +55,33 @@ def register_linear(
         return batched(x.movedim(in_dims[0], 0), *frozen(args)), 0
 
     LIBRARY.impl(name, hidden_from_dynamo(kernel), "CompositeExplicitAutograd")
-    LIBRARY.impl(name, hidden_from_dynamo(autograd), "Autograd", with_keyset=True)
     torch.library.register_fake(op.overload, fake, lib=LIBRARY)
     torch.library.register_vmap(op.overload, vmap, lib=LIBRARY)
     OPS.append(op)
+    return op
+
+
+def register_linear(
+    schema: str,
+    check: Callable[..., Task],
+    *,
+    adjoint: Callable[..., Call],
+    batched: Callable[..., Tensor],
+    linear: Callable[..., Args] = _same_call,
+) -> Op:
+    """As `register`, with backward and forward-mode rules too.
+
+    Args:
+        adjoint: from the input's shape and itemsize, then the arguments, to the adjoint's call.
+        linear: the arguments of the op's linear part, if the op is affine.
+    """
+    op = register(schema, check, batched)
+    op.record = recorder(op, adjoint, linear)
+
+    def autograd(keys: torch.DispatchKeySet, x: Tensor, *args: Any) -> Tensor:
+        if unwatched(x):
+            return fast_path(op, x, frozen(args))
+        return record_and_redispatch(op, keys, x, frozen(args))
+
+    LIBRARY.impl(op.name, hidden_from_dynamo(autograd), "Autograd", with_keyset=True)
     return op

@@ -5,8 +5,10 @@ from math import prod
 import torch
 from torch import Tensor
 
+from .._geometry.checks import is_whole
 from .._geometry.windows import Windows
 from .dtypes import fresh, movable, moved, summable, summed
+from .integers import limbs, rounded_mean
 
 _STOCK_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _STOCK_LIMIT = 2**31  # some of stock's kernels index in 32 bits
@@ -57,11 +59,21 @@ def _scatter(terms: Tensor, table: Tensor, pixels: int) -> Tensor:
     return sums.scatter_add(1, index, terms).narrow(1, 0, pixels)
 
 
+def _cover(table: Tensor, windows: Windows) -> Tensor:
+    """The number of windows on each pixel, or 1 for none."""
+    return _scatter(torch.ones_like(table).unsqueeze(0), table, _pixel_count(windows)).clamp(min=1)
+
+
 def _over_cover(planes: Tensor, windows: Windows) -> Tensor:
-    """Divide (planes, pixels, ...) by the number of windows on each pixel."""
-    table = _pixel_table(windows, planes.device)
-    cover = _scatter(torch.ones_like(table).unsqueeze(0), table, _pixel_count(windows))
-    return planes / cover.clamp(min=1).to(planes.dtype).reshape(1, -1, *[1] * (planes.dim() - 2))
+    """Divide (planes, pixels, ...) by that number."""
+    cover = _cover(_pixel_table(windows, planes.device), windows)
+    return planes / cover.to(planes.dtype).reshape(1, -1, *[1] * (planes.dim() - 2))
+
+
+def _integer_mean(terms: Tensor, windows: Windows) -> Tensor:
+    table = _pixel_table(windows, terms.device)
+    sums = [_scatter(limb, table, _pixel_count(windows)) for limb in limbs(terms)]
+    return rounded_mean(sums, _cover(table, windows), terms)
 
 
 def col2im(x: Tensor, windows: Windows) -> Tensor:
@@ -74,6 +86,8 @@ def col2im(x: Tensor, windows: Windows) -> Tensor:
         sums = sums.reshape(planes, pixels)
     else:
         terms = columns.reshape(planes, prod(a.kernel * a.windows for a in windows.axes))
+        if windows.mean and is_whole(x.dtype):
+            return fresh(_integer_mean(terms, windows).reshape(windows.image_shape))
         sums = _scatter(summable(terms), _pixel_table(windows, x.device), pixels)
     if windows.mean:
         sums = _over_cover(sums, windows)

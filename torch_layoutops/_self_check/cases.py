@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import confusion_transpose, fold, npu, pad, transdata, unfold
+from .. import confusion_transpose, fold, from_pixels, npu, pad, transdata, unfold
 
 Op = Callable[[Tensor], Tensor]
 _SUMMED = (torch.float32, torch.float16, torch.bfloat16)
@@ -19,11 +20,12 @@ _ND, _FRACTAL_NZ = 2, 29
 class Case(NamedTuple):
     name: str
     shape: tuple[int, ...]
-    ours: Op
-    stock: Op
+    ours: Callable[..., Tensor]
+    stock: Callable[..., Tensor]
     dtypes: tuple[torch.dtype, ...] = (*_SUMMED, torch.int8)
     has_backward_kernel: bool = True
     to_host: Op = Tensor.cpu
+    takes_bytes: bool = False  # then `dtypes` are the result's, and both calls take one
 
 
 def _stock_nc1hwc0(x: Tensor) -> Tensor:
@@ -68,6 +70,30 @@ def _stock_globe(x: Tensor) -> Tensor:
     return F.pad(torch.cat([north, x, south], -2), (1, 1, 0, 0), "circular")
 
 
+def _stock_nv12(x: Tensor) -> Tensor:
+    luma, pairs = x.float().split(x.shape[1] // 3 * 2, 1)
+    y, pairs = 298 * (luma - 16) + 128, pairs.repeat_interleave(2, 1) - 128
+    u, v = (pairs[..., i::2].repeat_interleave(2, 2) for i in range(2))
+    sums = torch.stack([y + 409 * v, y - 100 * u - 208 * v, y + 516 * u], -1)
+    return (sums / 256).floor().clamp(0, 255)
+
+
+def _pixels(
+    shape: tuple[int, ...], pixels: str, dst: str, lay_out: Op, decode: Op = Tensor.float
+) -> Case:
+    def stock(x: Tensor, dtype: torch.dtype) -> Tensor:
+        padded = F.pad((decode(x) - 115.5) * 0.017, (0, 0, 2, 2))
+        return lay_out(padded.to(dtype)).contiguous()
+
+    ours = partial(from_pixels, pixels=pixels, dst=dst, mean=115.5, scale=0.017, pad=(2, 2))
+    name = "from_pixels" if dst == "NCHW" else f"pixels_{dst.lower()}"
+    return Case(name, shape, ours, stock, _SUMMED, has_backward_kernel=False, takes_bytes=True)
+
+
+def _in_one_block(x: Tensor) -> Tensor:
+    return F.pad(x, (0, 32 // x.itemsize - x.shape[-1])).unsqueeze(1)
+
+
 EACH_OP = (
     Case(
         "fold",
@@ -95,6 +121,7 @@ EACH_OP = (
         lambda x: confusion_transpose(x, "NZ2ND_0213", (4, 12, 256, 64)),
         _stock_merged_heads,
     ),
+    _pixels((4, 336, 224), "NV12", "NCHW", lambda x: x.movedim(-1, 1), _stock_nv12),
 )
 
 # With those, these reach every Ascend kernel on every chip.
@@ -124,6 +151,8 @@ OTHER_KERNELS = (
     _pad("reflect_long", (2, 4, 20_000), (512, 512), "reflect"),
     _pad("replicate_3d", (2, 8, 9, 24, 24), (1, 1, 1, 1, 2, 0), "replicate"),
     Case("pole", (2, 8, 60, 240), lambda x: pad(x, (1,) * 4, ("circular", "pole")), _stock_globe),
+    _pixels((2, 100, 150, 3), "RGB", "NC1HWC0", _in_one_block),
+    _pixels((2, 100, 150, 3), "RGB", "NHWC", Tensor.contiguous),
 )
 # torch_npu itself reads the result back, so this also checks our idea of its formats.
 NPU_ONLY = (

@@ -81,7 +81,11 @@ def _difference(got: Tensor, expected: Tensor) -> str:
 def compare(case: Case, dtype: torch.dtype, device: torch.device, turns: int) -> Iterator[Result]:
     module = getattr(torch, device.type)
     wait = partial(module.synchronize, device) if device.index else module.synchronize
-    x = _sample(case.shape, dtype)
+    x = _sample(case.shape, torch.uint8 if case.takes_bytes else dtype)
+    if case.takes_bytes:
+        case = case._replace(
+            ours=partial(case.ours, dtype=dtype), stock=partial(case.stock, dtype=dtype)
+        )
     grad = _sample(case.stock(x.float()).shape, dtype)
     passes = {"forward": _forward}
     if case.has_backward_kernel and dtype.is_floating_point:

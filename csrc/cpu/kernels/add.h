@@ -7,6 +7,26 @@
 
 namespace layoutops::LAYOUTOPS_ISA {
 
+// The first lanes of `cells`, each with zeros above it up to kLaneBytes, in a register of kBytes.
+template <int kLaneBytes, int kBytes, class V>
+LAYOUTOPS_INLINE auto zero_extended(V cells) {
+  using Wide = Vector<Unsigned<kLaneBytes>, kBytes>;
+  constexpr int kCellBytes = sizeof(LaneOf<V>);
+#ifdef LAYOUTOPS_AVX2
+  if constexpr (kBytes > kHalfBytes) {
+    return (Wide)(kCellBytes == 1   ? _mm256_cvtepu8_epi32((__m128i)cells)
+                  : kCellBytes == 2 ? _mm256_cvtepu16_epi32((__m128i)cells)
+                                    : _mm256_cvtepu32_epi64((__m128i)cells));
+  } else
+#endif
+      if constexpr (kCellBytes == kLaneBytes) {
+    return (Wide)cells;
+  } else {
+    using Doubled = Vector<Unsigned<2 * kCellBytes>, kHalfBytes>;
+    return zero_extended<kLaneBytes, kBytes>((Doubled)rearrange<Interleaved<0>>(cells, V{}));
+  }
+}
+
 // kBytes of sums, in the order of their cells. That may be a lone one.
 template <class N, int kBytes>
 struct InOrder {
@@ -19,16 +39,21 @@ struct InOrder {
     if constexpr (N::kParts == 1) {
       return load<V, kBytes>(from);
     } else {
-      const auto cells = load<Vector<std::uint16_t, kHalfBytes>, kStoredBytes>(from);
+      using Cell = typename N::Stored;
+      const auto cells = load<Vector<Unsigned<sizeof(Cell)>, kHalfBytes>, kStoredBytes>(from);
+      constexpr int kLaneBytes = sizeof(typename N::Lane);
+      if constexpr (std::is_integral_v<typename N::Lane>) {
+        constexpr int kSignShift = std::is_signed_v<Cell> * 8 * (kLaneBytes - sizeof(Cell));
+        return (V)(zero_extended<kLaneBytes, kBytes>(cells) << kSignShift) >> kSignShift;
+      } else if constexpr (kSpreads) {
+        return N::widen(zero_extended<kLaneBytes, kBytes>(cells), 0);
 #ifdef LAYOUTOPS_AVX2
-      if constexpr (kBytes > kHalfBytes) {
-        return N::widen((B)(kSpreads ? _mm256_cvtepu16_epi32((__m128i)cells)
-                                     : _mm256_castsi128_si256((__m128i)cells)),
-                        0);
-      } else
+      } else if constexpr (kBytes > kHalfBytes) {
+        return N::widen((B)_mm256_castsi128_si256((__m128i)cells), 0);
 #endif
-        return N::widen((B)(kSpreads ? rearrange<Interleaved<0>>(cells, decltype(cells){}) : cells),
-                        0);
+      } else {
+        return N::widen((B)cells, 0);
+      }
     }
   }
 
@@ -64,16 +89,11 @@ void add_runs(const Step& step, const Operands& at) {
 template <class N>
 void round_run(const Step& step, const Operands& at) {
   using V = Vector<float, kVectorBytes>;
-  using B = Bits<kVectorBytes>;
   const Byte* const src = at.src;
   Byte* const dst = at.dst;
   for (Index i = 0, end = step.run_bytes / 2; i < end; i += kVectorBytes) {
-    B a = load<B>(src + 2 * i), b = load<B>(src + 2 * i + kVectorBytes);
-    if constexpr (N::kEvenOdd) {
-      const B even = rearrange<EveryOther<0>, kVectorBytes>(a, b);
-      b = rearrange<EveryOther<1>, kVectorBytes>(a, b), a = even;
-    }
-    store<kVectorBytes>(dst + i, N::narrow((V)a, (V)b));
+    const V first = load<V>(src + 2 * i), second = load<V>(src + 2 * i + kVectorBytes);
+    store<kVectorBytes>(dst + i, narrow_in_order<N>(first, second));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "add.h"
 #include "edges.h"
+#include "pixels.h"
 #include "runs.h"
 #include "sum.h"
 #include "sum_few.h"
@@ -47,6 +48,8 @@ inline void run_sum(const Step& step, const Operands& at) {
       return run_sum<Native<std::uint64_t>>(step, at);
     case Number::kBool:
       return run_sum<Boolean>(step, at);
+    default:
+      return with_exact(step.number, [&](auto cell) { add_runs<Exact<decltype(cell)>>(step, at); });
   }
 }
 
@@ -79,6 +82,8 @@ void run_step(const Step& step, const Operands& at) {
     case Kind::kAddZero:
       return with_width<2, 8>(step.item_bytes,
                               [&](auto size) { add_zero_runs<decltype(size)::value>(step, at); });
+    case Kind::kPixels:
+      return write_pixels(step, at);
     case Kind::kSplice:
     case Kind::kSpliceSum:
     case Kind::kPermute:

@@ -39,6 +39,13 @@ struct Boolean : Native<std::uint8_t> {
   }
 };
 
+// Integers whose sums are wider, so that they do not wrap. Only running sums take these.
+template <class T>
+struct Exact : Native<ExactSum<T>> {
+  using Stored = T;
+  static constexpr int kParts = sizeof(ExactSum<T>) / sizeof(T);
+};
+
 struct OddFromSecond {
   static constexpr int pick(int i, int n) { return i % 2 * n + i; }
 };
@@ -146,6 +153,18 @@ struct Float16 : Native<float> {
   static LAYOUTOPS_INLINE Bits<16> narrow(F even, F odd) { return round(even) | round(odd) << 16; }
 #endif
 };
+
+// From floats in the order of their cells.
+template <class N, class V>
+LAYOUTOPS_INLINE auto narrow_in_order(V first, V second) {
+  if constexpr (N::kEvenOdd) {
+    using B = Bits<sizeof(V)>;
+    return N::narrow((V)rearrange<EveryOther<0>, sizeof(V)>((B)first, (B)second),
+                     (V)rearrange<EveryOther<1>, sizeof(V)>((B)first, (B)second));
+  } else {
+    return N::narrow(first, second);
+  }
+}
 
 // The result of body(N{}) for the floats that models train in, and false for the other numbers.
 template <class Body>

@@ -93,6 +93,10 @@ def _forward(merged: Merged, stride: int) -> PadAxisMap:
     return replace(whole, edge=edge, phase=phase, grain=g, mirror=a.mirror, pole=a.mode == "pole")
 
 
+def forward_map(axis: PadAxis, stride: int) -> PadAxisMap:
+    return _forward(Merged(_simplest(axis)), stride)
+
+
 def _mirrored_copies(a: PadAxis) -> Iterator[PadSum]:
     """Of all the input's cells. Each has copies a period apart, and images between those."""
     cell, period, edges = 0, a.period, a.mode == "reflect"

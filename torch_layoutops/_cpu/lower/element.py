@@ -73,7 +73,14 @@ class Element(NamedTuple):
 
     @property
     def sum_bytes(self) -> int:
+        if self.exact:
+            return 4 if self.size_bytes < 4 else 8
         return 4 if self.trained else self.number_bytes
+
+    @property
+    def exact(self) -> bool:
+        """Whether it is an integer whose sums must not wrap."""
+        return self.number >= Number.EXACT_I8
 
     @property
     def trained(self) -> bool:

@@ -14,7 +14,7 @@ from .tiles import Tiled
 
 
 class Job(NamedTuple):
-    geometry: Any  # a Windows, a Padding or a Reorder
+    geometry: Any  # a Windows, a Padding, a Reorder or a Pixels
     strides: Shape  # of the input
     element: Element
     channels_last: bool  # the order of the output

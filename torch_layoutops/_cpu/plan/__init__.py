@@ -7,7 +7,7 @@ from ..avx512 import pads, windows
 from ..lower.element import Budget, OverBudget
 from ..lower.job import Job, Strategy
 from ..program import Program
-from . import copies, fold_planes, fold_rows, fold_runs, pad_transpose, plain, unfold_bands
+from . import copies, fold_planes, fold_rows, fold_runs, pad_transpose, pixels, plain, unfold_bands
 
 # The last of each is the plain one, on which a new shape starts.
 STRATEGIES: dict[str, list[Strategy]] = {
@@ -31,6 +31,7 @@ STRATEGIES: dict[str, list[Strategy]] = {
     "pad": [pads.pad_by_table, pad_transpose.listed_transpose, plain.plain_pad],
     "pad_backward": [pads.pad_backward_by_table, plain.plain_pad_backward],
     "reorder": [copies.tiled_boxes, plain.plain_reorder],
+    "from_pixels": [pixels.pixel_rows],
 }
 
 
@@ -38,6 +39,9 @@ def attempts(function: str, job: Job) -> Iterator[tuple[Strategy, Program | str]
     """Each strategy in turn, with its plan or why it has none. All share one budget."""
     job = job._replace(element=job.element._replace(budget=Budget()))
     for strategy in STRATEGIES[function]:
+        if job.element.exact and strategy is not plain.plain_fold:
+            yield strategy, "its sums of integers would wrap"
+            continue
         try:
             if (found := strategy.plan(job)) is None:
                 yield strategy, f"it applies only when {strategy.when}"

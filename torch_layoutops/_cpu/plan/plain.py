@@ -1,10 +1,11 @@
-"""Plain plans: the geometry as it is, and the extents of a tile. csrc/cpu/plain.cpp runs them.
+"""Plain plans: the geometry as it is, and the extents of a tile. csrc/cpu/plain_*.cpp run them.
 
 One takes microseconds to make, and its size depends on nothing but the number of dims. Every new
 shape pays for this code, so it calls and allocates as little as it can.
 """
 
 from collections.abc import Sequence
+from math import prod
 
 from ..._geometry.checks import Shape
 from ..._geometry.layouts import BLOCK, GROUP, LANE, Layout
@@ -146,11 +147,15 @@ def plain_unfold(job: Job) -> Program | None:
     return None if windows.mean else _copying(job, dims, Form.UNFOLD)
 
 
-@strategy("nothing else does")
-def plain_fold(job: Job) -> Program:
+@strategy("nothing else does, and the sums of an integer mean fit a wider type")
+def plain_fold(job: Job) -> Program | None:
     """A tile takes small planes together, to stay in L1. One plane may fill much of L2."""
     windows, strides, element = job[:3]
     item, sum_bytes = element.number_bytes, element.sum_bytes
+    if element.exact:
+        most_terms = prod(min(axis.kernel, axis.windows) for axis in windows.axes)
+        if most_terms >= 256 ** (sum_bytes - item) // 2:
+            return None
     parts = element.size_bytes // item
     if parts > 1:  # a stride that is never taken may be too large to scale
         strides = tuple(

@@ -79,6 +79,13 @@ inline void ScaleAndAdd(void* dst, const void* a, const void* b, int64_t count,
   }
 }
 
+inline void ShiftDown(void* dst, const void* a, const void*, int64_t count, const void* bits) {
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<int32_t*>(dst)[i] =
+        static_cast<const int32_t*>(a)[i] >> *static_cast<const int32_t*>(bits);
+  }
+}
+
 // Whether both chips have the conversion, and it is emulated in this mode.
 template <typename To, typename From>
 constexpr bool Converts(RoundMode mode) {
@@ -199,6 +206,14 @@ inline void Axpy(const LocalTensor<float>& dst, const LocalTensor<float>& src, c
   using npu_sim::Strided;
   npu_sim::Execute(
       {"Axpy", npu_sim::ScaleAndAdd, &scale, {count}, Strided(dst), Strided(src), Strided(dst)});
+}
+
+// It keeps the sign.
+inline void ShiftRight(const LocalTensor<int32_t>& dst, const LocalTensor<int32_t>& src,
+                       const int32_t& bits, const int32_t& count) {
+  using npu_sim::Strided;
+  if (bits < 0 || bits > 31) npu_sim::Fail("field out of range: ShiftRight by %d bits", bits);
+  npu_sim::Execute({"ShiftRight", npu_sim::ShiftDown, &bits, {count}, Strided(dst), Strided(src)});
 }
 
 template <typename T>

@@ -1,0 +1,34 @@
+// The walker of from_pixels. A thread takes whole rows of the output, each in runs that are alike.
+#include "boundary.h"
+#include "plain.h"
+
+namespace layoutops {
+
+void run_plain_pixels(const Call& call, int share, int shares) {
+  const Program& program = *call.program;
+  const Frames& frames = *program.parts.as<Frames>();
+  const PadDim &rows = frames.dims[0], &columns = frames.dims[1];
+  Step step{};
+  step.kind = Kind::kPixels, step.number = program.number;
+  const Index all = frames.images * rows.padded, each = all / shares, spare = all % shares;
+  const Index begin = share * each + std::min<Index>(share, spare);
+  Index image = begin / rows.padded, y = begin % rows.padded;
+  for (Index left = each + (share < spare); left > 0; --left) {
+    const Stretch row = sources(rows, y);
+    const Index row_start = image * frames.dst_stride + y * rows.dst_stride;
+    for (Index x = 0; x < columns.padded;) {
+      Stretch next = row.terms ? sources(columns, x) : Stretch{columns.padded};
+      if (rows.mode == Mode::kPole && row.step < 0) next = across_pole(columns, next);
+      const Index count = std::min(next.count, columns.padded - x);
+      const PixelRun run{frames, row.first, next.first, next.step, count, !next.terms};
+      call.run_step(step, {call.input + image * frames.src_stride,
+                           call.output + (row_start + x * columns.dst_stride) * program.item_bytes,
+                           call.input, call.input + program.input_bytes, call.fill, 0,
+                           program.ahead_bytes, &run});
+      x += count;
+    }
+    if (++y == rows.padded) y = 0, ++image;
+  }
+}
+
+}  // namespace layoutops

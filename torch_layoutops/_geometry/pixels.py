@@ -1,0 +1,173 @@
+"""from_pixels: how a frame is stored, what becomes of its values, and where they go."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .checks import Shape, require, require_fits
+from .formats import default_c0, format_layout, parse_format
+from .layouts import BLOCK, Layout, Reorder, plain
+from .padding import Modes, Padding, forward_padding
+
+OP = "from_pixels"
+DTYPES = torch.float32, torch.float16, torch.bfloat16, torch.float64
+_FLOAT32_MAX = torch.finfo(torch.float32).max
+# The standards' coefficients times 256: black's Y, Y's weight, and those of (U, V) for R, G and B.
+_MATRICES = {
+    "bt601": (16, 298, ((0, 409), (-100, -208), (516, 0))),
+    "bt709": (16, 298, ((0, 459), (-55, -136), (541, 0))),
+    "jpeg": (0, 256, ((0, 359), (-88, -183), (454, 0))),
+}
+
+
+class Channel(NamedTuple):
+    """Its value is `(v - mean) * scale`, where `v` is the pixel's byte at `place`.
+
+    From YUV, `v` is `(luma * Y + chroma . pair + bias) >> 8`, clamped to a byte, for the `pair` of
+    chroma bytes as they are stored.
+    """
+
+    mean: float
+    scale: float
+    place: int = 0
+    chroma: tuple[int, int] = (0, 0)
+    bias: int = 0
+
+
+class Pixels(NamedTuple):
+    batched: bool
+    has_byte_dim: bool  # whether the input's last dim runs through one pixel
+    luma: int  # 0 unless the input is YUV
+    channels: tuple[Channel, ...]
+    padding: Padding  # of (N, C, H, W), on H and W
+    dst: Layout  # of the same four axes
+    dtype: torch.dtype
+    output_shape: Shape
+
+    def source_strides(self, strides: Shape) -> Shape:
+        """From the input's to those of an image, a row, a pixel and a byte of it."""
+        return (*[0] * (not self.batched), *strides, *[0] * (not self.has_byte_dim))
+
+    @property
+    def packing(self) -> Reorder:
+        """From NCHW to the result."""
+        sizes = self.padding.output_shape
+        return Reorder(sizes, plain(sizes, (0, 1, 2, 3)), self.dst, 1, self.dst.shape)
+
+    def destination(self, dense: Shape) -> tuple[int, int, int, int, int]:
+        """For these strides of `dst`'s dims: how many cells of a pixel lie together, zeros
+        included, and the strides of an image, such a group, a row and a pixel."""
+        strides, (_, channels, _, width) = self.dst.strides(dense), self.padding.output_shape
+        image, group, row, pixel = (strides[axis, BLOCK] for axis in range(4))
+        lanes = channels if group == 1 else self.dst.splits[1].lanes  # or the channels are last
+        return lanes, image, group, row, pixel if width > 1 else lanes
+
+
+def _places(pixels: str, order: str) -> list[int]:
+    """Of each result channel among a pixel's bytes, or for YUV among R, G and B."""
+    if pixels not in ("GRAY", "NV12", "NV21") and sorted(pixels) not in ([*"BGR"], [*"BGRX"]):
+        raise RuntimeError(
+            f"{OP}: expected pixels to be an order of the letters RGB, with an X for an alpha or "
+            f"other ignored byte, or GRAY, NV12 or NV21, but got {pixels!r}"
+        )
+    if sorted(order) != [*"BGR"] and not order == pixels == "GRAY":
+        raise RuntimeError(
+            f"{OP}: expected order to be the letters RGB in any order, but got {order!r}"
+        )
+    stored = "RGB" if pixels.startswith("NV") else pixels
+    return [0] if pixels == "GRAY" else [stored.index(letter) for letter in order]
+
+
+def _each_channel(name: str, values: tuple[float, ...], count: int) -> tuple[float, ...]:
+    if len(values) not in (1, count):
+        raise RuntimeError(
+            f"{OP}: expected {name} to be a number, or one for each of {count} channels, "
+            f"but got {len(values)}"
+        )
+    if not all(abs(value) <= _FLOAT32_MAX for value in values):
+        raise RuntimeError(f"{OP}: expected {name} to be finite in float32, but got {values}")
+    return values * (count // len(values))
+
+
+def _frames(shape: Shape, pixels: str) -> tuple[Shape, bool]:
+    """([N,] H, W), and whether a dim of bytes follows."""
+    yuv, depth = pixels.startswith("NV"), 1 if pixels == "GRAY" else len(pixels)
+    has_byte_dim = not yuv and (depth > 1 or (len(shape) > 2 and bool(shape[-1] == 1)))
+    sizes = shape[: len(shape) - has_byte_dim]
+    form = "3H/2, W" if yuv else f"H, W, {depth}" if depth > 1 else "H, W[, 1]"
+
+    def message() -> str:
+        return f"{OP}: expected {pixels} images to have shape ([N,] {form}), but got {shape}"
+
+    require(len(sizes) in (2, 3), message)
+    require(not has_byte_dim or shape[-1] == depth, message)
+    if not yuv:
+        return sizes, has_byte_dim
+    for holds in (sizes[-2] % 3 == 0, sizes[-1] % 2 == 0):
+        require(holds, lambda: f"{message()}: H and W must be even")
+    return (*sizes[:-2], sizes[-2] // 3 * 2, sizes[-1]), False
+
+
+def _layout(dst: str, sizes: Shape, batched: bool, c0: int | None, itemsize: int) -> Layout:
+    if dst != "NC1HWC0" and sorted(dst) not in ([*"CHNW"], [*"CHW"]):
+        raise RuntimeError(
+            f"{OP}: expected dst to be an order of the letters NCHW or CHW, or NC1HWC0, "
+            f"but got {dst!r}"
+        )
+    if batched and "N" not in dst:
+        raise RuntimeError(f"{OP}: expected one image for {dst}, but got a batch of {sizes[0]}")
+    if c0 is not None:
+        require(dst == "NC1HWC0", lambda: f"{OP}: expected no c0 for {dst}, but got {c0}")
+        require(c0 >= 1, lambda: f"{OP}: expected c0 to be at least 1, but got {c0}")
+    fmt = parse_format("dst", dst if "N" in dst else f"N{dst}")
+    return format_layout(fmt, "nchw", sizes, default_c0(itemsize) if c0 is None else c0, 1, False)
+
+
+def from_pixels(
+    x: Tensor,
+    pixels: str,
+    dst: str,
+    dtype: torch.dtype,
+    mean: tuple[float, ...],
+    scale: tuple[float, ...],
+    order: str,
+    matrix: str,
+    pad: Shape,
+    modes: Modes,
+    c0: int | None,
+) -> Pixels:
+    """Check the op's arguments against its input."""
+    pixels, dst, order, matrix = pixels.upper(), dst.upper(), order.upper(), matrix.lower()
+    if x.dtype != torch.uint8:
+        raise RuntimeError(f"{OP}: expected images to be uint8, but got {x.dtype}")
+    if dtype not in DTYPES:
+        raise RuntimeError(f"{OP}: expected dtype to be one of {DTYPES}, but got {dtype}")
+    if matrix not in _MATRICES:
+        raise RuntimeError(f"{OP}: expected matrix to be one of {[*_MATRICES]}, but got {matrix!r}")
+    if len(pad) not in (0, 2, 4):
+        raise RuntimeError(f"{OP}: expected pad to have two entries for W, then H, but got {pad}")
+    places = _places(pixels, order)
+    means, scales = (
+        _each_channel("mean", mean, len(places)),
+        _each_channel("scale", scale, len(places)),
+    )
+    channels, luma = [*map(Channel, means, scales, places)], 0
+    if pixels.startswith("NV"):
+        black, luma, weights = _MATRICES[matrix]
+        for i, channel in enumerate(channels):
+            u, v = weights[channel.place]
+            chroma, bias = (u, v) if pixels == "NV12" else (v, u), 128 * (1 - u - v) - luma * black
+            channels[i] = channel._replace(place=0, chroma=chroma, bias=bias)
+    (*batch, height, width), has_byte_dim = _frames(tuple(x.shape), pixels)
+    unpadded = 2 - len(pad) // 2
+    sizes = batch[0] if batch else 1, len(channels), height, width
+    if 2 * len(modes) != len(pad):
+        raise RuntimeError(
+            f"{OP}: expected one mode for each of {len(pad) // 2} padded dims, but got {len(modes)}"
+        )
+    padding = forward_padding(OP, sizes, pad + (0, 0) * unpadded, modes + ("constant",) * unpadded)
+    layout = _layout(dst, padding.output_shape, bool(batch), c0, dtype.itemsize)
+    require_fits(OP, "the output's size", layout.shape)
+    shape = layout.shape["N" not in dst :]
+    return Pixels(bool(batch), has_byte_dim, luma, tuple(channels), padding, layout, dtype, shape)

@@ -1,0 +1,94 @@
+"""`from_pixels`: it settles the forms of its arguments, then calls the op."""
+
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from . import _arguments as arguments
+from ._arguments import ModeOrModes
+from ._functional import call_op
+from ._geometry.pixels import OP
+from ._ops import pixels as pixel_ops
+from ._ops.launches import Call
+
+FloatOrFloats = float | Iterable[float]
+
+
+def from_pixels(
+    images: Any,
+    pixels: str,
+    dst: str = "NCHW",
+    *,
+    dtype: torch.dtype = torch.float32,
+    mean: FloatOrFloats = 0.0,
+    scale: FloatOrFloats = 1.0,
+    order: str = "RGB",
+    matrix: str = "bt601",
+    pad: Sequence[int] | None = None,
+    mode: ModeOrModes = "constant",
+    value: float | None = None,
+    c0: int | None = None,
+) -> Tensor:
+    """Turn decoded frames into a model's input: convert, normalise, crop, pad and lay out at once.
+
+    Args:
+        images: a uint8 tensor or NumPy array, with or without N. It is read where it lies.
+        pixels: an order of the letters RGB with at most one ignored X, as `(N, H, W, 3 or 4)`;
+            `"GRAY"`, as `(N, H, W)` or `(N, H, W, 1)`; `"NV12"` or `"NV21"`, as `(N, 3H/2, W)`.
+        dst: an order of the letters NCHW, or of CHW for one image, or `"NC1HWC0"`.
+        mean, scale: a number, or one for each channel. A byte `v` becomes `(v - mean) * scale`.
+        order: of the result's channels. A gray image has only one.
+        matrix: `"bt601"`, `"bt709"` or `"jpeg"`, for NV12 and NV21.
+        pad, mode, value: as for `pad`, on W and H. `value` is not normalised.
+        c0: the block's width in `NC1HWC0`. It defaults to 32 bytes.
+    """
+    if not isinstance(images, (Tensor, torch.fx.Proxy)):
+        images, pixels = _from_array(images, pixels)
+    options = dtype, mean, scale, order, matrix, pad, mode, value, c0
+    return call_op(from_pixels, resolve, images, pixels, dst, *options)
+
+
+def _from_array(images: Any, pixels: Any) -> tuple[Tensor, Any]:
+    """On the same memory, unless it runs backwards along more than a pixel's bytes."""
+    if is_dynamo_compiling():
+        return torch.as_tensor(images), pixels
+    if not (isinstance(images, memoryview) or hasattr(type(images), "__array_interface__")):
+        raise arguments.bad_type(OP, "images", "a Tensor or a NumPy array", images)
+    array = numpy.asarray(images)
+    if array.dtype != numpy.uint8:
+        raise RuntimeError(f"{OP}: expected images to be uint8, but got {array.dtype}")
+    letters = set(arguments.word(OP, "pixels", pixels))
+    if array.ndim and array.strides[-1] < 0 and letters <= {*"rgbx"}:
+        array, pixels = array[..., ::-1], pixels[::-1]
+    if min(array.strides, default=0) < 0:
+        array = array.copy()
+    if not array.flags.writeable:  # torch would warn of writes, and we make none
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = numpy.asarray(SimpleNamespace(__array_interface__=interface, base=array))
+    return torch.from_numpy(array), pixels
+
+
+def resolve(images: Tensor | None, pixels: Any, dst: Any, *options: Any) -> Call:
+    dtype, mean, scale, order, matrix, pad, mode, value, c0 = options
+    arguments.require_type(OP, "dtype", dtype, torch.dtype)
+    sides = () if pad is None else tuple(arguments.integers(OP, "pad", pad))
+    modes = arguments.modes(OP, "mode", mode, None)
+    fill = arguments.fill_value(value, OP)
+    return pixel_ops.from_pixels, (
+        arguments.word(OP, "pixels", pixels).upper(),
+        arguments.word(OP, "dst", dst).upper(),
+        dtype,
+        arguments.reals(OP, "mean", mean),
+        arguments.reals(OP, "scale", scale),
+        arguments.word(OP, "order", order).upper(),
+        arguments.word(OP, "matrix", matrix),
+        sides,
+        modes * (len(sides) // 2) if isinstance(mode, str) else modes,
+        fill if sides else None,
+        None if c0 is None else arguments.integer(OP, "c0", c0),
+    )

@@ -175,6 +175,7 @@ class Block(NamedTuple):
 
 BLOCKS = {
     "involution": Block(Involution, [(2, 64, 56, 56), (2, 49, 56, 56)], False),
+    "involution, training": Block(Involution, [(2, 64, 56, 56), (2, 49, 56, 56)], True),
     "periodic convs": Block(periodic_block, [(4, 32, 64, 64)], True),
     "periodic U-Net": Block(PeriodicUNet, [(4, 4, 64, 64)], True),
     "stencil": Block(lambda: Stencil(nn.CircularPad2d(1)), [(4, 8, 256, 256)], True),

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from itertools import accumulate
 from statistics import geometric_mean
 from threading import Thread
 from types import FunctionType
@@ -18,7 +17,7 @@ from typing import Any
 
 import torch
 from blocks import BLOCKS, Block
-from timing import interleaved
+from timing import interleaved, peak_bytes
 from torch import Tensor, nn
 from torch._inductor.utils import fresh_inductor_cache
 
@@ -67,14 +66,6 @@ def stepper(
         return out, *torch.autograd.grad(out, leaves, grads)
 
     return step
-
-
-def peak_bytes(step: Step) -> int:
-    """Of all that the step allocates, its results included."""
-    with torch.profiler.profile(profile_memory=True) as profile:
-        step()
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
 
 
 def _patched(step: Step) -> tuple[Tensor, ...]:

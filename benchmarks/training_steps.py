@@ -11,51 +11,11 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
+from blocks import FusionFeedForward, OutlookAttention
 from timing import interleaved
 from torch import Tensor, nn
 
 import torch_layoutops as lo
-
-
-class OutlookAttention(nn.Module):
-    """VOLO's token mixer on (N, H, W, C): each window is mixed by weights from its centre."""
-
-    def __init__(self, channels: int = 192, heads: int = 6) -> None:
-        super().__init__()
-        self.heads = heads
-        self.norm = nn.LayerNorm(channels)
-        self.values = nn.Linear(channels, channels, bias=False)
-        self.weights = nn.Linear(channels, heads * 9 * 9)
-        self.project = nn.Linear(channels, channels)
-
-    def forward(self, x: Tensor) -> Tensor:
-        n, h, w, c = x.shape
-        normed = self.norm(x)
-        windows = F.unfold(self.values(normed).permute(0, 3, 1, 2), 3, padding=1, stride=2)
-        windows = windows.view(n, self.heads, c // self.heads, 9, -1).permute(0, 1, 4, 3, 2)
-        centres = F.avg_pool2d(normed.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
-        weights = self.weights(centres).view(n, -1, self.heads, 9, 9).transpose(1, 2)
-        mixed = (weights * (c // self.heads) ** -0.5).softmax(-1) @ windows
-        columns = mixed.permute(0, 1, 4, 3, 2).reshape(n, c * 9, -1)
-        return x + self.project(F.fold(columns, (h, w), 3, padding=1, stride=2).permute(0, 2, 3, 1))
-
-
-class FusionFeedForward(nn.Module):
-    """FuseFormer's MLP on (frames, tokens, C): overlapping hidden patches are averaged."""
-
-    def __init__(self, channels: int = 512, hidden: int = 40 * 49) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(channels)
-        self.expand = nn.Linear(channels, hidden)
-        self.fold = nn.Fold((60, 108), 7, padding=3, stride=3)
-        self.unfold = nn.Unfold(7, padding=3, stride=3)
-        self.reduce = nn.Linear(hidden, channels)
-
-    def forward(self, x: Tensor) -> Tensor:
-        cover = self.fold(x.new_ones(x.shape[0], 49, x.shape[1]))
-        frames = self.fold(self.expand(self.norm(x)).mT) / cover
-        return x + self.reduce(self.unfold(frames).mT.contiguous().relu())
 
 
 class PeriodicBlock(nn.Module):

@@ -98,7 +98,7 @@ def test_compiled_autograd_takes_calls_that_were_recorded_eagerly():
 def test_under_patch():
     with lo.patch():
         ran = assert_one_graph(third_party, third_party, "inductor")
-    assert len(our_ops(ran)) == 4
+    assert our_ops(ran) == {"circular_pad", "circular_pad_backward"}  # the windows are fused
     assert not {"aten::im2col", "aten::col2im", "aten::_pad_circular"} & set(ran)
 
 
@@ -154,7 +154,7 @@ import sys, torch, torch.nn.functional as F
 import torch_layoutops as lo
 
 def step(x):
-    return F.fold(F.unfold(F.pad(x, (1, 1, 1, 1), "circular"), 2), 6, 2)
+    return F.fold(F.unfold(F.pad(x, (1, 1, 1, 1), "circular"), 2), (2, 26), 2)
 
 x = torch.randn(1, 2, 4, 4)
 expected, compiled = step(x), None

@@ -33,6 +33,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for example in EXAMPLE.finditer(text):
         if "torch.onnx.export(program" in example[1] and torch.__version__ < "2.8":
             continue  # as the page says
+        if "aoti_compile" in example[1]:
+            continue  # it is slow, and test_fusion.py makes the same calls
         above = "\n" * text.count("\n", 0, example.start(1))  # so that a traceback has the line
         try:
             exec(compile(above + example[1], str(page), "exec"), namespace)

@@ -1,13 +1,13 @@
 """The ops as index expressions, which a compiler can fuse with their neighbours.
 
-Each form reads its input through indices that are arithmetic on `arange`, so no table and no partial
-copy exists. It gives the kernels' bits, or else None. Sizes may be symbolic.
+Each form reads its input through indices that are arithmetic on `arange`, so no table and no
+partial copy exists. It gives the kernels' bits, or else None. Sizes may be symbolic.
 """
 
 import torch
 from torch import Tensor
 
-from .._portable import reorder  # pads, views and one copy
+from .._portable import from_pixels, reorder  # these two need no table as they are
 from .._task import Task
 from .padding import pad, pad_backward
 from .windows import col2im, im2col
@@ -21,6 +21,8 @@ def form(task: Task, x: Tensor, value: float | None) -> Tensor | None:
     """`value` is a pad's."""
     if x.dtype not in (_FLOATS if task.adds else _MOVED):
         return None
+    if task.function == "from_pixels":
+        return from_pixels(x, *task.args)
     if task.function != "pad":
         return _FORMS[task.function](x, *task.args)  # type: ignore[operator]
     fill = 0.0 if value is None else value

@@ -18,6 +18,11 @@ def always(condition: Any) -> bool:
     return statically_known_true(condition)
 
 
+def assumed(condition: Any) -> bool:
+    """For the example's sizes, under a guard. False if the sizes depend on data."""
+    return (type(condition) is bool or condition.node.has_hint()) and bool(condition)
+
+
 def along(count: int, dim: int, dims: int, like: Tensor) -> Tensor:
     """The indices along one of so many dims."""
     return torch.arange(count, device=like.device).view(-1, *[1] * (dims - dim - 1))
@@ -26,10 +31,9 @@ def along(count: int, dim: int, dims: int, like: Tensor) -> Tensor:
 def within(index: Tensor, end: int, reach: int) -> Tensor:
     """Whether `0 <= index < end`, for indices nearer to 0 than `reach`.
 
-    Comparing 32-bit lanes is quicker, and is worth the one guard that Inductor puts on GPU code too.
+    Comparing 32-bit lanes is quicker, and worth a guard, which Inductor puts on GPU code too.
     """
-    has_value = not isinstance(reach, torch.SymInt) or reach.node.has_hint()
-    index = index.int() if has_value and reach < 2**31 else index
+    index = index.int() if assumed(reach < 2**31) else index
     return (index >= 0) & (index < end)
 
 

@@ -16,7 +16,7 @@ from .gathers import MOST_TERMS, along, always, gathered, within
 
 def _is_narrow(a: PadAxis) -> bool:
     """Whether no side has a cell twice, unless it replicates."""
-    most = a.kept - (a.mode == "reflect")
+    most = a.kept - int(a.mode == "reflect")
     return always(a.lead <= most) and always(a.trail <= most)
 
 
@@ -54,7 +54,7 @@ def pad(x: Tensor, padding: Padding, fill: float, layout: torch.memory_format) -
 class _Copy(NamedTuple):
     """One term of each cell along an axis."""
 
-    index: Tensor
+    place: Tensor
     exists: Tensor | None
     rolls: bool = False
 
@@ -101,7 +101,7 @@ def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) ->
         """Over these dims, of which the first is summed last."""
         if not dims:
             terms = [chosen[d] for d in range(len(axes))]
-            return gathered(wide, [x.index for x in terms], [x.exists for x in terms], -0.0)
+            return gathered(wide, [x.place for x in terms], [x.exists for x in terms], -0.0)
         d, *rest = dims
         cell = along(axes[d].size, d, len(axes), grad)
         if d - 1 in chosen and chosen[d - 1].rolls:

@@ -1,7 +1,11 @@
 """im2col as one gather, and col2im as a short sum of masked ones."""
 
+from collections.abc import Callable
+from functools import reduce
 from itertools import product
-from math import prod
+from math import inf, prod
+from operator import add, and_
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -40,23 +44,52 @@ def _terms(a: WindowAxis, pixel: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
     return terms
 
 
-def col2im(x: Tensor, windows: Windows) -> Tensor | None:
-    axes, rank = windows.axes, len(windows.axes)
-    if windows.mean or not all(
-        type(n) is int for a in axes for n in (a.kernel, a.dilation, a.stride)
+class Term(NamedTuple):
+    """One for each pixel."""
+
+    indices: tuple[Tensor, ...]  # its tap along each axis, and then its window
+    exists: Tensor
+
+
+def term_count(windows: Windows) -> float:
+    """The most that a pixel has, or infinity where `summed` cannot list them."""
+    axes = windows.axes
+    is_plain = all(type(n) is int for a in axes for n in (a.kernel, a.dilation, a.stride))
+    if windows.mean or not is_plain or any(min(a.stride, a.dilation) > 1 for a in axes):
+        return inf
+    return prod(ceil_div(a.kernel, a.stride) for a in axes)
+
+
+def cells_at(columns: Tensor, windows: Windows, term: Term) -> Tensor:
+    """`columns` may have any shape with their order of cells. It is 0 where there is no term."""
+    rank, (*batch, channels) = len(windows.axes), windows.image_shape[: -len(windows.axes)]
+    taps, counts = [a.kernel for a in windows.axes], [a.windows for a in windows.axes]
+    if windows.tokens:
+        cells = columns.reshape(*batch, *counts, channels, *taps)
+        cells = cells.movedim([*range(len(batch), len(batch) + rank)], [*range(-rank, 0)])
+    else:
+        cells = columns.reshape(*batch, channels, *taps, *counts)
+    # Inductor would compute an index along an expanded dim, only to drop it.
+    steps = zip(term.indices, cells.stride()[-2 * rank :], strict=True)
+    indices = [torch.zeros_like(index) if always(step == 0) else index for index, step in steps]
+    return gathered(cells, indices, [term.exists])
+
+
+def summed(windows: Windows, like: Tensor, value_of: Callable[[Term], Tensor]) -> Tensor:
+    """`value_of` must give 0 for a term that does not exist."""
+    rank, values = len(windows.axes), []
+    for each in product(
+        *(_terms(a, along(a.size, d, rank, like)) for d, a in enumerate(windows.axes))
     ):
-        return None
-    if any(min(a.stride, a.dilation) > 1 for a in axes):
-        return None
-    if prod(ceil_div(a.kernel, a.stride) for a in axes) > MOST_TERMS:
-        return None
-    columns = x.mT if windows.tokens else x
-    shape = *windows.image_shape[:-rank], *(a.kernel for a in axes), *(a.windows for a in axes)
-    columns, sums = (columns.float() if x.itemsize < 4 else columns).reshape(shape), None
-    for term in product(*(_terms(a, along(a.size, d, rank, x)) for d, a in enumerate(axes))):
-        taps, places, masks = zip(*term, strict=True)
-        value = gathered(columns, [*taps, *places], masks)
-        sums = value if sums is None else sums + value
-    assert sums is not None
+        taps, places, masks = zip(*each, strict=True)
+        values.append(value_of(Term((*taps, *places), reduce(and_, masks))))
+    sums = reduce(add, values)
     # The kernels start from +0. A compiler would drop that addition, which only ever changes a -0.
-    return fresh(torch.where(sums == 0, 0, sums).to(x.dtype))
+    return fresh(torch.where(sums == 0, 0, sums))
+
+
+def col2im(x: Tensor, windows: Windows) -> Tensor | None:
+    if term_count(windows) > MOST_TERMS:
+        return None
+    columns = x.float() if x.itemsize < 4 else x
+    return summed(windows, x, lambda term: cells_at(columns, windows, term)).to(x.dtype)

@@ -76,7 +76,9 @@ def _axis(
             f"with dilation {dilation} spans {reach}"
         ),
     )
-    return WindowAxis(size, kernel, dilation, before, after, stride, (padded - reach) // stride + 1)
+    # As one quotient: Inductor multiplies out a symbolic sum, and then copies where it could view.
+    count = (padded - reach + stride) // stride
+    return WindowAxis(size, kernel, dilation, before, after, stride, count)
 
 
 def _require_options(op: str, kernel_size: Sequence[int], reduce: str, layout: str) -> None:

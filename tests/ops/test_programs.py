@@ -1,4 +1,4 @@
-"""The self-check and the training example."""
+"""The self-check and the examples."""
 
 import re
 import runpy
@@ -58,6 +58,11 @@ def test_the_thorough_check_ends_with_a_report_even_after_errors(capsys, environ
         assert line in block
     right, total = map(int, re.search(r"(\d+) of (\d+) results are right", block).groups())
     assert 0 < block.count("ERROR") <= total - right < total / 2
+
+
+def test_the_tour_s_checks_hold(capsys):
+    runpy.run_path(str(ROOT / "examples" / "tour.py"), run_name="__main__")
+    assert "im2col on the cpu back end" in capsys.readouterr().out
 
 
 def test_the_example_learns_what_stock_torch_learns(capsys, monkeypatch):

@@ -55,7 +55,8 @@ def _as_tokens(node: Node, values: Callable[[Node], Any]) -> Tensor:
 def _never_save(node: Node, region: int = 0) -> None:
     """Unless a checkpoint's policy has spoken."""
     node.meta.setdefault("recompute", CheckpointPolicy.PREFER_RECOMPUTE)
-    node.meta.setdefault("ac_graph_id", region)
+    # What feeds a later region would be saved after all.
+    node.meta["ac_graph_id"] = max(node.meta.get("ac_graph_id", 0), region)
 
 
 def _replace(

@@ -54,6 +54,7 @@ def test_halos_on_three_ranks(check, results):
     assert_passed(check, results("halo_ranks", 3))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="its DTensor cannot split an empty shard")
 def test_halos_on_a_grid_of_ranks(results):
     assert_passed("drawn_convs", results("halo_ranks:drawn_convs", 2, 2))

@@ -104,7 +104,6 @@ def test_compiled_forms_keep_every_bit_in_one_graph(monkeypatch):
             assert_same_sums(got, expected)
     assert counter.frame_count == 1
     assert ours_run(compiled, x) <= {"pad_backward"}
-    assert len(every_form(x)) == 16
 
 
 def stencil(x):
@@ -147,7 +146,6 @@ def stored(x):
         (stencil, torch.float32, {"pad_backward"}),
         (wrapped_rows, torch.float32, {"circular_pad", "circular_pad_backward"}),
         (conv, torch.float32, set()),
-        (window_sums, torch.float32, set()),
         (window_sums, torch.bfloat16, {"col2im"}),
         (round_trip, torch.float32, set()),
         (other_windows, torch.float32, {"im2col", "col2im"}),

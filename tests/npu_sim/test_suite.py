@@ -20,7 +20,8 @@ EVERYTHING = [
 # A seeded sample of every kernel. docs/npu_emulator.md has the command for all of them.
 SAMPLE = "random_geometries or random_shapes or many_tiles or side_stream or sanitizers"
 SAMPLE += " or (test_lanes and 0)"
-HOST_ONLY = "(task_queue or rejected)"  # they test the launcher, which the chips share
+# They test the launcher and the drop-ins, which the chips share.
+HOST_ONLY = "(task_queue or rejected or test_programs)"
 
 RUNS = {
     "Ascend910B1": (["Ascend910B1"], EVERYTHING),

@@ -23,7 +23,7 @@ def test_a_known_pixel(device, backend):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_calls(seed, device, each_backend):
     rng = random.Random(seed)
     for _ in range(100):

@@ -60,6 +60,7 @@ def test_the_thorough_check_ends_with_a_report_even_after_errors(capsys, environ
     assert 0 < block.count("ERROR") <= total - right < total / 2
 
 
+@pytest.mark.slow
 def test_the_tour_s_checks_hold(capsys):
     runpy.run_path(str(ROOT / "examples" / "tour.py"), run_name="__main__")
     assert "im2col on the cpu back end" in capsys.readouterr().out

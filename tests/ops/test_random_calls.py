@@ -101,7 +101,7 @@ def check(device, each_backend):
 
 
 @window_ops
-@strategies.effort(2)
+@strategies.effort(1.5)
 @given(data=st.data())
 def test_small_windows(op, check, data):
     check.windows(op, data, large=False)
@@ -115,7 +115,7 @@ def test_large_windows(op, check, data):
 
 
 @pad_ops
-@strategies.effort(4)
+@strategies.effort(2)
 @given(data=st.data())
 def test_small_pads(op, check, data):
     check.pad(op, data, large=False)

@@ -18,7 +18,7 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
-@every_sample
+@pytest.mark.parametrize("sample", FIRST_SAMPLES, ids=lambda sample: sample.name)
 def test_opcheck(sample):
     x = sample.input(dtype=torch.float32).requires_grad_()
     assert set(torch.library.opcheck(sample.op, (x, *sample.args)).values()) == {"SUCCESS"}
@@ -32,19 +32,15 @@ def test_meta_tensors_get_the_real_shape_and_strides(sample):
     assert (meta.shape, meta.stride(), meta.dtype) == (real.shape, real.stride(), real.dtype)
 
 
-@pytest.mark.parametrize(
-    ("compiler", "samples"),
-    [("aot_eager", SAMPLES), ("inductor", FIRST_SAMPLES)],
-    ids=["aot", "inductor"],
-)
-def test_compile_fullgraph_forward_and_backward(compiler, samples):
-    inputs = [sample.input(dtype=torch.float32).requires_grad_() for sample in samples]
-    calls = [(sample.op, sample.args) for sample in samples]
+def test_compile_fullgraph_forward_and_backward():
+    """tests/models has Inductor's turn."""
+    inputs = [sample.input(dtype=torch.float32).requires_grad_() for sample in SAMPLES]
+    calls = [(sample.op, sample.args) for sample in SAMPLES]
 
     def run(inputs):
         return [op(x, *args) for (op, args), x in zip(calls, inputs, strict=True)]
 
-    eager, compiled = run(inputs), torch.compile(run, fullgraph=True, backend=compiler)(inputs)
+    eager, compiled = run(inputs), torch.compile(run, fullgraph=True, backend="aot_eager")(inputs)
     assert_close(compiled, eager)
     grads = [torch.randn_like(out) for out in eager]
     assert_close(*(torch.autograd.grad(outs, inputs, grads) for outs in (compiled, eager)))

@@ -14,4 +14,7 @@ __aicore__ inline void Fence() {
   AscendC::WaitFlag<kEvent>(id);
 }
 
+// Orders a vector instruction after the last one. Atlas A2 and A3 do not do so in hardware.
+__aicore__ inline void Then() { AscendC::PipeBarrier<PIPE_V>(); }
+
 }  // namespace layoutops

@@ -16,9 +16,6 @@ template <typename T>
 using Bits = std::conditional_t<sizeof(T) == 4, uint32_t,
                                 std::conditional_t<sizeof(T) == 2, uint16_t, uint8_t>>;
 
-// Orders a vector instruction after the last one. Atlas A2 and A3 do not do so in hardware.
-__aicore__ inline void Then() { AscendC::PipeBarrier<PIPE_V>(); }
-
 template <typename T>
 __aicore__ inline void Clear(const AscendC::LocalTensor<T>& tensor, int32_t elems) {
   const auto pairs = static_cast<int32_t>(elems * sizeof(T) / 2);  // A2 cannot fill single bytes

@@ -39,7 +39,7 @@ class Sweep {
       changed = sweep_.axis_count - 1;
       while (changed >= 0 && ++taps[changed] == sweep_.axes[changed].taps) taps[changed--] = 0;
     } while (changed >= 0);
-    fold::Then();
+    Then();
   }
 
  private:
@@ -88,7 +88,7 @@ class Sweep {
         turns[a] = 0;
       }
     } while (a >= 0);
-    if (sweep_.adds) fold::Then();  // the next tap may add to the same pixels
+    if (sweep_.adds) Then();  // the next tap may add to the same pixels
   }
 
   // The two axes that an instruction covers.

@@ -14,8 +14,6 @@ using Work = AscendC::LocalTensor<uint8_t>;
 constexpr int32_t kNoSource = -1;
 constexpr auto kBlockWords = static_cast<int32_t>(kBlockElems<int32_t>);
 
-__aicore__ inline void Then() { AscendC::PipeBarrier<PIPE_V>(); }
-
 template <typename T>
 __aicore__ inline AscendC::LocalTensor<T> At(const Work& work, int32_t offset_bytes) {
   return work[offset_bytes].template ReinterpretCast<T>();

@@ -11,13 +11,6 @@ from torch import Tensor
 MOST_TERMS = 27  # of one sum. Each is code of its own
 
 
-def always(condition: Any) -> bool:
-    """For all the values that symbolic sizes may take."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # imports sympy
-
-    return statically_known_true(condition)
-
-
 def assumed(condition: Any) -> bool:
     """For the example's sizes, under a guard. False if the sizes depend on data."""
     return (type(condition) is bool or condition.node.has_hint()) and bool(condition)

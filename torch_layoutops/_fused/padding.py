@@ -9,9 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._geometry.checks import always
 from .._geometry.padding import MIRRORS, PadAxis, Padding
 from .._portable.dtypes import fresh
-from .gathers import MOST_TERMS, along, always, gathered, within
+from .gathers import MOST_TERMS, along, gathered, within
 
 
 def _is_narrow(a: PadAxis) -> bool:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._geometry.checks import ceil_div
+from .._geometry.checks import always, ceil_div
 from .._geometry.windows import WindowAxis, Windows
 from .._portable.dtypes import fresh
-from .gathers import MOST_TERMS, along, always, gathered, within
+from .gathers import MOST_TERMS, along, gathered, within
 
 
 def im2col(x: Tensor, windows: Windows) -> Tensor | None:

@@ -20,6 +20,13 @@ def require(condition: bool | torch.SymBool, message: Callable[[], str]) -> None
         check(bool(condition) if isinstance(condition, torch.Tensor) else condition, message)
 
 
+def always(condition: bool | torch.SymBool) -> bool:
+    """For all the values that symbolic sizes may take. This adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # imports sympy
+
+    return statically_known_true(condition)
+
+
 def require_fits(op: str, what: str, sizes: Sequence[int]) -> None:
     """Refuse a shape whose strides would overflow int64, even if a zero makes it empty."""
     product = 1

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .. import _portable
+from .._geometry.checks import always
 from .._geometry.padding import PadAxis
 from .._geometry.windows import WindowAxis, Windows
 from .._ops.launches import Op
@@ -87,12 +88,6 @@ def _col2im(x: Tensor, windows: Windows) -> Tensor | None:
     return fresh(summed(sums, x.dtype).reshape(windows.image_shape))
 
 
-def _always(condition: Any) -> bool:
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # imports sympy
-
-    return statically_known_true(condition)
-
-
 def _stock_pad(x: Tensor, sides: list[int], mode: str) -> Tensor:
     """It wants one or two dims in front of the padded ones."""
     leading = x.dim() - len(sides) // 2
@@ -104,10 +99,10 @@ def _stock_pad(x: Tensor, sides: list[int], mode: str) -> Tensor:
 
 def _has_node(axis: PadAxis, x: Tensor) -> bool:
     # Stock wraps only once, but ONNX as often as it needs to, so there the example will do.
-    holds, sides = bool if exporting_to_onnx() else _always, (axis.lead, axis.trail)
+    holds, sides = bool if exporting_to_onnx() else always, (axis.lead, axis.trail)
     if axis.mode in EDGE_MODES:
         fits = (axis.mode == "replicate" or holds(side < axis.size) for side in sides)
-        return x.dtype in _COL2IM_DTYPES and all(fits) and all(_always(n >= 0) for n in sides)
+        return x.dtype in _COL2IM_DTYPES and all(fits) and all(always(n >= 0) for n in sides)
     once = axis.mode == "circular" and all(holds(side <= axis.kept) for side in sides)
     return once or axis.mode == "constant"
 
@@ -119,9 +114,9 @@ def _pad(x: Tensor, task: Task, value: float | None) -> Tensor | None:
         return None
     by_mode: dict[str, list[int]] = {}
     for back, axis in enumerate(reversed(axes), 1):
-        if not _always(axis.kept == axis.size):
+        if not always(axis.kept == axis.size):
             x = x.narrow(-back, axis.start, axis.kept)
-        if not (_always(axis.lead == 0) and _always(axis.trail == 0)):
+        if not (always(axis.lead == 0) and always(axis.trail == 0)):
             grown = by_mode.setdefault(axis.mode, [])
             grown += [*[0] * (2 * back - 2 - len(grown)), axis.lead, axis.trail]
     filled = by_mode.pop("constant", None)

@@ -12,8 +12,8 @@ import torch
 from torch.fx import Node
 
 from .. import _backends
-from .._fused.gathers import always
 from .._fused.windows import term_count
+from .._geometry.checks import always
 from .._geometry.padding import Padding
 from .._task import Task
 

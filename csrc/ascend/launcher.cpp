@@ -39,10 +39,10 @@ bool IsRecoverable(aclError error) {
   return error == 107022 || (error >= 507053 && error <= 507057) || error == 507904;
 }
 
-// `<<<>>>` returns nothing, but the runtime keeps each thread's last error until it is read. Each
-// read adds a line to CANN's run log, so an older error is cleared only where there can be one.
-aclError Start(KernelEntry entry, const KernelCall& call, bool may_be_stale) {
-  if (may_be_stale) static_cast<void>(aclrtGetLastError(ACL_RT_THREAD_LEVEL));
+// `<<<>>>` returns nothing, but the runtime keeps each thread's last error until it is read. Any
+// other op may have left one, on the queue's thread too, so that is cleared first.
+aclError Start(KernelEntry entry, const KernelCall& call) {
+  static_cast<void>(aclrtGetLastError(ACL_RT_THREAD_LEVEL));
   entry(&call);
   return aclrtGetLastError(ACL_RT_THREAD_LEVEL);
 }
@@ -82,13 +82,13 @@ void Submit(Step& step, uint8_t* src, uint8_t* dst) {
                      caller = std::this_thread::get_id()]() -> int {
     KernelCall complete = call;
     complete.tiling = tiling.data();
-    const bool queued = std::this_thread::get_id() != caller;
-    const aclError error = Start(entry, complete, !queued || first_error);
+    const aclError error = Start(entry, complete);
     if (error == 0) return 0;
     if (first_error) {
       *first_error = Explained(error);
       return 0;
     }
+    const bool queued = std::this_thread::get_id() != caller;
     if (queued && !IsRecoverable(error)) EndTheQueue(device, name);
     return error;
   };

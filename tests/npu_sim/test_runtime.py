@@ -21,7 +21,7 @@ import npu_sim, torch
 import torch_layoutops as lo
 
 x = torch.ones(4, 8).npu()
-for rejected in (True, False, True, False):
+for rejected in (True, False, False, True, False):
     npu_sim.leave_an_error()  # someone else's, which must not be taken for ours
     if rejected:
         npu_sim.reject_next_launch()
@@ -38,9 +38,9 @@ def test_a_rejected_launch_raises_with_the_kernel_s_name(queue):
     done = subprocess.run(
         [sys.executable, "-c", REJECTED], env=environment, capture_output=True, text=True
     )
-    first, accepted, rejected, after = re.findall("outcome: (.*)", done.stdout)
+    first, accepted, repeated, rejected, after = re.findall("outcome: (.*)", done.stdout)
     assert "launching reorder_b32 failed: the runtime rejected it with error 507027" in first
-    assert accepted == "32.0"
+    assert accepted == repeated == "32.0"
     assert "layoutops_reorder_b32" in rejected
     if queue == "0":
         assert "507027" in rejected

@@ -86,7 +86,7 @@ def reject_next_launch() -> None:
 
 
 def leave_an_error() -> None:
-    """As any failed call of the runtime does, for this thread."""
+    """As any failed call of the runtime does, but on every thread, the task queue's included."""
     _runtime().npu_sim_leave_an_error()
 
 

@@ -66,6 +66,8 @@ struct Device {
 
 thread_local int current_device = -1;
 thread_local int last_error;
+std::atomic<int> errors_left;  // on every thread
+thread_local int errors_seen;
 std::atomic<bool> reject_next_launch;
 char contexts[kDevices];
 int64_t system_options[16];
@@ -162,9 +164,13 @@ const Counters* npu_sim_counters() { return &counters; }
 double npu_sim_gigahertz() { return TheSoc().gigahertz; }
 double npu_sim_gm_bytes_per_cycle() { return GmBytesPerCycle(); }
 void npu_sim_reject_next_launch() { reject_next_launch = true; }
-void npu_sim_leave_an_error() { last_error = kInvalidParameter; }
+void npu_sim_leave_an_error() { ++errors_left; }
 
-int aclrtGetLastError(int) { return std::exchange(last_error, 0); }
+int aclrtGetLastError(int) {
+  const bool is_left = std::exchange(errors_seen, errors_left) != errors_left;
+  const int own = std::exchange(last_error, 0);
+  return own == 0 && is_left ? kInvalidParameter : own;
+}
 const char* aclrtGetSocName() { return TheSoc().name; }
 const char* aclGetRecentErrMsg() { return device.reported_fault.c_str(); }
 

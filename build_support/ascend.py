@@ -211,6 +211,7 @@ def build_libraries(package_dir: Path, scratch_dir: Path) -> list[Path]:
     for chip in chips:
         bisheng = [tools.bisheng, f"--npu-arch={chip.arch}", "-fPIC"]
         flags = ["-std=c++17", "-O2", "-DASCENDC_DUMP=0", *kernel_macros(chip)]
+        flags += [f"--cce-aicore-input-parameter-size={tiling_module('structs').ARGUMENT_BYTES}"]
         flags += [f"-I{KERNEL_DIR}", f"-I{scratch_dir}"]
         objects = host_objects.copy()
         for source in kernel_sources(chip):

@@ -84,7 +84,8 @@ def test_command_lines(host, soc, arch, kernels):
     macros = "-DLAYOUTOPS_CHIP_HAS_SIMT -DNO_OVERLAP_IN_MULTI_REPEAT " * (arch == "dav-3510")
     objects = [f"{temp}/{Path(name).stem}-{arch}.o" for name in sorted(kernels)]
     assert [" ".join(command) for command in compiles] == [
-        f"--npu-arch={arch} -fPIC -std=c++17 -O2 -DASCENDC_DUMP=0 {macros}-I{ROOT}/csrc/ascend "
+        f"--npu-arch={arch} -fPIC -std=c++17 -O2 -DASCENDC_DUMP=0 {macros}"
+        f"--cce-aicore-input-parameter-size=4096 -I{ROOT}/csrc/ascend "
         f"-I{temp} -c -x asc {ROOT}/csrc/ascend/{name} -o {target}"
         for name, target in zip(sorted(kernels), objects, strict=True)
     ]

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Annotated
 
 import pytest
@@ -41,6 +42,15 @@ def test_cpp_reads_what_python_packs(tmp_path):
     walk = Walk(-1, (Step(2**32 - 1, -(2**40)), Step(7, 8)), 0.5, (0, 2**64 - 1))
     read = subprocess.check_output([tmp_path / "a.out"], input=bytes(walk))
     assert read.decode() == f"3 -1 0.5 {2**64 - 1} {2**32 - 1} {-(2**40)} 7 8 0 0"
+
+
+def test_the_build_refuses_a_struct_that_a_kernel_s_arguments_cannot_hold():
+    module = ModuleType(__name__)
+    module.Large = dataclass(frozen=True)(
+        type("Large", (Struct,), {"__annotations__": {"a": Annotated[tuple[I64, ...], 511]}})
+    )
+    with pytest.raises(ValueError, match="Large takes 4088 bytes"):
+        cpp_header(module)
 
 
 @pytest.mark.parametrize("step", [Step(-1, 0), Step(2**32, 0), Step(0, 2**63)])

@@ -20,6 +20,11 @@ from functools import cache
 from types import ModuleType
 from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
 
+# The build passes this to bisheng as its limit on a kernel's arguments, which is otherwise lower.
+ARGUMENT_BYTES = 4096
+# The rest is for the two addresses, and for arguments that the compiler adds of its own.
+MOST_STRUCT_BYTES = ARGUMENT_BYTES - 128
+
 
 # Compared by identity: `typing` caches annotations by value, and would otherwise mix these up with
 # those of the copy of this module that the build loads.
@@ -150,6 +155,11 @@ def _declaration(kind: type) -> str:
         cpp = element.cpp if isinstance(element, _Scalar) else element.__name__
         lines.append(f"  {cpp} {name}{'' if length is None else f'[{length}]'};")
     size_bytes = ctypes.sizeof(_ctype(kind))
+    if size_bytes > MOST_STRUCT_BYTES:
+        raise ValueError(
+            f"{kind.__name__} takes {size_bytes} bytes, but a kernel's arguments leave room for "
+            f"{MOST_STRUCT_BYTES}"
+        )
     lines += ["};", f'static_assert(sizeof({kind.__name__}) == {size_bytes}, "as in Python");']
     return "\n".join(lines)
 

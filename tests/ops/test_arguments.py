@@ -194,10 +194,9 @@ BAD_VALUES = [
             ("NCHW", "ND"),
             ("ND", "NC1HWC0"),
             ("FRACTAL_Z_3D", "ND"),
-            ("FRACTAL_ZZ", "FRACTAL_NZ"),
+            ("FRACTAL_ZZ", "NC1HWC0"),
             ("FRACTAL_Z", "FRACTAL_Z_3D"),
             ("FRACTAL_NZ", "FRACTAL_Z"),
-            ("FRACTAL_NZ", "FRACTAL_NZ"),
         ]
     ),
     (call(lo.transdata, COLUMNS, "NCHW", "NHWC"), r"transdata: .*4 dims.*\(2, 12, 16\)"),

@@ -32,6 +32,19 @@ def test_the_other_matrix_formats(shape, dtype, c0, device):
         assert_same_bits(padded[..., : shape[-2], : shape[-1]], x)
 
 
+@pytest.mark.parametrize("src", ["FRACTAL_NZ", "FRACTAL_ZZ"])
+@pytest.mark.parametrize("dst", ["FRACTAL_NZ", "FRACTAL_ZZ"])
+def test_matrix_formats_pair_with_each_other(src, dst, device):
+    x = sample(2, 33, 21)
+    packed, expected = oracles.pack(x, src, 5).to(device), oracles.pack(x, dst, 16)
+    for shape in (x.shape, None):
+        assert_same_bits(lo.transdata(packed, src, dst, shape=shape), expected)
+    if device.type == "cpu":
+        out = torch.vmap(lambda one: lo.transdata(one, src, dst))(packed.requires_grad_())
+        assert_same_bits(out.detach(), expected)
+        assert_same_bits(torch.autograd.grad(out, packed, expected)[0], packed.detach())
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_c0_defaults_to_32_bytes(dtype, device):
     x = sample(17, 33, dtype=dtype)

@@ -75,7 +75,10 @@ def stored_rank(name: str) -> int:
 
 
 def _require_pair(src: Format, dst: Format) -> None:
-    paired = src.blocked != dst.blocked if src.matrix or dst.matrix else src.axes == dst.axes
+    if src.matrix or dst.matrix:
+        paired = all(fmt.matrix or not fmt.blocked for fmt in (src, dst))
+    else:
+        paired = src.axes == dst.axes
     if not paired:
         raise RuntimeError(
             f"transdata: expected src and dst to have the same axes, or FRACTAL_NZ or FRACTAL_ZZ "

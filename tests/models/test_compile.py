@@ -66,6 +66,20 @@ def test_one_inductor_graph_for_all_sizes():
     assert len(our_ops(assert_one_graph(every_op, every_op, "inductor"))) == 7
 
 
+@pytest.mark.parametrize("mode", ["circular", "reflect", ("symmetric", "zeros")], ids=str)
+def test_every_boundary_takes_symbolic_sizes(mode):
+    def function(x):
+        window = {"kernel_size": 3, "padding": "same", "stride": 2, "padding_mode": mode}
+        x = lo.fold(lo.unfold(x, **window), x.shape[-2:], reduce="mean", **window)
+        x = lo.conv(x, weight, bias, 2, "same", padding_mode=mode)
+        return lo.conv_transpose(x, weight, bias, 2, 1, padding_mode=mode)
+
+    weight, bias = torch.randn(3, 3, 3, 3), torch.randn(3)
+    compiled = torch.compile(function, backend="eager", dynamic=True, fullgraph=True)
+    for n, h, w in SIZES[:2]:
+        torch.testing.assert_close(compiled(x := torch.randn(n, 3, h, w)), function(x))
+
+
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_a_converted_model(memory_format):
     stock = stock_model().to(memory_format=memory_format)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from .._torch_private import check
 
@@ -15,9 +16,13 @@ INT64_MAX = 2**63 - 1
 
 def require(condition: bool | torch.SymBool, message: Callable[[], str]) -> None:
     """Raise RuntimeError unless the condition holds; a symbolic one becomes a guard."""
-    if condition is not True:
-        # Under torch.jit.trace a size is a tensor.
-        check(bool(condition) if isinstance(condition, torch.Tensor) else condition, message)
+    if condition is True:
+        return
+    # Dynamo refuses a check whose message names a size. Under torch.jit.trace a size is a tensor.
+    if not (is_dynamo_compiling() or isinstance(condition, torch.Tensor)):
+        check(condition, message)
+    elif not condition:
+        raise RuntimeError(message())
 
 
 def always(condition: bool | torch.SymBool) -> bool:

@@ -7,16 +7,24 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 from . import _arguments as arguments
 from ._arguments import ModeOrModes
 from ._functional import call_op
+from ._geometry.checks import always
 from ._geometry.pixels import OP
+from ._interop import tracing
 from ._ops import pixels as pixel_ops
 from ._ops.launches import Call
 
 FloatOrFloats = float | Iterable[float]
+
+_PIL_MODES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBX", "RGBX": "RGBX"}
+COLOURED = (
+    "expected GRAY images, but a last dim of 3 or 4 holds colour channels. Pass 'RGB', 'BGR' or "
+    "'RGBX', or give a batch of such narrow images the shape (N, H, W, 1)"
+)
 
 
 def from_pixels(
@@ -53,12 +61,39 @@ def from_pixels(
     return call_op(from_pixels, resolve, images, pixels, dst, *options)
 
 
+def _require_own_mode(images: Any, pixels: Any) -> None:
+    """A PIL image says what its bytes mean."""
+    mode = images.mode if hasattr(images, "getbands") else None
+    if mode is not None and _PIL_MODES.get(mode) != arguments.word(OP, "pixels", pixels).upper():
+        remedy = (
+            f"pass {_PIL_MODES[mode]!r}" if mode in _PIL_MODES else "convert() it to 'RGB' or 'L'"
+        )
+        raise RuntimeError(
+            f"{OP}: expected an image of {pixels} pixels, but its mode is {mode!r}: {remedy}"
+        )
+
+
+def _require_not_coloured(images: Tensor, pixels: str) -> None:
+    """The op itself takes such a shape as a batch, since stored programs may rely on that."""
+    if pixels != "GRAY" or images.dim() != 3:
+        return
+    with tracing.unwarned():
+        width = images.shape[-1]
+        # An exported program must take a whole range of widths.
+        holds = always if is_exporting() else bool
+        if holds(width == 3) or holds(width == 4):
+            raise RuntimeError(f"{OP}: {COLOURED}. Got shape {tuple(images.shape)}")
+
+
 def _from_array(images: Any, pixels: Any) -> tuple[Tensor, Any]:
     """On the same memory, unless it runs backwards along more than a pixel's bytes."""
-    if is_dynamo_compiling():
-        return torch.as_tensor(images), pixels
+    if is_dynamo_compiling():  # it traces arrays, and nothing else that converts to one
+        if isinstance(images, numpy.ndarray):
+            return torch.as_tensor(images), pixels
+        return torch.compiler.disable(_from_array)(images, pixels)
     if not (isinstance(images, memoryview) or hasattr(type(images), "__array_interface__")):
         raise arguments.bad_type(OP, "images", "a Tensor or a NumPy array", images)
+    _require_own_mode(images, pixels)
     array = numpy.asarray(images)
     if array.dtype != numpy.uint8:
         raise RuntimeError(f"{OP}: expected images to be uint8, but got {array.dtype}")
@@ -79,8 +114,11 @@ def resolve(images: Tensor | None, pixels: Any, dst: Any, *options: Any) -> Call
     sides = () if pad is None else tuple(arguments.integers(OP, "pad", pad))
     modes = arguments.modes(OP, "mode", mode, None)
     fill = arguments.fill_value(value, OP)
+    pixels = arguments.word(OP, "pixels", pixels).upper()
+    if images is not None:
+        _require_not_coloured(images, pixels)
     return pixel_ops.from_pixels, (
-        arguments.word(OP, "pixels", pixels).upper(),
+        pixels,
         arguments.word(OP, "dst", dst).upper(),
         dtype,
         arguments.reals(OP, "mean", mean),

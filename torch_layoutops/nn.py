@@ -315,10 +315,13 @@ class FromPixels(Twin):
         if not self._pad:  # TorchScript cannot tell an empty list's type
             self._pad, self._modes = [0, 0], ["constant"]
         self._fill, self._c0 = args[-2:]
+        self._coloured = _pixels.COLOURED if args[0] == "GRAY" else ""
         return self
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
+            if self._coloured != "" and input.dim() == 3 and input.shape[-1] in (3, 4):
+                raise RuntimeError("from_pixels: " + self._coloured)
             values = self.dtype, self._mean, self._scale, self.order, self.matrix
             border = self._pad, self._modes, self._fill, self._c0
             return torch.ops.layoutops.from_pixels(input, self.pixels, self.dst, *values, *border)

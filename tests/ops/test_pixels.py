@@ -2,10 +2,12 @@ import io
 import mmap
 import pickle
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import pixels as oracle
 from support.tensors import assert_fresh, assert_same_bits, make, random_bits
 
@@ -100,6 +102,8 @@ def test_arguments_as_people_write_them():
         ((4, 6, 4), {}, r"shape \(\[N,\] H, W, 3\)"),
         ((6, 3), {}, "shape"),
         ((2, 4, 6, 3), {"pixels": "GRAY"}, "shape"),
+        ((9, 6, 3), {"pixels": "GRAY"}, "holds colour channels"),
+        ((9, 6, 4), {"pixels": "gray"}, "holds colour channels"),
         ((6, 5), {"pixels": "NV12"}, "must be even"),
         ((7, 4), {"pixels": "NV21"}, "must be even"),
         ((4, 6, 3), {"mean": (1, 2)}, "one for each of 3 channels, but got 2"),
@@ -124,6 +128,27 @@ def test_arguments_as_people_write_them():
 def test_errors(shape, options, message):
     with pytest.raises(RuntimeError, match=f"from_pixels: .*{message}"):
         lo.from_pixels(frames(*shape), **{"pixels": "RGB"} | options)
+
+
+def test_narrow_gray_images_say_so_with_a_channel_dim():
+    assert lo.from_pixels(frames(9, 6, 3, 1), "GRAY").shape == (9, 1, 6, 3)
+    assert lo.from_pixels(frames(6, 3), "GRAY").shape == (1, 1, 6, 3)
+    with pytest.raises(torch.jit.Error, match="holds colour channels"):
+        torch.jit.script(lo.nn.FromPixels("gray"))(frames(9, 6, 3))
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "I;16", "RGB", "RGBA", "CMYK", "YCbCr"])
+def test_a_pil_image_is_read_only_as_what_it_says_it_is(mode):
+    image = Image.fromarray(frames(6, 8, 3).numpy()).convert(mode)
+    own = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBX"}.get(mode)
+    for pixels in {"GRAY", "RGB", "BGR", "RGBX", "NV12"} - {own}:
+        with pytest.raises(RuntimeError, match=f"its mode is '{mode}'"):
+            lo.from_pixels(image, pixels)
+    if own:
+        expected = oracle.from_pixels(torch.tensor(np.array(image)), own)
+        read = partial(lo.from_pixels, pixels=own.lower())
+        assert torch.equal(read(image), expected)
+        assert torch.equal(torch.compile(lambda x: read(x) * 1, backend="eager")(image), expected)
 
 
 def test_wrong_types():

@@ -86,7 +86,7 @@ def drawn_call(rng, most_height=12, most_width=300):
     width = rng.choice([rng.randint(1, 40), rng.randint(1, most_width), 32, 64])
     if yuv:
         height, width = height + height % 2, width + width % 2
-    depth = () if yuv or (pixels == "GRAY" and width > 1 and rng.random() < 0.5) else (1,)
+    depth = () if yuv or (pixels == "GRAY" and width > 4 and rng.random() < 0.5) else (1,)
     depth = (len(pixels),) if depth and pixels != "GRAY" else depth
     shape = (*batch, height * 3 // 2 if yuv else height, width, *depth)
     orders = ["NCHW"] * 3 + ["NHWC", "".join(rng.sample("NCHW", 4))] + ["NC1HWC0"] * 3

@@ -1,14 +1,15 @@
 """fold and unfold with a `padding_mode`: a pad or its adjoint, beside windows with no padding."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ._arguments import pad_order
-from ._geometry.checks import Shape, is_whole, require, require_mean
+from ._geometry.checks import Shape, ceil_div, is_whole, require, require_mean
 from ._geometry.padding import Modes, forward_padding
-from ._geometry.windows import fold_windows, unfold_windows
+from ._geometry.windows import WindowAxis, Windows, fold_windows, unfold_windows
 from ._interop.tracing import run
 from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
@@ -52,10 +53,61 @@ def widened(x: Tensor) -> Tensor:
 
 def fold(x: Tensor, args: Args, modes: Modes) -> Tensor:
     """`args` are col2im's."""
-    size, kernel, dilation, _, stride, reduce, layout = args
+    reduce = args[-2]
     if reduce not in ("sum", "mean"):
         raise RuntimeError(f"fold: expected reduce to be 'sum' or 'mean', but got {reduce!r}")
-    pad, pad_modes = _pad_for("fold", x, args, modes)
+    pad = _pad_for("fold", x, args, modes)[0]
+    widens = reduce == "mean" if is_whole(x.dtype) else x.element_size() < 4
+    if widens and holds_memory(x) and not (x.requires_grad and torch.is_grad_enabled()):
+        windows = fold_windows(x.shape, *args)
+        edges = {d: _edge(a) for d, a in enumerate(windows.axes) if _has_edges(a, modes[d])}
+        if sum(2 * edge.windows / windows.axes[d].windows for d, edge in edges.items()) < 1:
+            return _fold_by_edges(x, args, modes, windows, edges)
+    return _padded_fold(x, args, pad, modes[::-1])
+
+
+class _Edge(NamedTuple):
+    """One end of an axis."""
+
+    pixels: int  # that the padding can add to
+    windows: int  # that give those pixels, and the padding, all their terms
+
+
+def _has_edges(a: WindowAxis, mode: str) -> bool:
+    return mode != "constant" and a.before + a.after > 0
+
+
+def _edge(a: WindowAxis) -> _Edge:
+    side = max(a.before, a.after)
+    return _Edge(side + 1, ceil_div(2 * side + 1, a.stride) + 1)
+
+
+def _fold_by_edges(
+    x: Tensor, args: Args, modes: Modes, windows: Windows, edges: dict[int, _Edge]
+) -> Tensor:
+    """Widens only the columns near the edges. Every other pixel is as with zero padding.
+
+    Cutting out the middle windows along an axis leaves a narrower image with the same two edges.
+    """
+    out, rank = fold_ops.col2im(x, *args), len(modes)
+    pad = pad_order(args[-4], rank), modes[::-1]
+    place = x.dim() - 1 - windows.tokens
+    cells = x.unflatten(place, [a.windows for a in windows.axes])
+    # A pole's rows come from the far side of the dim inside it, so its own edges are written last.
+    for d, edge in reversed(edges.items()):
+        a, dim = windows.axes[d], d - rank
+        cut = (a.windows - 2 * edge.windows) // 2 * 2  # the dim inside a pole must stay even
+        head, _, tail = cells.tensor_split([edge.windows, edge.windows + cut], place + d)
+        columns = torch.cat([head, tail], place + d).flatten(place, place + rank - 1)
+        size = (*args[0][:d], a.size - cut * a.stride, *args[0][d + 1 :])
+        narrow = _padded_fold(columns, (size, *args[1:]), *pad)
+        for start in (0, -edge.pixels):
+            out.narrow(dim, start, edge.pixels).copy_(narrow.narrow(dim, start, edge.pixels))
+    return out
+
+
+def _padded_fold(x: Tensor, args: Args, pad: Shape, pad_modes: Modes) -> Tensor:
+    size, kernel, dilation, _, stride, reduce, layout = args
     padded = tuple([n + pad[-2 - 2 * i] + pad[-1 - 2 * i] for i, n in enumerate(size)])
     window = padded, kernel, dilation, (0,) * len(size), stride, "sum", layout
 

@@ -63,6 +63,22 @@ def test_no_sum_overflows(dtype, terms, environment):
         assert_same_bits(lo.fold(cell.expand(terms, 1), (1,), (terms,), **ring), cell)
 
 
+@pytest.mark.parametrize(
+    "modes", [("pole", "circular"), ("reflect", "zeros"), "replicate"], ids=str
+)
+@pytest.mark.parametrize("layout", ["ncl", "nlc"])
+def test_a_large_image_with_a_boundary_widens_only_its_edges(modes, layout):
+    shape, options = (1, 2, 90, 100), {"kernel_size": 3, "stride": (2, 1), "padding": (1, (2, 0))}
+    options |= {"padding_mode": modes, "layout": layout}
+    pixels = lo.unfold(torch.arange(1, np.prod(shape) + 1).view(shape), **options)
+    columns = random_bits(pixels.numel(), torch.uint8).view(pixels.shape)
+    with torch.autograd.profiler.profile(record_shapes=True) as profile:
+        mean = lo.fold(columns, shape[2:], reduce="mean", **options)
+    assert_same_bits(mean, exact_mean(columns, pixels, shape))
+    casts = [event for event in profile.function_events if event.name == "aten::_to_copy"]
+    assert max(np.prod(event.input_shapes[0]) for event in casts) < columns.numel() / 4
+
+
 @pytest.mark.parametrize("mode", ["zeros", "circular"])
 def test_bools_have_no_mean(mode):
     with pytest.raises(RuntimeError, match="integer, float or complex input for 'mean'"):

@@ -1,6 +1,7 @@
 """One camera frame through the rest of the package. Each step is checked, and says what it did."""
 
 import copy
+import warnings
 
 import numpy as np
 import torch
@@ -60,7 +61,9 @@ def whole_programs(image: Tensor) -> None:
         assert torch.equal(stock(image), expected)
     show("patch: stock's own modules, on our kernels", expected)
     program = torch.export.export(lo.nn.Unfold(4, stride=4), (image,))
-    plain = program.run_decompositions(lo.decompositions()).module()
+    with warnings.catch_warnings():  # torch warns of its own use of a class that it has deprecated
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        plain = program.run_decompositions(lo.decompositions()).module()
     assert torch.equal(plain(image), stock[2](image))
     show("export: decomposed, to run without this package", plain(image))
     torch.testing.assert_close(out := torch.compile(converted)(image), expected)

@@ -124,7 +124,7 @@ def main() -> None:
     runs, held_out = {"stock torch": stock, "torch_layoutops": ours}, (now[:BATCH], later[:BATCH])
     first_loss = {name: run.loss(*held_out).item() for name, run in runs.items()}
 
-    progress = trange(args.steps, desc="training both", leave=False)
+    progress = trange(args.steps, desc="training both", leave=False, disable=None)
     for _ in progress:
         batch = torch.randint(BATCH, len(now), (BATCH,))
         losses = {name: run.step(now[batch], later[batch]) for name, run in runs.items()}

@@ -13,6 +13,7 @@ from . import _backends, _cpu, _functional, _pixels
 from ._cpu.plan import STRATEGIES, attempts
 from ._ops.registration import OPS, frozen
 from ._task import Task
+from ._twin import Twin
 
 _FUNCTIONS = ("fold", "unfold", "circular_pad", "pad", "transdata", "confusion_transpose")
 _NAMES = {
@@ -123,6 +124,13 @@ def explain(op: Callable[..., Any] | str, input: Tensor, *args: Any, **kwargs: A
         op = _NAMES[op.lower()]
     if not callable(op):
         raise arguments.bad_type("explain", "op", "a function or its name", op)
+    owner = getattr(op, "__self__", op)
+    if isinstance(owner, torch.nn.Module) and not isinstance(owner, Twin):
+        raise TypeError(
+            f"explain: expected op to be one function or one lo.nn module, but got the model "
+            f"{type(owner).__name__}. To see which of our ops a model runs, profile it: their "
+            "names begin with 'layoutops::'."
+        )
     try:
         with _UntilOurOp():
             op(input, *args, **kwargs)

@@ -256,6 +256,10 @@ class TestExplain:
             lo.explain("conv", self.X)
         with pytest.raises(TypeError, match="expected op to be a function"):
             lo.explain(3, self.X)
+        model = lo.convert(torch.nn.Sequential(torch.nn.CircularPad2d(1), lo.nn.Unfold(2)))
+        for whole in (model, model.forward, model[0]):
+            with pytest.raises(TypeError, match="but got the model"):
+                lo.explain(whole, self.X)
         with pytest.raises(TypeError, match="expected input to be a Tensor"):
             lo.explain(lo.unfold, self.X.shape, 3)
         with pytest.raises(RuntimeError, match="expected a window to fit"):

@@ -121,7 +121,7 @@ class TestRoutes:
             ((1, 3, 5, 6, 7), 3, 1, 1, 2, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
             ((1, 5, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM SCRATCH"]),
             ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE INPUT+0 -> OUTPUT", "from_zero"]),
-            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["runs", "loops=[(4,"]),
+            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["dense_runs", "loops=[(4,"]),
             ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["fold_by_tables", "src_ahead=", "dst_ahead="]),
         ],
         ids=[
@@ -191,7 +191,7 @@ class TestRoutes:
     def test_overlap_add_with_hops_shorter_than_a_vector(self, calls, dtype, side):
         hop = 16 // dtype.itemsize
         check_windows(dtype, side, (2, 1, 130 * hop), [[3 * hop], [1], [(0, 0)], [hop]], "nlc")
-        assert_route(calls, ["runs", "SUM INPUT"])
+        assert_route(calls, ["dense_runs", "SUM INPUT"])
 
     @pytest.mark.parametrize(
         ("kernel", "pad", "stride"), [(7, 2, 4), (12, 2, 8), (3, 0, 3)], ids=["7/4", "12/8", "3/3"]

@@ -13,7 +13,7 @@ from . import copies, fold_planes, fold_rows, fold_runs, pad_transpose, pixels, 
 STRATEGIES: dict[str, list[Strategy]] = {
     "col2im": [
         fold_runs.running_sums,
-        fold_runs.runs,
+        fold_runs.dense_runs,
         windows.fold_by_tables,
         fold_planes.phases_as_planes,
         fold_planes.across_planes,

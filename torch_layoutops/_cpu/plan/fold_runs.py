@@ -59,7 +59,7 @@ def _has_runs(problem: Sliding, size: int) -> bool:
 
 
 @strategy("no windows overlap, or some loop is dense in both the columns and the image")
-def runs(job: Job) -> Iterator[Tiled] | None:
+def dense_runs(job: Job) -> Iterator[Tiled] | None:
     problem = folded(job)
     applies = not problem.axes or _has_runs(problem, job.element.size_bytes)
     return tiled_runs(problem, job.element, job.geometry.mean) if applies else None

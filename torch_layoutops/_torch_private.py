@@ -4,15 +4,19 @@ Autograd's plumbing is required: a torch that lacks a piece fails here, at impor
 otherwise give a silently wrong gradient. A name that only buys speed is optional.
 """
 
+import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import DispatchKey, DispatchKeySet, Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function_unary
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _optional(module: str, name: str) -> Any:
@@ -44,6 +48,12 @@ forward_grad_enabled = _required("torch", "_C._is_fwd_grad_enabled")
 set_forward_grad_enabled = _required("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
 _SingleLevelFunction = _required("torch.autograd.function", "_SingleLevelFunction")
 _compiled_autograd_key = _optional("torch.autograd", "Function._compiled_autograd_key")
+top_saved_tensors_hooks = _optional("torch", "_C._autograd._top_saved_tensors_default_hooks")
+
+
+def version_of(x: Tensor) -> int:
+    """How often it has been changed in place."""
+    return x._version
 
 
 def single_level_function(name: str, *methods: Callable[..., Any]) -> Any:
@@ -158,6 +168,61 @@ def dynamo_backend_name() -> str | None:
         return tracer().output.compiler_fn._compiler_name
     except (AttributeError, TypeError):
         return None
+
+
+# Compilers
+
+builtin_pad = _optional("torch", "_C._nn.pad")  # newer Dynamos trace into F.pad, which calls this
+
+
+def constant_to_dynamo(function: _Function) -> _Function:
+    """What torch.compiler.assume_constant_result does, without importing Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@constant_to_dynamo
+def show_pads_to_traced_modes() -> bool:
+    """Have Dynamo pass `F.pad` to a function mode, as eager code does. Call it from traced code."""
+    shown = _optional("torch._dynamo.variables.torch", "get_overridable_functions")
+    if shown:
+        shown().update((builtin_pad, torch.nn.functional.pad))
+    return True
+
+
+def dynamo_is_running_an_op() -> bool:
+    """Whether Dynamo is working out a traced call's result, on fake tensors."""
+    current = getattr(sys.modules.get("torch._dynamo.utils"), "get_current_node", None)
+    return current is not None and current() is not None
+
+
+def trace_for_inductor(function: Callable[..., Any], examples: list[Any]) -> Any:
+    """A graph module in the ops that Inductor lowers."""
+    return import_module("torch._inductor.pattern_matcher").fwd_only(function, examples)
+
+
+@cache
+def mend_loop_split() -> None:
+    """Keep Inductor's C++ code from dropping the end of a loop (pytorch/pytorch 195582).
+
+    It splits a loop whose index is divided by `n` into whole runs of `n`, even if some cells are
+    left over, and never writes those. A fused pad of a flattened tensor makes such a loop.
+    """
+    scheduling = _optional("torch._inductor.codegen.cpp", "CppScheduling")
+    division = _optional("torch.utils._sympy.functions", "FloorDiv")
+    if (split := getattr(scheduling, "try_loop_split", None)) is None:
+        return
+
+    def leaves_cells(node: Any) -> bool:
+        body = node.node.get_default_sizes_body()[1]
+        indices = [index for index in body.indexing_exprs.values() if hasattr(index, "find")]
+        quotients = [each.args for index in indices for each in index.find(division)]
+        return any(body.var_ranges.get(counter, 0) % n != 0 for counter, n in quotients)
+
+    def split_if_whole(self: Any, nodes: list[Any]) -> Any:
+        return nodes if any(map(leaves_cells, nodes)) else split(self, nodes)
+
+    scheduling.try_loop_split = split_if_whole
 
 
 # Speed

@@ -20,6 +20,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._torch_private import builtin_pad
 from . import drop_in, overrides
 
 _VARIABLES = "torch._dynamo.variables.torch"
@@ -42,7 +43,7 @@ _RULES: dict[Any, Callable[..., Tensor | None]] = {
     drop_in.as_torch_wrote_it(F, "fold", F.__name__): _fold,
     drop_in.as_torch_wrote_it(F, "unfold", F.__name__): _unfold,
     drop_in.as_torch_wrote_it(F, "pad", F.__name__): _pad,
-    torch._C._nn.pad: _pad,  # newer Dynamos trace into F.pad
+    builtin_pad: _pad,
 }
 
 

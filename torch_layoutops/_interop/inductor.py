@@ -1,145 +1,40 @@
-"""A pass for Inductor that puts fused forms in place of our ops, where `fusion.py` wants them.
+"""Registers our graph pass with Inductor, under a key that its caches on disk can see.
 
-It runs on the joint graph, so it sees the consumers in backward too, and the choice of what to save
-comes after it. Inductor's list of such passes is private. Without it, every op stays a kernel call.
+The pass joins while Dynamo traces one of our ops. That is before Inductor looks in its caches, so
+code that the pass has changed is never stored under a key that leaves the pass out.
 """
 
-import sys
-import warnings
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import hashlib
+import os
+from functools import cache
+from importlib import import_module
+from pathlib import Path
 
-from torch import Tensor
-from torch.fx import Graph, Node
-from torch.fx.node import map_arg
-from torch.utils.checkpoint import CheckpointPolicy
+from torch.compiler import is_exporting
 
-from .. import _fused
-from .._geometry.windows import Windows
-from .._ops import fold as fold_ops
-from .._ops.registration import ON_TRACE, OPS, frozen
-from .._task import Task
-from . import fusion, round_trip
-
-_OPS = {op.overload: op for op in OPS if op.name != "format_cast"}
-_KEPT_META = "recompute", "ac_graph_id", "partitioner_tag", "stack_trace", "nn_module_stack"
+from .. import _backends
+from .._ops.registration import ON_TRACE
+from .._torch_private import dynamo_is_running_an_op
 
 
-def _arguments(node: Node, values: Callable[[Node], Any]) -> Any:
-    return frozen(map_arg(node.args, values))
+@cache
+def _sources_hash() -> str:
+    """Of the whole package, since the caches also hold what our derivatives and checks traced."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _example(node: Node) -> Any:
-    return node.meta["val"]
-
-
-def _task(node: Node, values: Callable[[Node], Any] = _example) -> Task:
-    return _OPS[node.target].check(*_arguments(node, values))
-
-
-def _unfolding(node: Node, values: Callable[[Node], Any] = _example) -> Windows | None:
-    return _task(node, values).args[0] if node.target is fold_ops.im2col.overload else None
-
-
-def _fused_form(node: Node, values: Callable[[Node], Any]) -> Tensor | None:
-    (x, *args), task = _arguments(node, values), _task(node, values)
-    return _fused.form(task, x, args[2] if task.function == "pad" and len(args) > 2 else None)
-
-
-def _as_tokens(node: Node, values: Callable[[Node], Any]) -> Tensor:
-    x, *args = _arguments(node, values)
-    return fold_ops.im2col.overload(x, *(*args, "sum")[:5], "nlc").mT
-
-
-def _never_save(node: Node, region: int = 0) -> None:
-    """Unless a checkpoint's policy has spoken."""
-    node.meta.setdefault("recompute", CheckpointPolicy.PREFER_RECOMPUTE)
-    # What feeds a later region would be saved after all.
-    node.meta["ac_graph_id"] = max(node.meta.get("ac_graph_id", 0), region)
-
-
-def _replace(
-    node: Node, inputs: list[Node], form: Callable[..., Tensor | None], trace: Callable[..., Any]
-) -> None:
-    """Unless `form` gives None. It takes the function from an input to its value."""
-
-    def on_values(*values: Any) -> Tensor | None:
-        return form(dict(zip(inputs, values, strict=True)).__getitem__)
-
-    try:
-        traced = trace(on_values, [*map(_example, inputs)]).graph
-    except Exception as error:  # the tracer is private too, and the kernel is always right
-        warnings.warn(f"{node.target} is not fused: {error!r}", RuntimeWarning, stacklevel=1)
-        return
-    if not list(traced.nodes)[-1].all_input_nodes:
-        return
-    copies = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
-    with node.graph.inserting_before(node):
-        out: Any = node.graph.graph_copy(traced, copies)
-    for made in set(copies.values()) - set(inputs):
-        made.meta.update({key: node.meta[key] for key in _KEPT_META if key in node.meta})
-        if made is not out:  # backward may need the same term, and would otherwise save it
-            _never_save(made)
-    node.replace_all_uses_with(out)
-    node.graph.erase_node(node)
-
-
-class _Pass:
-    def __init__(self, trace: Callable[..., Any]) -> None:
-        self.trace = trace
-
-    def apply(self, graph: Graph) -> int:
-        nodes = [node for node in graph.nodes if node.target in _OPS]
-        if not nodes:
-            return 0
-        with nodes[0].meta["val"].fake_mode:
-            for node in nodes:
-                self._skip_columns(node)
-            # Every choice is made first, since a fused form hides what its op was.
-            choices = [(node, self._choice(node)) for node in graph.nodes if node.target in _OPS]
-            for node, form in choices:
-                if form:
-                    _replace(node, node.all_input_nodes, partial(form, node), self.trace)
-        return len(nodes)
-
-    def _skip_columns(self, node: Node) -> None:
-        if node.target is not fold_ops.col2im.overload or not fusion.may_skip_columns(
-            node, task := _task(node)
-        ):
-            return
-        if trip := round_trip.find(node, task.args[0], _unfolding):
-            _replace(node, trip.inputs(), partial(trip.form, _unfolding), self.trace)
-            for each in [*trip.steps[::-1], *trip.unfolds]:
-                if not each.users:
-                    each.graph.erase_node(each)
-
-    def _choice(self, node: Node) -> Callable[..., Tensor | None] | None:
-        task = _task(node)
-        fuses, unfolds = fusion.fuses(node, task), task.function == "im2col"
-        if task.function == "pad" and fusion.may_be_saved(node):
-            node.meta.pop("recompute", None)
-        # As stock's gathers are, rather than kept for backward at several times their input's size.
-        if not task.adds and (fuses or unfolds) and fusion.has_fusable_consumers(node):
-            _never_save(node)
-        if fuses or "recompute" in node.meta:
-            # Their base is saved instead. With symbolic sizes, Inductor fails on a saved view in a
-            # graph that has convs.
-            for view in fusion.views_before(node):
-                _never_save(view, node.meta.get("ac_graph_id", 0))
-        if fuses:
-            return _fused_form
-        transposes = unfolds and not task.args[0].tokens and fusion.wants_tokens(node)
-        return _as_tokens if transposes else None
+def _fusion_is_on() -> bool:
+    switch = os.environ.get("LAYOUTOPS_FUSION", "")
+    if switch not in ("", "0", "1"):
+        raise RuntimeError(f"expected LAYOUTOPS_FUSION to be '0', '1' or unset, got {switch!r}")
+    return switch != "0"
 
 
 def _join_inductor() -> None:
-    """Inductor traces a graph again once it is imported, so this needs no hook on its import."""
-    joint = sys.modules.get("torch._inductor.fx_passes.joint_graph")
-    passes = getattr(joint, "pass_patterns", None)
-    trace = getattr(sys.modules.get("torch._inductor.pattern_matcher"), "fwd_only", None)
-    if isinstance(passes, list) and trace and not any(isinstance(each, _Pass) for each in passes):
-        passes.append(_Pass(trace))
+    if dynamo_is_running_an_op() or is_exporting():
+        key = f"{_sources_hash()}-{_backends.for_device('cpu')[0]}"
+        import_module(".graph_pass", __package__).register(key, _fusion_is_on())
 
 
 ON_TRACE.append(_join_inductor)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from types import NoneType
 from typing import Any
 
 import torch
@@ -10,12 +11,13 @@ from torch.compiler import is_compiling, is_dynamo_compiling, is_exporting
 from torch.utils.checkpoint import checkpoint
 
 from . import _arguments as arguments
+from . import _saved_hooks
 from ._arguments import IntOrInts, ModeOrModes, WindowPadding
 from ._geometry.checks import Shape, require
 from ._geometry.convs import Conv, require_fit
 from ._interop import fx, tracing
 from ._ops import pad as pad_ops
-from ._torch_private import holds_memory, only_backward_mode
+from ._torch_private import PLAIN_TYPES, TRACED_TYPES, holds_memory, only_backward_mode, version_of
 
 _Format = torch.memory_format | None
 # Bound now: programs replace the names in torch.nn.functional.
@@ -76,7 +78,7 @@ def conv_transpose(
         axes = zip(_kernel_size(weight), plan.dilation, plan.stride, strict=True)
         extra = tuple([max(s - d * (k - 1) - 1, 0) for k, d, s in axes])
     if is_sharded(input):
-        return _halos().conv_transpose(input, weight, bias, plan, extra)
+        return halos().conv_transpose(input, weight, bias, plan, extra)
     return spread(input, weight, bias, plan, extra)
 
 
@@ -121,11 +123,11 @@ def settled(
     arguments.require_type(op, "weight", weight, Tensor)
     if bias is not None:
         arguments.require_type(op, "bias", bias, Tensor)
-    rank = weight.dim() - 2
+    rank = len(weight.shape) - 2
     if not 1 <= rank <= 3 or x.dim() - rank not in (1, 2):
         raise RuntimeError(
             f"{op}: expected weight to have 3 to 5 dims, and input as many or one fewer, but got "
-            f"{weight.dim()} and {x.dim()}"
+            f"{rank + 2} and {x.dim()}"
         )
     strides = tuple(arguments.per_dim(op, "stride", stride, rank))
     dilations = tuple(arguments.per_dim(op, "dilation", dilation, rank))
@@ -141,11 +143,11 @@ def settled(
     return Conv(strides, sides, dilations, modes, arguments.integer(op, "groups", groups))
 
 
-def is_sharded(x: Tensor) -> bool:
+def is_sharded(x: object) -> bool:
     return type(x).__name__ == "DTensor"  # whose module takes long to import
 
 
-def _halos() -> Any:
+def halos() -> Any:
     return import_module("._interop.halos", __package__)
 
 
@@ -210,6 +212,30 @@ def _recomputed_pad(x: Tensor, *args: Any) -> Tensor:
     return checkpoint(lambda y: _pad(y, *args), x, use_reentrant=False)
 
 
+def require_unchanged(x: Tensor, out: Tensor) -> Tensor:
+    """Make the backward of `out` raise if `x` is changed in place before it, and return `out`.
+
+    Torch checks this for a saved tensor, but not for one that a hook has packed, nor for the shard
+    of a DTensor.
+    """
+    is_hidden = is_sharded(x) or (type(x) in PLAIN_TYPES and _saved_hooks.are_on)
+    if out.grad_fn is None or not is_hidden:
+        return out
+    counter, version = x.detach(), version_of(x)
+    if not is_sharded(x):
+        counter.data = x.new_empty(0)  # it goes on counting the changes of `x`, and holds no memory
+
+    def check(_: Any) -> None:
+        if version_of(counter) != version:
+            raise RuntimeError(
+                "conv: its input has been modified by an inplace operation, but the gradient needs "
+                "it. Write `x = x + conv(x)` in place of `x += conv(x)`."
+            )
+
+    out.grad_fn.register_prehook(check)
+    return out
+
+
 def convolve(
     x: Tensor,
     weight: Tensor,
@@ -220,22 +246,23 @@ def convolve(
 ) -> Tensor:
     """`layout` is that of the padded input."""
     if is_sharded(x):
-        return _halos().conv(x, weight, bias, plan)
+        return halos().conv(x, weight, bias, plan, pads_again)
     if holds_memory(x):
         require_fit("conv", x.shape, weight.shape, plan, None)
-    x, weight, bias = autocast(x, weight, bias)
-    if x.dim() < weight.dim():
+    # Some subclasses, such as those of torch's per-sample gradients, allow nothing but the conv.
+    is_plain = all(type(t) in (*PLAIN_TYPES, *TRACED_TYPES, NoneType) for t in (weight, bias))
+    x, weight, bias = autocast(x, weight, bias) if is_plain else (x, weight, bias)
+    if x.dim() < len(weight.shape):
         return convolve(x.unsqueeze(0), weight, bias, plan, None, pads_again).squeeze(0)
-    learns = x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+    learns = is_plain and any(t is not None and t.requires_grad for t in (x, weight, bias))
     if pads_again and learns and torch.is_grad_enabled() and plan.split()[0]:
         if is_dynamo_compiling() and not is_exporting():
             return _padded_conv(_recomputed_pad, x, weight, bias, plan, layout)
         # Stock's conv of complex numbers is a composite, with no backward op to call.
-        if (
-            not (is_compiling() or x.is_complex() or torch.jit.is_tracing())
-            and only_backward_mode()
-        ):
-            return _PaddedAgain.apply(x, weight, bias, plan, layout)
+        is_eager = not (is_compiling() or x.is_complex() or torch.jit.is_tracing())
+        # A checkpoint drops the copy anyway, and would not notice a change of `x` in place.
+        if is_eager and only_backward_mode() and not _saved_hooks.may_recompute:
+            return require_unchanged(x, _PaddedAgain.apply(x, weight, bias, plan, layout))
     return _padded_conv(_pad, x, weight, bias, plan, layout)
 
 

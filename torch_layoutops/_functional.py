@@ -22,6 +22,7 @@ from ._torch_private import holds_memory, unwatched
 
 # Bound now, so that a program may put our `pad` in its place.
 _stock_pad = torch.nn.functional.pad
+_CONSTANT = "constant", "zeros"
 
 
 def call_op(public: Callable[..., Tensor], resolve: Resolve, input: Any, *given: Any) -> Tensor:
@@ -192,10 +193,15 @@ _public_pad = pad  # inside it, its argument hides it
 
 
 def _stays_with_stock(input: Any, pad: Any, mode: str) -> bool:
-    """A call that `F.pad` takes changes only its speed here, so it must gain some."""
+    """A call that `F.pad` takes changes only its speed here, so it must gain some.
+
+    No mode or patch may sway this: stock's reflect and replicate pads save their input, and a
+    checkpoint's recomputation must save what its forward pass did.
+    """
     if mode not in drop_in.EDGE_MODES:
-        return mode in ("constant", "zeros")
-    if drop_in.edge_pad_gains(input) or fx.has_proxy(input, pad):
+        # Inductor gets stock's constant pad and its gradient wrong: pytorch/pytorch 195582, 194558.
+        return mode in _CONSTANT and not drop_in.may_meet_inductor(input)
+    if drop_in.edge_pad_is_faster(input) or fx.has_proxy(input, pad):
         return False
     arguments.require_type("pad", "input", input, Tensor)
     with tracing.unwarned():
@@ -208,7 +214,7 @@ def _pad(input: Tensor, pad: Any, mode: Any, value: Any, memory_format: Any) -> 
     modes = arguments.modes("pad", "mode", mode, len(sides) // 2 if single else None)
     if single and mode == "circular":
         return pad_ops.circular_pad, (sides, None, fill, layout)
-    if single and memory_format is None and mode in drop_in.EDGE_MODES:
+    if single and memory_format is None and mode in (*_CONSTANT, *drop_in.EDGE_MODES):
         layout = drop_in.stock_format(input)
     return pad_ops.pad, (sides, modes, fill, layout)
 

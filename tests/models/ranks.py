@@ -31,7 +31,7 @@ def main(checks, folder, rank, shape):
             if only in ("", name):
                 check(mesh)
                 results[name] = "ok"
-        except Exception:
+        except BaseException:  # pytest's failures are no Exception
             results[name] = traceback.format_exc()
     (folder / f"{rank}.json").write_text(json.dumps(results))
     dist.destroy_process_group()

@@ -1,6 +1,9 @@
 """The ops' fused forms, and where Inductor is given them."""
 
 import random
+import shutil
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,12 +11,12 @@ import torch.nn.functional as F
 from support import convs, oracles
 from support.programs import run_python
 from support.tensors import assert_same_bits, assert_same_sums, random_terms
+from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch._inductor.fx_passes import joint_graph
 
 import torch_layoutops as lo
 from torch_layoutops import _fused
-from torch_layoutops._interop import fusion, inductor
+from torch_layoutops._interop import fusion
 from torch_layoutops._ops import fold, pad
 
 from .watching import ours_run
@@ -24,8 +27,9 @@ OPS = torch.ops.layoutops
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
+    """Some tests replace parts of the pass in memory, where its key cannot see them."""
     torch.compiler.reset()
-    with torch._functorch.config.patch(enable_autograd_cache=False):  # it would skip the pass
+    with torch._functorch.config.patch(enable_autograd_cache=False):
         yield
 
 
@@ -190,12 +194,66 @@ def test_a_view_before_convs_compiles_with_symbolic_sizes():
     torch.testing.assert_close(*(torch.autograd.grad(out.mean(), x) for out in outs))
 
 
-def test_without_the_hook_the_kernels_run(monkeypatch):
-    own = [each for each in joint_graph.pass_patterns if not isinstance(each, inductor._Pass)]
-    monkeypatch.setattr(joint_graph, "pass_patterns", tuple(own))
+def test_a_constant_pad_under_inductor_of_a_flattened_tensor():
+    """Stock's leaves the last cells unwritten, and its gradient does not compile."""
+    front = nn.Sequential(nn.Conv2d(1, 38, 2), nn.BatchNorm2d(38), nn.Flatten()).eval()
+    weight = torch.randn(38, 4)
+
+    def model(x, pad):
+        flat = front(x)
+        cropped, grown = pad(flat, (0, -304)) @ weight, pad(flat * 2, (0, 5), value=3)
+        return cropped, grown, pad(cropped @ weight.T, (0, 304, 0, 0)).sin().cos()
+
+    def step(function):
+        outs = function(x)
+        return *outs, *torch.autograd.grad(sum(out.sum() for out in outs), x)
+
+    x = torch.randn(2, 1, 4, 4, requires_grad=True)
+    front.requires_grad_(False)
+    compiled = torch.compile(partial(model, pad=lo.pad), fullgraph=True)
+    expected = step(partial(model, pad=F.pad))
+    torch.testing.assert_close(step(compiled), expected, rtol=1e-4, atol=1e-3)
+
+
+def test_the_switch(monkeypatch):
+    monkeypatch.setenv("LAYOUTOPS_FUSION", "0")
     compiled, x = torch.compile(stencil, fullgraph=True), torch.randn(2, 3, 5, 6)
     assert torch.equal(compiled(x), stencil(x))
     assert ours_run(compiled, x) == {"pad"}
+
+
+@pytest.mark.parametrize("slot", ["joint_custom_pre_pass", "joint_custom_post_pass"])
+def test_a_program_s_own_pass_runs_beside_ours(slot):
+    graphs, x = [], torch.randn(2, 3, 5, 6)
+    with torch._inductor.config.patch({slot: lambda graph: graphs.append(graph)}):
+        compiled = torch.compile(stencil, fullgraph=True)
+        assert torch.equal(compiled(x), stencil(x))
+    assert graphs
+    assert not ours_run(compiled, x)
+
+
+FROM_THE_CACHE = """
+import sys, torch, torch_layoutops as lo
+from torch._dynamo.utils import counters
+
+compiled = torch.compile(lambda x: lo.pad(x, (1, 1), "replicate")[:, 2:] * 2, fullgraph=True)
+out = compiled(torch.tensor([[1.0, 2, 3]]))
+print(out.tolist(), counters["aot_autograd"]["autograd_cache_hit"])
+"""
+
+
+def test_the_caches_on_disk_follow_our_sources_and_settings(tmp_path):
+    def printed(**variables):
+        variables["TORCHINDUCTOR_CACHE_DIR"] = tmp_path / "cache"
+        return run_python("-c", FROM_THE_CACHE, cwd=tmp_path, **variables).splitlines()[-1]
+
+    package = shutil.copytree(Path(lo.__file__).parent, tmp_path / "torch_layoutops")
+    assert printed() == "[[4.0, 6.0, 6.0]] 0"
+    assert printed() == "[[4.0, 6.0, 6.0]] 1"
+    assert printed(LAYOUTOPS_BACKEND="portable") == "[[4.0, 6.0, 6.0]] 0"
+    with (package / "_fused" / "__init__.py").open("a") as source:
+        source.write("\n_form = form\ndef form(*args): return -_form(*args)\n")
+    assert printed() == "[[-4.0, -6.0, -6.0]] 0"
 
 
 def test_a_form_that_cannot_be_traced_leaves_the_kernel(monkeypatch):

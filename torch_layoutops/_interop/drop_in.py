@@ -5,19 +5,23 @@ that stays with stock. Dynamo traces all of this.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 
-from .. import _backends
+from .. import _backends, _saved_hooks
 from .._geometry.checks import INT64_MAX
 from .._ops import fold as fold_ops
 from .._ops import pad as pad_ops
-from .._torch_private import PLAIN_TYPES, TRACED_TYPES, dynamo_backend_name, ops_may_be_recorded
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+from .._torch_private import (
+    PLAIN_TYPES,
+    TRACED_TYPES,
+    constant_to_dynamo,
+    dynamo_backend_name,
+    ops_may_be_recorded,
+)
 
 # Subclasses that have rules for our ops, and none as good for stock's. `distributed` adds DTensor.
 SHARDED_TYPES: list[type] = []
@@ -44,24 +48,23 @@ def as_torch_wrote_it(owner: Any, name: str, module: str) -> Callable[..., Any] 
     return function if getattr(function, "__globals__", {}).get("__name__") == module else None
 
 
-def _untraced(function: _Function) -> _Function:
-    """What torch.compiler.assume_constant_result does, without importing Dynamo."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
-
-
-@_untraced
+@constant_to_dynamo
 def _has_kernel(device_type: str, dtype: torch.dtype, adds: bool) -> bool:
     native = _backends.for_device(device_type)[1]
     return native is not None and native.has_kernel(dtype, adds)
 
 
-@_untraced
+@constant_to_dynamo
 def _compiles_any_op(device_type: str) -> bool:
     """Of the Dynamo trace in progress."""
     if is_exporting():  # older Dynamos would trace this as True, whatever they trace for
         return False
     return device_type != "npu" or dynamo_backend_name() in _NPU_COMPILERS_OF_ANY_OP
+
+
+@constant_to_dynamo
+def _is_inductor() -> bool:
+    return dynamo_backend_name() == "inductor"
 
 
 def _is_known(x: Any) -> bool:
@@ -72,18 +75,29 @@ def _is_known(x: Any) -> bool:
     return dense and not torch.jit.is_tracing()  # where even reading a size is recorded
 
 
-def _gains(x: Tensor, adds: bool) -> bool:
-    """Whether we have a faster kernel, and nothing that keeps a list of ops would see the swap.
-
-    Such a list may be saved and run without us, or matched against a second run, as in selective
-    checkpointing. Compiled code is neither.
-    """
+def _is_faster(x: Tensor, adds: bool) -> bool:
+    """Whether we have a kernel for it, and any compiler that is at work can call that."""
     if type(x) in SHARDED_TYPES:
         return True
-    if not _compiles_any_op(x.device.type) if is_dynamo_compiling() else ops_may_be_recorded():
+    if is_dynamo_compiling() and not _compiles_any_op(x.device.type):
         return False
     adds = adds or (x.requires_grad and torch.is_grad_enabled())
     return type(x) in PLAIN_TYPES and _has_kernel(x.device.type, x.dtype, adds)
+
+
+def _may_be_recomputed() -> bool:
+    """Then a call must save what stock saves: its recomputation may be left to stock."""
+    return torch.is_grad_enabled() and _saved_hooks.are_on
+
+
+def _gains(x: Tensor, adds: bool) -> bool:
+    """Whether we are faster, and nothing that keeps a list of ops or of saved tensors can tell.
+
+    Such a list may be saved and run without us, or matched against a second run, as in
+    checkpointing. A compiler chooses what to save, and chooses differently around our ops.
+    """
+    shows = _may_be_recomputed() if is_dynamo_compiling() else ops_may_be_recorded()
+    return (not shows or type(x) in SHARDED_TYPES) and _is_faster(x, adds)
 
 
 def _ints(values: Any, lengths: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -150,11 +164,22 @@ def our_sides(x: Any, pad: Any) -> tuple[int, ...] | None:
     return sides if _gains(x, False) or _wraps_again(x, sides) else None
 
 
-def edge_pad_gains(x: Any) -> bool:
+def edge_pad_is_faster(x: Any) -> bool:
     """Under the CPU's autocast, stock has a rule of its own for the dtype of these pads."""
     if not _is_known(x) or (x.dtype != torch.float32 and torch.is_autocast_enabled("cpu")):
         return False
-    return _gains(x, False)
+    return _is_faster(x, False)
+
+
+def may_meet_inductor(x: Any) -> bool:
+    """Whether Dynamo is tracing `x` for a compiler that takes our ops, and that may be Inductor."""
+    return (
+        is_dynamo_compiling()
+        and _is_known(x)
+        and type(x) in PLAIN_TYPES
+        and _compiles_any_op(x.device.type)
+        and (x.is_cpu or _is_inductor())
+    )
 
 
 def stock_takes(x: Tensor, sides: Sequence[int], mode: str) -> bool:
@@ -184,8 +209,10 @@ def stock_format(x: Tensor) -> torch.memory_format | None:
 
 
 def edge_pad(input: Any, pad: Any, mode: str) -> Tensor | None:
-    """Not under torch.compile, which has fused forms of stock's."""
-    if is_dynamo_compiling() or not edge_pad_gains(input) or not input.is_cpu:
+    """Not under torch.compile, which has fused forms of stock's. Stock's saves its input."""
+    if is_dynamo_compiling() or not edge_pad_is_faster(input) or not input.is_cpu:
+        return None
+    if not _gains(input, False) or _may_be_recomputed():
         return None
     sides = _ints(pad, (2, 4, 6))
     if sides is None or not stock_takes(input, sides, mode):

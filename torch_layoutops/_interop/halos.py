@@ -5,7 +5,7 @@ indices of the padded dim, and the mode says which index of the input each of th
 work out the same lists, so one all-to-all along each sharded dim moves exactly those slices.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.utils.checkpoint import checkpoint
 
-from .._conv import autocast, convolve, spread
+from .. import _saved_hooks
+from .._conv import autocast, convolve, require_unchanged, spread
 from .._geometry.checks import Shape, ceil_div
 from .._geometry.convs import Conv, require_fit
 from .._geometry.padding import PadAxis
@@ -134,13 +135,16 @@ def _local(parameter: Any, x: DTensor) -> Any:
 
 
 def _result(local: Tensor, x: DTensor, channels: int, size: Sequence[int]) -> DTensor:
-    shape = torch.Size((*x.shape[: -len(size) - 1], channels, *size))
+    return _from_local(local, x, torch.Size((*x.shape[: -len(size) - 1], channels, *size)))
+
+
+def _from_local(local: Tensor, x: DTensor, shape: torch.Size) -> DTensor:
     return DTensor.from_local(
         local.contiguous(), x.device_mesh, x.placements, shape=shape, stride=dense_strides(shape)
     )
 
 
-def _conv(x: DTensor, weight: Tensor, bias: Tensor | None, plan: Conv) -> DTensor:
+def _conv(x: DTensor, weight: Tensor, bias: Tensor | None, plan: Conv, pads_again: bool) -> DTensor:
     require_fit("conv", x.shape, weight.shape, plan, None)  # every rank raises, before any waits
     first = x.dim() - len(plan.modes)
     # A pole's rows come from the far side of the dim inside it.
@@ -167,15 +171,18 @@ def _conv(x: DTensor, weight: Tensor, bias: Tensor | None, plan: Conv) -> DTenso
     def on_shard(own: Tensor, weight: Tensor, bias: Tensor | None, *halos: Tensor) -> Tensor:
         for (dim, reach), each in zip(reaches.items(), halos, strict=True):
             own = _joined(own, dim, reach, each)
-        return convolve(own, weight, bias, plan._replace(sides=tuple(sides)), None, not halos)
+        return convolve(own, weight, bias, rest, None, pads_again and not halos)
 
-    if halos:  # backward joins them again, and stops short of the conv
+    rest = plan._replace(sides=tuple(sides))
+    pads_again = pads_again and not _saved_hooks.may_recompute
+    if halos and pads_again:  # backward joins them again, and stops short of the conv
         out = checkpoint(on_shard, local, weight, bias, *halos, use_reentrant=False)
     else:
-        out = on_shard(local, weight, bias)
+        out = on_shard(local, weight, bias, *halos)
     for dim, reach in reaches.items():
         out = out if reach.windows else out.narrow(dim, 0, 0)
-    return _result(out, x, weight.shape[0], size)
+    saves_input = pads_again or not (halos or rest.split()[0])
+    return _result(require_unchanged(x, out) if saves_input else out, x, weight.shape[0], size)
 
 
 def _conv_transpose(
@@ -185,7 +192,22 @@ def _conv_transpose(
     x = _sharded_on(x, (), x.dim() == weight.dim())
     out = spread(x.to_local(), _local(weight, x), _local(bias, x), plan, extra)
     channels, *size = out.shape[-len(plan.modes) - 1 :]
-    return _result(out, x, channels, size)
+    return _result(require_unchanged(x, out), x, channels, size)
 
 
-conv, conv_transpose = map(torch.compiler.disable, (_conv, _conv_transpose))
+def _on_whole_images(run: Callable[[Tensor], Any], x: DTensor, rank: int) -> Any:
+    """`run` changes the last `rank` dims. They are gathered for it, and then sharded as before."""
+    whole = _sharded_on(x, (), x.dim() > rank + 1)
+    placements = [p if type(p) is Shard else Replicate() for p in x.placements]
+
+    def sharded(local: Tensor) -> DTensor:
+        shape = torch.Size((*x.shape[:-rank], *local.shape[-rank:]))
+        return _from_local(local, whole, shape).redistribute(placements=placements)
+
+    out = run(whole.to_local())
+    return sharded(out) if isinstance(out, Tensor) else tuple(map(sharded, out))
+
+
+conv, conv_transpose, on_whole_images = map(
+    torch.compiler.disable, (_conv, _conv_transpose, _on_whole_images)
+)

@@ -16,6 +16,7 @@ from ._functional import (
     unfold,
 )
 from ._interop import inductor as _inductor  # noqa: F401
+from ._interop.convert import HasModes as _HasModes  # noqa: F401
 from ._interop.convert import _new_converted as _new_converted
 from ._interop.convert import convert, revert
 from ._interop.export import decompositions

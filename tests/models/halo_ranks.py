@@ -1,12 +1,14 @@
 """Checks of convs on spatial shards, for ranks.py to run. Every rank draws the same calls."""
 
 import random
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 from support.convs import drawn_conv, saved_bytes
+from torch import nn
 from torch.distributed.tensor import (
     DTensor,
     Partial,
@@ -58,7 +60,8 @@ def no_padded_copy_is_saved(mesh):
     x = distribute_tensor(torch.randn(2, 4, 300, 8), mesh, [Shard(2)]).requires_grad_()
     weight = torch.randn(4, 4, 3, 3, requires_grad=True)
     own = x.to_local().nbytes
-    assert own < saved_bytes(lambda: lo.conv(x, weight, **GLOBE)) < 1.1 * own
+    if torch.__version__ >= "2.8":  # before that, the hooks that count look like a checkpoint
+        assert own < saved_bytes(lambda: lo.conv(x, weight, **GLOBE)) < 1.1 * own
 
 
 def a_module_trains(mesh):
@@ -71,6 +74,48 @@ def a_module_trains(mesh):
     layer(distribute_tensor(x, mesh, [Shard(2)])).square().sum().backward()
     grads = layer.weight.grad.full_tensor(), layer.bias.grad.full_tensor()
     torch.testing.assert_close(grads, expected, rtol=1e-4, atol=1e-4)
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.top = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1), nn.ReLU(), nn.Conv2d(4, 4, 1))
+        self.bottom = nn.Sequential(
+            nn.MaxPool2d(2),
+            nn.ZeroPad2d((0, 1, 0, 1)),
+            nn.Conv2d(4, 4, 3, 2),
+            nn.MaxPool2d(3, 1, 1),
+            nn.AvgPool2d(2),
+            nn.Upsample(scale_factor=2),
+            nn.ConvTranspose2d(4, 4, 2, 2),
+            nn.Upsample(scale_factor=2, mode="bilinear"),
+        )
+        self.out = nn.Conv2d(8, 2, 1)
+
+    def forward(self, x):
+        x = self.top(x)
+        return self.out(torch.cat([x, self.bottom(x)], 1))
+
+
+def a_converted_unet(mesh):
+    for dim, mode in (2, "circular"), (3, ("zeros", "circular")):
+        model = lo.convert(UNet().double(), padding_mode=mode)
+        x = torch.randn(2, 2, 16, 8, dtype=torch.float64)
+        out, expected = model(distribute_tensor(x, mesh, [Shard(dim)])), model(x)
+        assert out.placements == (Shard(dim),)
+        totals = out.full_tensor().square().sum(), expected.square().sum()
+        torch.testing.assert_close(out.full_tensor(), expected)
+        torch.testing.assert_close(*(torch.autograd.grad(y, [*model.parameters()]) for y in totals))
+
+
+def a_change_in_place_is_noticed(mesh):
+    layer = lo.nn.Conv2d(2, 2, 3, **GLOBE)
+    for hooks in [nullcontext] + [torch.autograd.graph.save_on_cpu] * (torch.__version__ >= "2.8"):
+        with hooks():
+            x = distribute_tensor(torch.randn(1, 2, 6, 4), mesh, [Shard(2)])
+            x += layer(x)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            x.to_local().sum().backward()
 
 
 def other_placements(mesh):
@@ -97,6 +142,8 @@ CHECKS = {
         only_halos_travel,
         no_padded_copy_is_saved,
         a_module_trains,
+        a_converted_unet,
+        a_change_in_place_is_noticed,
         other_placements,
         every_rank_raises,
     )

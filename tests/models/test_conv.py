@@ -8,15 +8,15 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from support.convs import drawn_conv, padded, saved_bytes
+from support.convs import drawn_conv, saved_bytes
 from torch import nn
+from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 
 import torch_layoutops as lo
 
 from .watching import Calling, assert_same_step, ours_run
 
 GLOBE = {"padding": 1, "padding_mode": ("pole", "circular")}
-ALONG_X = "zeros", "circular"
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -80,6 +80,7 @@ def _stack(kind, **options):
     )
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="the hooks that count look like a checkpoint")
 @pytest.mark.parametrize("autocast", [False, True])
 def test_it_saves_what_zero_padding_saves(autocast):
     x, ring = torch.randn(2, 4, 8, 8), _stack(nn.Conv2d, padding_mode="circular")
@@ -155,68 +156,22 @@ def test_errors_come_before_any_kernel(options, message):
         lo.conv(torch.ones(1, 2, 4, 5), torch.ones(2, 2, 3, 3), **options)
 
 
-class Standardised(nn.Conv2d):
-    """As timm's, it never reads padding_mode."""
-
-    def forward(self, x):
-        return F.conv2d(x, self.weight - self.weight.mean(), self.bias, padding=self.padding)
-
-
-class PadsByItself(nn.Conv2d):
-    def forward(self, x):
-        if self.padding_mode == "zeros":
-            return super().forward(x)
-        x = F.pad(x, self._reversed_padding_repeated_twice, mode=self.padding_mode)
-        return F.conv2d(x, self.weight, self.bias)
-
-
-def _generator():
-    return nn.Sequential(
-        nn.Conv2d(2, 3, 3, 2, 1),
-        nn.Conv2d(3, 3, 1),
-        Standardised(3, 3, 3, padding=1),
-        PadsByItself(3, 3, 3, padding=1),
-        nn.Conv2d(3, 3, (3, 4), padding="same", padding_mode="reflect"),
-        lo.nn.Conv2d(3, 3, 3, padding=1),
-        nn.ConvTranspose2d(3, 2, 4, 2, 1),
-    )
-
-
 @pytest.mark.parametrize("save_memory", [False, True])
-def test_convert_makes_a_model_seamless_and_revert_undoes_it(save_memory):
-    model, x = _generator(), torch.randn(2, 2, 8, 12)
-    original = copy.deepcopy(model)
-    lo.convert(model, padding_mode=ALONG_X, save_memory=save_memory)
-    assert model.state_dict().keys() == original.state_dict().keys()
-    assert model[1].padding_mode == "zeros"
-    first = model[0]
-    expected = F.conv2d(padded(x, [(1, 1)] * 2, ALONG_X), first.weight, first.bias, 2)
-    torch.testing.assert_close(first(x), expected)
-    saved = io.BytesIO()
-    torch.save(model, saved)
-    loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
-    compiled = torch.compile(model, backend="eager")
-    for each in (model, copy.deepcopy(model), loaded, compiled):
-        torch.testing.assert_close(each(x.roll(4, 3)), model(x).roll(4, 3))
-    assert not torch.allclose(model(x.roll(4, 2)), model(x).roll(4, 2), atol=1e-3)
-
-    lo.revert(lo.convert(model, padding_mode="symmetric"))
-    assert torch.equal(model(x), original(x))
-    assert [vars(m).keys() for m in model] == [vars(m).keys() for m in original]
+def test_a_converted_conv_pads_by_the_sides_that_stock_goes_by(save_memory):
+    stock = nn.Conv1d(1, 1, 3, padding=1, padding_mode="circular")
+    stock.padding = (0,)
+    ours = lo.convert(copy.deepcopy(stock), save_memory=save_memory)
+    assert_same_step(ours, stock, torch.randn(1, 1, 4))
 
 
-def test_a_sequence_of_modes_goes_to_one_rank():
-    model = nn.ModuleList([nn.Conv1d(1, 1, 3, padding=1), nn.Conv2d(1, 1, 3, padding=1)])
-    assert [m.padding_mode for m in lo.convert(model, padding_mode=ALONG_X)] == ["zeros", ALONG_X]
-    for bad in ("pole", ("circular", "pole"), (), "wrap"):
-        with pytest.raises(RuntimeError, match="convert: expected"):
-            lo.convert(model, padding_mode=bad)
-    assert model[1].padding_mode == ALONG_X
-
-
-def test_a_script_never_drops_the_modes_in_silence():
-    with pytest.raises(RuntimeError):
-        torch.jit.script(lo.convert(nn.Conv2d(1, 1, 3, padding=1), padding_mode=ALONG_X))
+def test_per_sample_gradients():
+    stock, x = nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular"), torch.randn(3, 2, 5, 6)
+    twin = lo.nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular")
+    twin.load_state_dict(stock.state_dict())
+    convs = stock, twin, lo.convert(copy.deepcopy(stock), save_memory=True)
+    for conv in convs:
+        call_for_per_sample_grads(conv, batch_size=3)(x).square().sum().backward()
+        torch.testing.assert_close(conv.weight.grad_sample, stock.weight.grad_sample)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)

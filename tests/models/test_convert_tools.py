@@ -134,6 +134,17 @@ def test_a_copy_stands_alone(duplicate):
     assert ours_run(twin, x) == {"circular_pad"}
 
 
+UNTIL_EXIT = """
+import sys, torch, torch_layoutops as lo
+# The interpreter clears our modules' globals before it drops this model.
+torch.nn.kept, sys.kept = lo.convert(torch.nn.CircularPad2d(1)), dict(sys.modules)
+"""
+
+
+def test_a_module_that_lives_until_exit_prints_nothing():
+    assert run_python("-c", UNTIL_EXIT) == ""
+
+
 WITH_ONLY_TORCH = """
 import sys, torch
 from torch import nn

@@ -5,6 +5,7 @@ else it runs whatever the class has, with the dispatcher's overrides on for this
 """
 
 from collections.abc import Callable, Iterable
+from functools import wraps
 from typing import Any, TypeVar
 
 import torch
@@ -19,13 +20,14 @@ from torch.nn.modules.fold import Fold, Unfold
 from torch.overrides import has_torch_function_unary
 
 from .. import _arguments as arguments
+from .. import _saved_hooks
 from .._arguments import ModeOrModes
-from .._conv import convolve, settled
+from .._conv import convolve, is_sharded, settled
 from .._ops import pad as pad_ops
 from .._torch_private import PLAIN_TYPES, TRACED_TYPES
 from .._twin import Twin
-from . import drop_in, methods, overrides
-from .conv_modes import CONV_KINDS, IN_MODES, OWN_MODE, TRANSPOSED_KINDS, give_modes
+from . import drop_in, given_modes, methods, overrides
+from .given_modes import CONV_KINDS, OWN_MODE, STOCK_MODES
 
 _Model = TypeVar("_Model", bound=Module)
 _PADS = {
@@ -103,8 +105,24 @@ def _conv(name: str) -> Callable[..., Tensor | None]:
     return conv
 
 
+def _needs_our_conv(module: Any, x: Any) -> bool:
+    """Or else stock's `_conv_forward` can do it, with our pad for speed."""
+    if is_sharded(x):
+        return module.padding_mode != "zeros" or hasattr(module, OWN_MODE)
+    if module.padding_mode not in STOCK_MODES:
+        return module.padding_mode != "zeros"
+    sides = module._reversed_padding_repeated_twice
+    if not any(sides):  # stock would copy the input, as it did not before the conv was given modes
+        return getattr(module, OWN_MODE, None) == "zeros"
+    # A checkpoint saves no padded copy anyway, and its recomputation may be left to stock.
+    saves_memory = getattr(module, _SAVES_MEMORY, False) and min(sides) >= 0
+    return saves_memory and not _saved_hooks.may_recompute
+
+
 def _by_our_conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    window = module.stride, module.padding, module.dilation, module.groups
+    sides = module._reversed_padding_repeated_twice  # stock goes by these, whatever `padding` is
+    pairs = [(sides[i - 2], sides[i - 1]) for i in range(len(sides), 0, -2)]
+    window = module.stride, pairs, module.dilation, module.groups
     plan = settled("conv", input, weight, bias, *window, module.padding_mode)
     # The result keeps the strides that the module gave it before it was converted.
     was_circular = getattr(module, OWN_MODE, module.padding_mode) == "circular"
@@ -120,7 +138,7 @@ def _function_mode_on(x: Any) -> bool:
 
 def _override(
     kind: type, name: str, calls: str, direct: Callable[..., Tensor | None]
-) -> dict[str, Callable[..., Any]]:
+) -> methods.Overrides:
     """For the method of this name, which in `kind` calls that function of torch.nn.functional."""
     stock_method = drop_in.as_torch_wrote_it(kind, name, kind.__module__)
     stock_function = drop_in.as_torch_wrote_it(F, calls, F.__name__)
@@ -129,13 +147,11 @@ def _override(
     def run(module: Any, *args: Any, **kwargs: Any) -> Any:
         method = getattr(type(module), name)
         if stock_method is not None and method is stock_method:
+            x = args[0] if args else kwargs.get("input")
+            if is_conv and _needs_our_conv(module, x):
+                return _by_our_conv(module, *args, **kwargs)
             if is_conv and module.padding_mode == "zeros":  # tools flip this between calls
                 return method(module, *args, **kwargs)
-            if is_conv and (
-                module.padding_mode not in _PADS or getattr(module, _SAVES_MEMORY, False)
-            ):
-                return _by_our_conv(module, *args, **kwargs)
-            x = args[0] if args else kwargs.get("input")
             if getattr(F, calls) is stock_function and not _function_mode_on(x):
                 out = direct(module, *args, **kwargs)
                 if out is not None:
@@ -147,7 +163,7 @@ def _override(
     return {name: run}
 
 
-_OVERRIDES: dict[type, dict[str, Callable[..., Any]]] = {
+_FOR_SPEED: dict[type, methods.Overrides] = {
     Fold: _override(Fold, "forward", "fold", _fold),
     Unfold: _override(Unfold, "forward", "unfold", _unfold),
     **{kind: _override(kind, "forward", "pad", _pad) for kind in _PADS["circular"]},
@@ -156,7 +172,6 @@ _OVERRIDES: dict[type, dict[str, Callable[..., Any]]] = {
         for mode in drop_in.EDGE_MODES
         for kind in _PADS[mode]
     },
-    **{kind: {} for kind in TRANSPOSED_KINDS},
     **{
         kind: _override(kind, "_conv_forward", "pad", _conv(f"conv{rank}d"))
         for rank, kind in enumerate(CONV_KINDS, 1)
@@ -164,14 +179,27 @@ _OVERRIDES: dict[type, dict[str, Callable[..., Any]]] = {
 }
 
 
+class HasModes:
+    """The mark of a module that would lose its modes without this package. A pickle that names
+    this class imports the package, or fails to load."""
+
+    __module__ = "torch_layoutops"
+    __qualname__ = "_HasModes"
+
+
+torch.serialization.add_safe_globals([HasModes])
+
+
 def _without_overrides(state: dict[str, Any]) -> dict[str, Any]:
-    ours = "forward", "_conv_forward", *_COPYING
+    ours = "forward", "_conv_forward", "__prepare_scriptable__", *_COPYING
     return {k: v for k, v in state.items() if k not in ours or not methods.is_override(v)}
 
 
 def _get_state(module: Module) -> Any:
+    given_modes.follow_padding(module)
     state = type(module).__getstate__(module)
-    return _without_overrides(state) | {_MARK: True} if isinstance(state, dict) else state
+    mark = HasModes if given_modes.needs_us(module) else True
+    return _without_overrides(state) | {_MARK: mark} if isinstance(state, dict) else state
 
 
 def _replicate(module: Module) -> Module:
@@ -181,36 +209,33 @@ def _replicate(module: Module) -> Module:
 
 
 # Each of these would hand a new module the overrides of the old one.
-_COPYING: dict[str, Callable[..., Any]] = {
+_COPYING: methods.Overrides = {
     "__getstate__": _get_state,
     "_replicate_for_data_parallel": _replicate,
 }
 
 
 def _converted(module: _Model) -> _Model:
-    kind = next(base for base in type(module).__mro__ if base in _OVERRIDES)
-    in_modes = IN_MODES[kind] if OWN_MODE in vars(module) else {}
-    methods.override(module, _OVERRIDES[kind] | in_modes | _COPYING)
+    chosen = next((_FOR_SPEED[kind] for kind in type(module).__mro__ if kind in _FOR_SPEED), {})
+    if given_modes.has_modes(module):
+        chosen = given_modes.overrides_for(module, {} if isinstance(module, Twin) else chosen)
+    methods.override(module, chosen | _COPYING)
     return module
 
 
-def _convert_on_load(kind: Any) -> None:
-    """A pickle holds only the mark, so that it opens with no more than torch and its own classes.
-
-    torch has no hook for loading, so `kind`, which only inherits this method, gets one of its own.
-    """
-
-    def __setstate__(self: Module, state: Any) -> None:
-        super(kind, self).__setstate__(state)
-        if vars(self).pop(_MARK, False):
-            _converted(self)
-
-    if "__setstate__" not in vars(kind):
-        kind.__setstate__ = __setstate__
+_stock_set_state = Module.__setstate__
 
 
-for _kind in _OVERRIDES:
-    _convert_on_load(_kind)
+@wraps(_stock_set_state)
+def _set_state(self: Module, state: Any) -> None:
+    _stock_set_state(self, state)
+    if vars(self).pop(_MARK, False):
+        _converted(self)
+
+
+# A pickle holds only the mark, so that it opens with no more than torch and its own classes, and
+# torch has no hook for loading.
+Module.__setstate__ = _set_state  # type: ignore[method-assign]
 
 
 def _new_converted(original: type[Module]) -> Module:
@@ -227,22 +252,23 @@ def convert(
     state-dict keys and hooks stay as they were. With no option, so do output values and strides.
 
     Args:
-        padding_mode: gives every padded conv and transposed conv this mode. A sequence has one for
-            each dim, outermost first, and goes to the convs of that rank alone.
+        padding_mode: gives this mode to every module that reads beyond its input: convs, pads,
+            pools, linear upsampling and folds. A sequence has one for each dim, outermost first,
+            and goes to the modules of that rank alone.
         save_memory: runs the convs through `conv`, which saves no padded copy for backward.
     """
     arguments.require_type("convert", "model", model, Module)
     if padding_mode is not None:
-        give_modes(model, padding_mode)
+        given_modes.give_modes(model, padding_mode)
     for module in model.modules():
-        if not isinstance(module, tuple(_OVERRIDES)) or isinstance(module, Twin):
-            continue
-        if isinstance(module, (*CONV_KINDS, *TRANSPOSED_KINDS)):
-            if module.padding_mode == "zeros" and OWN_MODE not in vars(module):
-                continue
-            if save_memory:
+        is_conv = isinstance(module, CONV_KINDS)
+        gains = isinstance(module, tuple(_FOR_SPEED)) and not isinstance(module, Twin)
+        if given_modes.needs_overrides(module) or (
+            gains and not (is_conv and module.padding_mode == "zeros")
+        ):
+            if is_conv and save_memory:
                 vars(module)[_SAVES_MEMORY] = True
-        _converted(module)
+            _converted(module)
     return model
 
 
@@ -255,6 +281,5 @@ def revert(model: _Model) -> _Model:
             del state[name]
         state.pop(_MARK, None)  # it was loaded before this package was imported
         state.pop(_SAVES_MEMORY, None)
-        if OWN_MODE in state:
-            state["padding_mode"] = state.pop(OWN_MODE)
+        given_modes.take_modes(module)
     return model

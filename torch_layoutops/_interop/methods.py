@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+Overrides = dict[str, Callable[..., Any]]  # by name. Each gets the module as its first argument
 # torch 2.7's Dynamo cannot follow a module's method to another `__self__`. It traces this instead.
 _INLINE = "_torchdynamo_inline"
 
@@ -47,9 +48,13 @@ def is_override(value: object) -> bool:
     return isinstance(value, MethodType) and isinstance(value.__self__, _Owner)
 
 
-def _release(state: dict[str, Any], _: object) -> None:
-    for name in [name for name, value in state.items() if is_override(value)]:
-        del state[name]
+def _release(
+    state: dict[str, Any], _: object, method: Any = MethodType, owner: Any = _Owner
+) -> None:
+    """It reads no global, since those are gone if the module lives until the interpreter exits."""
+    for name, value in [*state.items()]:
+        if value.__class__ is method and value.__self__.__class__ is owner:
+            del state[name]
 
 
 def _dressed_as(stock: Any, _override: Callable[..., Any]) -> Any:
@@ -66,11 +71,12 @@ def _bound(function: Callable[..., Any], owner: _Owner) -> Callable[..., Any]:
     return lambda *args, **kwargs: function(owner.module(), *args, **kwargs)
 
 
-def override(module: Module, functions: dict[str, Callable[..., Any]]) -> None:
-    """Each function gets the module as its first argument. Another library's override stays."""
+def override(module: Module, functions: Overrides) -> None:
+    """Our earlier overrides give way. Another library's stay."""
     owner = _Owner(module)
     for name, function in functions.items():
-        method = MethodType(_dressed_as(getattr(type(module), name), function), owner)
+        method = MethodType(_dressed_as(getattr(type(module), name, function), function), owner)
         if torch.__version__ < "2.8":
             vars(method.__func__)[_INLINE] = _bound(function, owner)
-        vars(module).setdefault(name, method)
+        if is_override(vars(module).setdefault(name, method)):
+            vars(module)[name] = method

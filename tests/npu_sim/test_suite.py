@@ -16,6 +16,7 @@ EVERYTHING = [
         f"tests/models/test_docs.py::test_examples_run[npu_{page}.md]"
         for page in ("formats", "emulator")
     ),
+    "tests/released/test_stored.py::test_the_examples_of_its_manual_run[version_2/npu_formats.md]",
 ]
 # A seeded sample of every kernel. docs/npu_emulator.md has the command for all of them.
 SAMPLE = "random_geometries or random_shapes or many_tiles or side_stream or sanitizers"

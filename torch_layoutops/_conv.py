@@ -218,7 +218,7 @@ def require_unchanged(x: Tensor, out: Tensor) -> Tensor:
     Torch checks this for a saved tensor, but not for one that a hook has packed, nor for the shard
     of a DTensor.
     """
-    is_hidden = is_sharded(x) or (type(x) in PLAIN_TYPES and _saved_hooks.are_on)
+    is_hidden = is_sharded(x) or (type(x) in PLAIN_TYPES and _saved_hooks.may_hide_changes())
     if out.grad_fn is None or not is_hidden:
         return out
     counter, version = x.detach(), version_of(x)

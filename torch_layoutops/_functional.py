@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 from . import _arguments as arguments
 from . import _backends, _boundaries
@@ -17,12 +17,11 @@ from ._ops import fold as fold_ops
 from ._ops import pad as pad_ops
 from ._ops import reorder as reorder_ops
 from ._ops.launches import Call, Resolve, fast_path
-from ._ops.registration import frozen
+from ._ops.registration import announce_trace, frozen
 from ._torch_private import holds_memory, unwatched
 
 # Bound now, so that a program may put our `pad` in its place.
 _stock_pad = torch.nn.functional.pad
-_CONSTANT = "constant", "zeros"
 
 
 def call_op(public: Callable[..., Tensor], resolve: Resolve, input: Any, *given: Any) -> Tensor:
@@ -199,8 +198,7 @@ def _stays_with_stock(input: Any, pad: Any, mode: str) -> bool:
     checkpoint's recomputation must save what its forward pass did.
     """
     if mode not in drop_in.EDGE_MODES:
-        # Inductor gets stock's constant pad and its gradient wrong: pytorch/pytorch 195582, 194558.
-        return mode in _CONSTANT and not drop_in.may_meet_inductor(input)
+        return mode in ("constant", "zeros")
     if drop_in.edge_pad_is_faster(input) or fx.has_proxy(input, pad):
         return False
     arguments.require_type("pad", "input", input, Tensor)
@@ -214,7 +212,7 @@ def _pad(input: Tensor, pad: Any, mode: Any, value: Any, memory_format: Any) -> 
     modes = arguments.modes("pad", "mode", mode, len(sides) // 2 if single else None)
     if single and mode == "circular":
         return pad_ops.circular_pad, (sides, None, fill, layout)
-    if single and memory_format is None and mode in (*_CONSTANT, *drop_in.EDGE_MODES):
+    if single and memory_format is None and mode in drop_in.EDGE_MODES:
         layout = drop_in.stock_format(input)
     return pad_ops.pad, (sides, modes, fill, layout)
 
@@ -222,6 +220,8 @@ def _pad(input: Tensor, pad: Any, mode: Any, value: Any, memory_format: Any) -> 
 def _pad_by_stock(input: Tensor, *given: Any) -> Tensor:
     if (proxy := fx.recorded(pad, input, given)) is not None:
         return proxy
+    if is_dynamo_compiling() or is_exporting():  # so that Inductor's faults with pads are mended
+        announce_trace()
     sides, mode, value, memory_format = given
     mode = "constant" if mode == "zeros" else mode
     if not isinstance(sides, (tuple, list)):

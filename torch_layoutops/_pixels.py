@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 from . import _arguments as arguments
 from ._arguments import ModeOrModes
 from ._functional import call_op
-from ._geometry.checks import always
+from ._geometry.checks import is_fixed
 from ._geometry.pixels import OP
 from ._interop import tracing
 from ._ops import pixels as pixel_ops
@@ -21,10 +21,6 @@ from ._ops.launches import Call
 FloatOrFloats = float | Iterable[float]
 
 _PIL_MODES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBX", "RGBX": "RGBX"}
-COLOURED = (
-    "expected GRAY images, but a last dim of 3 or 4 holds colour channels. Pass 'RGB', 'BGR' or "
-    "'RGBX', or give a batch of such narrow images the shape (N, H, W, 1)"
-)
 
 
 def from_pixels(
@@ -73,16 +69,19 @@ def _require_own_mode(images: Any, pixels: Any) -> None:
         )
 
 
-def _require_not_coloured(images: Tensor, pixels: str) -> None:
-    """The op itself takes such a shape as a batch, since stored programs may rely on that."""
-    if pixels != "GRAY" or images.dim() != 3:
-        return
-    with tracing.unwarned():
-        width = images.shape[-1]
-        # An exported program must take a whole range of widths.
-        holds = always if is_exporting() else bool
-        if holds(width == 3) or holds(width == 4):
-            raise RuntimeError(f"{OP}: {COLOURED}. Got shape {tuple(images.shape)}")
+def require_planes(shape: list[int], pixels: str) -> None:
+    """Refuse an image with colour channels that would pass for a batch of narrow planes.
+
+    The op itself takes it, since stored programs may rely on that. TorchScript compiles this too.
+    """
+    if len(shape) == 3 and pixels in ("GRAY", "NV12", "NV21"):
+        is_sliver = (shape[2] == 2 or shape[2] == 4) and shape[1] > 64
+        if is_sliver or (pixels == "GRAY" and (shape[2] == 3 or shape[2] == 4)):
+            raise RuntimeError(
+                f"from_pixels: expected {pixels} images, but the last dim of shape {shape} holds "
+                "colour channels. Name those in `pixels`, or give a batch of such narrow gray "
+                "images the shape (N, H, W, 1)."
+            )
 
 
 def _from_array(images: Any, pixels: Any) -> tuple[Tensor, Any]:
@@ -115,8 +114,10 @@ def resolve(images: Tensor | None, pixels: Any, dst: Any, *options: Any) -> Call
     modes = arguments.modes(OP, "mode", mode, None)
     fill = arguments.fill_value(value, OP)
     pixels = arguments.word(OP, "pixels", pixels).upper()
-    if images is not None:
-        _require_not_coloured(images, pixels)
+    # An exported program must take a whole range of sizes.
+    if images is not None and (not is_exporting() or all(map(is_fixed, images.shape[1:]))):
+        with tracing.unwarned():
+            require_planes([*images.shape], pixels)
     return pixel_ops.from_pixels, (
         pixels,
         arguments.word(OP, "dst", dst).upper(),

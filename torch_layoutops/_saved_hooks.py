@@ -26,6 +26,12 @@ def innermost() -> Any:
         return True
 
 
+def may_hide_changes() -> bool:
+    """Torch checks no packed tensor for changes in place. One of its own hooks copies it first."""
+    hook = innermost()
+    return hook is not None and "_swap_with_cloned" not in getattr(hook, "__qualname__", "")
+
+
 def __getattr__(name: str) -> bool:
     if name == "are_on":
         return innermost() is not None

@@ -6,7 +6,6 @@ otherwise give a silently wrong gradient. A name that only buys speed is optiona
 
 import sys
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -199,30 +198,6 @@ def dynamo_is_running_an_op() -> bool:
 def trace_for_inductor(function: Callable[..., Any], examples: list[Any]) -> Any:
     """A graph module in the ops that Inductor lowers."""
     return import_module("torch._inductor.pattern_matcher").fwd_only(function, examples)
-
-
-@cache
-def mend_loop_split() -> None:
-    """Keep Inductor's C++ code from dropping the end of a loop (pytorch/pytorch 195582).
-
-    It splits a loop whose index is divided by `n` into whole runs of `n`, even if some cells are
-    left over, and never writes those. A fused pad of a flattened tensor makes such a loop.
-    """
-    scheduling = _optional("torch._inductor.codegen.cpp", "CppScheduling")
-    division = _optional("torch.utils._sympy.functions", "FloorDiv")
-    if (split := getattr(scheduling, "try_loop_split", None)) is None:
-        return
-
-    def leaves_cells(node: Any) -> bool:
-        body = node.node.get_default_sizes_body()[1]
-        indices = [index for index in body.indexing_exprs.values() if hasattr(index, "find")]
-        quotients = [each.args for index in indices for each in index.find(division)]
-        return any(body.var_ranges.get(counter, 0) % n != 0 for counter, n in quotients)
-
-    def split_if_whole(self: Any, nodes: list[Any]) -> Any:
-        return nodes if any(map(leaves_cells, nodes)) else split(self, nodes)
-
-    scheduling.try_loop_split = split_if_whole
 
 
 # Speed

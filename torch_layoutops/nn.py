@@ -16,6 +16,7 @@ from ._boundaries import widened
 from ._conv_modules import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._functional import fold, pad, transdata, unfold
 from ._interop.tracing import MEMORY_FORMATS
+from ._pixels import require_planes
 from ._portable.integers import limbs, rounded_mean
 from ._twin import Twin, pad_order, same_padding
 
@@ -315,13 +316,12 @@ class FromPixels(Twin):
         if not self._pad:  # TorchScript cannot tell an empty list's type
             self._pad, self._modes = [0, 0], ["constant"]
         self._fill, self._c0 = args[-2:]
-        self._coloured = _pixels.COLOURED if args[0] == "GRAY" else ""
+        self._pixels = args[0]
         return self
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            if self._coloured != "" and input.dim() == 3 and input.shape[-1] in (3, 4):
-                raise RuntimeError("from_pixels: " + self._coloured)
+            require_planes(list(input.shape), self._pixels)
             values = self.dtype, self._mean, self._scale, self.order, self.matrix
             border = self._pad, self._modes, self._fill, self._c0
             return torch.ops.layoutops.from_pixels(input, self.pixels, self.dst, *values, *border)

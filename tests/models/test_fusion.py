@@ -195,7 +195,7 @@ def test_a_view_before_convs_compiles_with_symbolic_sizes():
 
 
 def test_a_constant_pad_under_inductor_of_a_flattened_tensor():
-    """Stock's leaves the last cells unwritten, and its gradient does not compile."""
+    """Unmended, it leaves the last cells unwritten, and its gradient does not compile."""
     front = nn.Sequential(nn.Conv2d(1, 38, 2), nn.BatchNorm2d(38), nn.Flatten()).eval()
     weight = torch.randn(38, 4)
 

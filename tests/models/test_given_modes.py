@@ -93,11 +93,10 @@ def replaced(conv):
         (nn.AvgPool1d(3, 2, 1), [3, 6, 9, 12], [7, 9]),
         (nn.Upsample(scale_factor=2, mode="linear"), [0, 4, 8], [2, 1, 3, 5, 7, 6]),
         *(
-            (change(ones(kind, padding=1)), [1, 2, 3], [6, 6, 6])
+            (ones(kind, padding=1), [1, 2, 3], [6, 6, 6])
             for kind in (nn.Conv1d, Functional, ReadsTheMode, MovesItsPadding, HasAPad)
-            for change in (lambda conv: conv, wrapped)
         ),
-        (replaced(ones(padding=1)), [1, 2, 3], [6, 6, 6]),
+        (wrapped(ones(padding=1)), [1, 2, 3], [6, 6, 6]),
     ],
     ids=lambda value: type(value).__name__ if isinstance(value, nn.Module) else "",
 )
@@ -106,6 +105,7 @@ def test_known_values(module, cells, expected):
     assert on(ring(module), cells) == on(ring(module), cells) == expected
     torch.compiler.reset()
     assert on(torch.compile(module, backend="eager", fullgraph=True), cells) == expected
+    assert on(torch.jit.trace(module, torch.ones(1, 1, len(cells))), cells) == expected
     assert on(lo.revert(module), cells) == before
     assert vars(module).keys() - {"_is_torch_compile"} == names
 
@@ -120,6 +120,23 @@ def test_the_padding_is_read_on_each_call(kind, padding, mode):
     if kind is nn.Conv1d and mode == "circular":
         assert on(torch.jit.script(copy.copy(conv)), [1, 2, 3, 4, 5]) == expected
     assert on(conv, [1, 2, 3, 4, 5]) == expected
+
+
+def test_a_conv_in_a_mode_of_its_own_keeps_the_sides_that_stock_went_by():
+    conv = ones(padding_mode="replicate")
+    conv._reversed_padding_repeated_twice = 2, 0
+    assert on(ring(conv), [1, 2, 3, 4]) == [8, 7, 6, 9]
+    assert on(lo.revert(conv), [1, 2, 3, 4]) == [3, 4, 6, 9]
+
+
+def test_a_graph_break_in_a_subclass():
+    class Checked(Functional):
+        def forward(self, x):
+            assert x.sum().item() > 0
+            return super().forward(x)
+
+    compiled = torch.compile(ring(ones(Checked, padding=1)), backend="aot_eager")
+    assert on(compiled, [1, 2, 3]) == [6, 6, 6]
 
 
 def test_a_transposed_conv_that_is_padded_later():
@@ -164,9 +181,12 @@ def test_a_drawn_layer_is_stock_s_in_the_middle_of_a_larger_image(seed):
 
 
 def test_upsampling_to_a_size():
+    layer, example = ring(nn.Upsample((15, 7), mode="bicubic")), torch.randn(1, 2, 5, 7)
+    compiled = torch.compile(layer, backend="eager", fullgraph=True, dynamic=True)
     x = torch.randn(1, 2, 6, 4, dtype=torch.float64)
     expected = F.interpolate(x.tile(3, 3), (45, 21), mode="bicubic")[..., 15:30, 7:14]
-    torch.testing.assert_close(ring(nn.Upsample((15, 7), mode="bicubic"))(x), expected)
+    for each in (layer, torch.jit.trace(layer, example), compiled):
+        torch.testing.assert_close(each(x), expected)
 
 
 def test_a_max_pool_s_indices_are_the_input_s():
@@ -251,6 +271,8 @@ class SamePool(nn.MaxPool1d):
     [
         lambda: SamePool(3),
         lambda: wrapped(nn.ZeroPad1d(1)),
+        lambda: wrapped(ones(Functional, padding=1)),
+        lambda: replaced(ones(padding=1)),
         lambda: nn.UpsamplingBilinear2d(scale_factor=2),
         lambda: torch.jit.script(nn.Conv1d(1, 1, 3, padding=1)),
     ],
@@ -274,7 +296,7 @@ def checkpointed(reentrant, self, x):
         (partial(checkpointed, False), "inside a checkpoint"),
         (
             lambda m, x: torch.convolution(x, m.weight, None, [1], [1], [1], False, [0], 1),
-            "calls convolution",
+            "pads in torch.convolution",
         ),
         (lambda m, x: F.unfold(x[..., None], (3, 1), padding=(1, 0)), "calls neither"),
         (lambda m, x: F.conv1d(torch.cat([x, x[..., :2] * 0], 2), m.weight), "enlarges its input"),

@@ -104,6 +104,7 @@ def test_arguments_as_people_write_them():
         ((2, 4, 6, 3), {"pixels": "GRAY"}, "shape"),
         ((9, 6, 3), {"pixels": "GRAY"}, "holds colour channels"),
         ((9, 6, 4), {"pixels": "gray"}, "holds colour channels"),
+        ((6, 96, 4), {"pixels": "NV12"}, "holds colour channels"),
         ((6, 5), {"pixels": "NV12"}, "must be even"),
         ((7, 4), {"pixels": "NV21"}, "must be even"),
         ((4, 6, 3), {"mean": (1, 2)}, "one for each of 3 channels, but got 2"),

@@ -32,6 +32,13 @@ def always(condition: bool | torch.SymBool) -> bool:
     return statically_known_true(condition)
 
 
+def is_fixed(size: int) -> bool:
+    """Whether it is the same in all runs of a graph. Dynamo passes a symbol off as an int."""
+    if not is_dynamo_compiling():
+        return type(size) is int
+    return torch.fx.experimental.symbolic_shapes.has_static_value(size)
+
+
 def require_fits(op: str, what: str, sizes: Sequence[int]) -> None:
     """Refuse a shape whose strides would overflow int64, even if a zero makes it empty."""
     product = 1

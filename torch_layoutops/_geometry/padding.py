@@ -57,7 +57,9 @@ class Padding(NamedTuple):
 
 
 def _positive_part(n: int) -> int:
-    return (n if n > 0 else 0) if type(n) is int else torch.sym_max(n, 0)  # which is slow
+    if type(n) is int:  # sym_max is slow
+        return n if n > 0 else 0
+    return torch.sym_max(n, 0) if isinstance(n, torch.SymInt) else (n + abs(n)) // 2
 
 
 def _axis(op: str, size: int, before: int, after: int, mode: str) -> PadAxis:

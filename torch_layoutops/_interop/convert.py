@@ -148,6 +148,7 @@ def _override(
         method = getattr(type(module), name)
         if stock_method is not None and method is stock_method:
             x = args[0] if args else kwargs.get("input")
+            given_modes.follow_padding(module)
             if is_conv and _needs_our_conv(module, x):
                 return _by_our_conv(module, *args, **kwargs)
             if is_conv and module.padding_mode == "zeros":  # tools flip this between calls

@@ -62,11 +62,6 @@ def _compiles_any_op(device_type: str) -> bool:
     return device_type != "npu" or dynamo_backend_name() in _NPU_COMPILERS_OF_ANY_OP
 
 
-@constant_to_dynamo
-def _is_inductor() -> bool:
-    return dynamo_backend_name() == "inductor"
-
-
 def _is_known(x: Any) -> bool:
     """By exact type: a subclass may give F.fold a meaning of its own."""
     if not (type(x) in PLAIN_TYPES or type(x) in TRACED_TYPES or type(x) in SHARDED_TYPES):
@@ -169,17 +164,6 @@ def edge_pad_is_faster(x: Any) -> bool:
     if not _is_known(x) or (x.dtype != torch.float32 and torch.is_autocast_enabled("cpu")):
         return False
     return _is_faster(x, False)
-
-
-def may_meet_inductor(x: Any) -> bool:
-    """Whether Dynamo is tracing `x` for a compiler that takes our ops, and that may be Inductor."""
-    return (
-        is_dynamo_compiling()
-        and _is_known(x)
-        and type(x) in PLAIN_TYPES
-        and _compiles_any_op(x.device.type)
-        and (x.is_cpu or _is_inductor())
-    )
 
 
 def stock_takes(x: Tensor, sides: Sequence[int], mode: str) -> bool:

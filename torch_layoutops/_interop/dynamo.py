@@ -11,8 +11,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +20,7 @@ from torch import Tensor
 
 from .._torch_private import builtin_pad
 from . import drop_in, overrides
+from .imports import when_imported
 
 _VARIABLES = "torch._dynamo.variables.torch"
 
@@ -66,30 +65,8 @@ def _add_handlers(variables: ModuleType) -> None:
         owner._get_handlers = staticmethod(handlers)
 
 
-class _OnImport:
-    """Importing Dynamo takes seconds, so wait until the program does."""
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != _VARIABLES:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = find_spec(name)
-        if spec is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_add(module: ModuleType) -> None:
-                execute(module)
-                _add_handlers(module)
-
-            spec.loader.exec_module = execute_and_add
-        return spec
-
-
 @cache
 def follow_patches() -> None:
-    if _VARIABLES not in sys.modules:
-        sys.meta_path.insert(0, _OnImport())
-        return
-    _add_handlers(sys.modules[_VARIABLES])
-    # What was compiled until now has no guard on the switch.
-    getattr(torch._dynamo, "reset_code_caches", torch.compiler.reset)()
+    if _VARIABLES in sys.modules:  # what was compiled until now has no guard on the switch
+        getattr(torch._dynamo, "reset_code_caches", torch.compiler.reset)()
+    when_imported(_VARIABLES, _add_handlers)

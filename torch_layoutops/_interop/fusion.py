@@ -100,15 +100,9 @@ def _wraps_rows(padding: Padding) -> bool:
     return any(a.mode in ("circular", "symmetric") and not always(a.padded == a.kept) for a in rows)
 
 
-def _is_constant_pad(task: Task) -> bool:
-    """Or its gradient. `lo.pad` calls ours in place of stock's, which Inductor always fuses."""
-    is_pad = task.function in ("pad", "pad_backward")
-    return is_pad and all(axis.mode == "constant" for axis in task.args[0].axes)
-
-
 def _may_fuse(node: Node, task: Task) -> bool:
-    out, adds = node.meta["val"], task.adds and not _is_constant_pad(task)
-    rounds = (adds or task.dtype) and out.itemsize < 4  # fused code would not round there
+    out = node.meta["val"]
+    rounds = (task.adds or task.dtype) and out.itemsize < 4  # fused code would not round there
     return task.reads and out.device.type != "npu" and not rounds
 
 
@@ -121,7 +115,7 @@ def may_skip_columns(node: Node, task: Task) -> bool:
 def fuses(node: Node, task: Task) -> bool:
     if not _may_fuse(node, task):
         return False
-    if _backends.for_device(node.meta["val"].device.type)[1] is None or _is_constant_pad(task):
+    if _backends.for_device(node.meta["val"].device.type)[1] is None:
         return True
     if task.function == "from_pixels":
         return False

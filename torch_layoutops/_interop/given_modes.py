@@ -5,11 +5,13 @@ does the same or raises. Stock's other modules have no such attribute, and a sub
 For those, `needs_us` is true: they refuse TorchScript, and their pickles name this package.
 """
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from torch.fx import GraphModule
 from torch.jit import ScriptModule
 from torch.nn import Module
 
@@ -36,7 +38,7 @@ STOCK_MODES = "circular", *drop_in.EDGE_MODES
 # The attributes that a module gets. Stored pickles hold them.
 OWN_MODE = "_layoutops_own_padding_mode"  # what `padding_mode` was
 _MODES = "_layoutops_modes"  # where `padding_mode` does not hold them
-_OWN_FORWARD = "_layoutops_own_forward"  # what another library had put on the instance, if anything
+_SEEN_SIDES = "_layoutops_seen_sides"  # those of its `padding`, when that was last read
 
 
 class _Layer(NamedTuple):
@@ -93,7 +95,7 @@ def _is_torchs_or_ours(method: Any) -> bool:
 
 def _has_own_code(module: Any) -> bool:
     """Whether something other than torch's code or ours decides how it pads."""
-    if hasattr(module, _OWN_FORWARD) or not _is_torchs_or_ours(type(module).forward):
+    if not _is_torchs_or_ours(type(module).forward):
         return True
     return isinstance(module, CONV_KINDS) and not _is_torchs_or_ours(type(module)._conv_forward)
 
@@ -130,37 +132,36 @@ def follow_padding(conv: Any) -> None:
     if not isinstance(conv, EVERY_CONV) or not hasattr(conv, OWN_MODE):
         return
     sides = _conv_sides(conv)
-    if sides != conv._reversed_padding_repeated_twice:
-        conv._reversed_padding_repeated_twice = sides
-    if hasattr(conv, _MODES) and any(sides):
+    if not hasattr(conv, _SEEN_SIDES):  # in a mode of its own, stock went by its list until now
+        setattr(conv, _SEEN_SIDES, None if getattr(conv, OWN_MODE) == "zeros" else sides)
+    if sides != getattr(conv, _SEEN_SIDES):
+        setattr(conv, _SEEN_SIDES, sides)
+        conv._reversed_padding_repeated_twice = list(sides)
+    if hasattr(conv, _MODES) and any(conv._reversed_padding_repeated_twice):
         conv.padding_mode = getattr(conv, _MODES)
         delattr(conv, _MODES)
 
 
 def _is_watched(conv: Any) -> bool:
-    if not _has_own_code(conv) or all(mode == "constant" for mode in _modes_of(conv)):
-        return False
-    return max(conv.kernel_size) > 1 or any(conv._reversed_padding_repeated_twice)
+    return _has_own_code(conv) and any(mode != "constant" for mode in _modes_of(conv))
 
 
 def needs_us(module: Any) -> bool:
     """Whether stock's code would run it with no error, but without its modes."""
     if not has_modes(module):
         return False
-    return (
-        _is_watched(module)
-        if isinstance(module, EVERY_CONV)
-        else LAYERS[_kind(module)].pads(module)
-    )
+    if not isinstance(module, EVERY_CONV):
+        return LAYERS[_kind(module)].pads(module)
+    may_pad = max(module.kernel_size) > 1 or any(module._reversed_padding_repeated_twice)
+    return may_pad and _is_watched(module)
 
 
-def _run_conv(wrapper: Any, conv: Any, *args: Any, **kwargs: Any) -> Any:
-    """`wrapper` is the `forward` that the instance had, if any."""
-    follow_padding(conv)
-    forward = wrapper or partial(type(conv).forward, conv)
+def _run_conv(conv: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(conv, CONV_KINDS) or _has_own_code(conv):  # or `_conv_forward` does it
+        follow_padding(conv)
+    x, forward = args[0] if args else kwargs.get("input"), partial(type(conv).forward, conv)
     if not hasattr(conv, OWN_MODE):  # reverted, and reached through a wrapper that was added since
         return forward(*args, **kwargs)
-    x = args[0] if args else kwargs.get("input")
     if _is_watched(conv) or (is_sharded(x) and _has_own_code(conv)):
         return own_forward.run(conv, _modes_of(conv), forward, *args, **kwargs)
     is_transposed = isinstance(conv, TRANSPOSED_KINDS) and not _has_own_code(conv)
@@ -195,7 +196,7 @@ def _prepare_scriptable(module: Any) -> Any:
 def overrides_for(module: Module, for_speed: methods.Overrides) -> methods.Overrides:
     """Those of a module that has modes, around the ones that it would have without."""
     if isinstance(module, EVERY_CONV):
-        forward = partial(_run_conv, vars(module).get(_OWN_FORWARD))
+        forward: Callable[..., Any] = _run_conv
     else:
         forward = partial(_run_layer, LAYERS[_kind(module)], for_speed.get("forward"))
     return for_speed | {"forward": forward, "__prepare_scriptable__": _prepare_scriptable}
@@ -227,9 +228,27 @@ def _spatial_dims(module: Any) -> int | None:
     return None if kind is None or isinstance(module, Twin) else LAYERS[kind].rank
 
 
+def _is_conv_reachable(conv: Any) -> bool:
+    """Another library may wrap a stock conv's `forward`, since the modes lie below that."""
+    if _is_replaced(conv, "_conv_forward"):
+        return False
+    if not _is_replaced(conv, "forward") or OWN_MODE in vars(conv):
+        return True
+    wrapper = inspect.unwrap(conv.forward)
+    held = [wrapper, *vars(conv).values()]
+    if inspect.isfunction(wrapper):
+        held += [value for scope in inspect.getclosurevars(wrapper)[:2] for value in scope.values()]
+    calls_stock = any(getattr(each, "__func__", each) is type(conv).forward for each in held)
+    return calls_stock and isinstance(conv, (*CONV_KINDS, Twin)) and not _has_own_code(conv)
+
+
 def _require_reachable(module: Any, modes: Modes) -> None:
     """For a module that is to get these."""
-    if isinstance(module, EVERY_CONV) or all(mode == "constant" for mode in modes):
+    if all(mode == "constant" for mode in modes):
+        return
+    if isinstance(module, EVERY_CONV):
+        if not _is_conv_reachable(module):
+            raise _own_code_error(module)
         return
     if isinstance(module, Upsample):
         layers.require_half_pixels(module, modes)
@@ -260,11 +279,6 @@ def _give(module: Any, modes: Modes) -> None:
         if spelled != "zeros" or isinstance(module, _EDGE_PADS):
             state[_MODES] = modes
         return
-    if is_conv and OWN_MODE not in state:
-        if _is_replaced(module, "forward"):
-            state[_OWN_FORWARD] = state.pop("forward")
-        elif _is_replaced(module, "_conv_forward"):
-            state[_OWN_FORWARD] = None
     module.padding_mode = state.setdefault(OWN_MODE, module.padding_mode)
     stock_runs = isinstance(module, CONV_KINDS) and spelled in STOCK_MODES
     state["padding_mode" if stock_runs or isinstance(module, Twin) else _MODES] = spelled
@@ -287,6 +301,8 @@ def give_modes(model: Module, padding_mode: ModeOrModes) -> None:
     is_single = isinstance(padding_mode, str)
     chosen = {m: given * rank for m, rank in ranks.items()} if is_single else {}
     chosen |= {module: given for module, rank in ranks.items() if rank == len(given)}
+    if not chosen and isinstance(model, (ScriptModule, GraphModule)):
+        raise RuntimeError("convert(padding_mode=) cannot reach a graph's ops: convert its model")
     if not (chosen or is_single):
         raise RuntimeError(
             f"convert: expected padding_mode to have an entry for each spatial dim of some module, "
@@ -307,5 +323,4 @@ def take_modes(module: Module) -> None:
     state.pop(_MODES, None)
     if OWN_MODE in state:
         state["padding_mode"] = state.pop(OWN_MODE)
-    if wrapper := state.pop(_OWN_FORWARD, None):
-        state.setdefault("forward", wrapper)
+    state.pop(_SEEN_SIDES, None)

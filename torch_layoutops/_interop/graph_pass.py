@@ -5,7 +5,7 @@ comes after it. This module imports Inductor, so `inductor.py` imports it only o
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from .._geometry.windows import Windows
 from .._ops import fold as fold_ops
 from .._ops.registration import OPS, frozen
 from .._task import Task
-from .._torch_private import mend_loop_split, trace_for_inductor
+from .._torch_private import trace_for_inductor
 from . import fusion, round_trip
 
 _OPS = {op.overload: op for op in OPS if op.name != "format_cast"}
@@ -121,7 +121,6 @@ def _fuse(graph: Graph) -> None:
     nodes = [node for node in graph.nodes if node.target in _OPS]
     if not nodes:
         return
-    mend_loop_split()
     with nodes[0].meta["val"].fake_mode:
         for node in nodes:
             _skip_columns(node)
@@ -134,29 +133,28 @@ def _fuse(graph: Graph) -> None:
 
 @dataclass
 class _Pass(CustomGraphPass):
-    """It stands in the place of the program's own passes, and runs those after ours."""
-
     key: str
     fuses: bool
-    own: Any  # None, a pass or a list of them. Ours is not put in a list, which torch 2.7 refuses
-
-    def _others(self) -> Sequence[Any]:
-        return self.own if isinstance(self.own, (list, tuple)) else [*filter(None, [self.own])]
+    then: Any = None  # the program's own pass, where that was not in a list
 
     def __call__(self, graph: Graph) -> None:
         if self.fuses:
             _fuse(graph)
-        for other in self._others():
-            other(graph)
+        if self.then:
+            self.then(graph)
 
     def uuid(self) -> Any:
-        """None, which turns the caches off, if any of the program's passes has no key."""
-        keys = [isinstance(each, CustomGraphPass) and each.uuid() for each in self._others()]
-        return (self.key, self.fuses, *keys) if all(keys) else None
+        """None, which turns the caches off, if the program's own pass has no key."""
+        theirs = not self.then or (isinstance(self.then, CustomGraphPass) and self.then.uuid())
+        return (self.key, self.fuses, theirs) if theirs else None
 
 
 def register(key: str, fuses: bool) -> None:
-    found = config.joint_custom_post_pass
-    config.joint_custom_post_pass = _Pass(
-        key, fuses, found.own if isinstance(found, _Pass) else found
-    )
+    """Ours goes in a list only if the program has made one, since torch 2.7 takes none."""
+    found: Any = config.joint_custom_post_pass
+    if isinstance(found, (list, tuple)):
+        others = [each.then if isinstance(each, _Pass) else each for each in found]
+        config.joint_custom_post_pass = [_Pass(key, fuses), *filter(None, others)]
+    else:
+        then = found.then if isinstance(found, _Pass) else found
+        config.joint_custom_post_pass = _Pass(key, fuses, then)

@@ -10,11 +10,9 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from torch.compiler import is_exporting
-
 from .. import _backends
 from .._ops.registration import ON_TRACE
-from .._torch_private import dynamo_is_running_an_op
+from .mends import mend_inductor
 
 
 @cache
@@ -32,9 +30,9 @@ def _fusion_is_on() -> bool:
 
 
 def _join_inductor() -> None:
-    if dynamo_is_running_an_op() or is_exporting():
-        key = f"{_sources_hash()}-{_backends.for_device('cpu')[0]}"
-        import_module(".graph_pass", __package__).register(key, _fusion_is_on())
+    mend_inductor()
+    key = f"{_sources_hash()}-{_backends.for_device('cpu')[0]}"
+    import_module(".graph_pass", __package__).register(key, _fusion_is_on())
 
 
 ON_TRACE.append(_join_inductor)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import _arguments as arguments
 from .._functional import fold, pad, unfold
-from .._geometry.checks import ceil_div
+from .._geometry.checks import ceil_div, is_fixed
 from .._geometry.padding import Modes
 
 # Upsample's modes that read beyond the edge: their rank, and by how many cells at most.
@@ -136,18 +136,16 @@ def upsample(module: Any, modes: Modes, input: Tensor) -> Tensor:
         scales = scales if isinstance(scales, (tuple, list)) else (scales,) * rank
         wanted = [_scaled(n, scale) for n, scale in zip(size, scales, strict=True)]
         scales = None if module.recompute_scale_factor else scales
-    halos, crops = [], []
-    for i, mode in enumerate(modes):
-        if mode == "constant":
-            made, read = 0, 0
-        elif scales is None:
-            common = gcd(wanted[i], size[i])
-            made, read = wanted[i] // common, size[i] // common
-        else:
+    halos, crops = [(0, 0)] * rank, [0] * rank
+    for i in [i for i, mode in enumerate(modes) if mode != "constant"]:
+        if scales is not None:
             made, read = _as_ratio(scales[i])
-        periods = ceil_div(reach, read or 1)
-        halos.append((periods * read, periods * read))
-        crops.append(periods * made)
+        elif not torch.jit.is_tracing() and is_fixed(size[i]) and is_fixed(wanted[i]):
+            made, read = (n // gcd(wanted[i], size[i]) for n in (wanted[i], size[i]))
+        else:  # the whole image scales to whole cells at any size
+            made, read = wanted[i], size[i]
+        periods = ceil_div(reach, read)
+        halos[i], crops[i] = (periods * read, periods * read), periods * made
     whole = None if scales else [n + 2 * crop for n, crop in zip(wanted, crops, strict=True)]
     out = F.interpolate(_grown(input, halos, modes), whole, scales, module.mode, False)
     for i, (crop, n) in enumerate(zip(crops, wanted, strict=True)):

@@ -1,12 +1,13 @@
 """Gives boundary modes to a conv whose `forward` is not torch's own, or raises.
 
 Such code is watched as it runs, and its convs and pads are replaced. It must then be seen to
-convolve, to pad in no other way, and to do so at once: what it leaves to a checkpoint or to a
-custom autograd function would run again, unwatched, during backward. `given_modes.py` shuts the
-other ways around the watch, which are TorchScript and a load without this package.
+convolve, to pad for that in no other way, and to do so at once: what it leaves to a checkpoint or
+to a custom autograd function would run again, unwatched, during backward. `given_modes.py` shuts
+the other ways around the watch, which are TorchScript and a load without this package.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,14 +19,14 @@ from torch.overrides import TorchFunctionMode
 
 from .. import _arguments as arguments
 from .. import _saved_hooks
-from .._conv import CONVS, TRANSPOSED_CONVS, conv, conv_transpose, is_sharded
+from .._conv import CONVS, TRANSPOSED_CONVS, conv, conv_transpose, halos, is_sharded
 from .._geometry.padding import Modes
 from .._ops import pad as pad_ops
 from .._torch_private import builtin_pad, forward_grad_enabled, show_pads_to_traced_modes
 from . import drop_in, layers
 
 _STOCK_PAD = drop_in.as_torch_wrote_it(F, "pad", F.__name__)
-_OTHER_CONVS = "convolution", "conv1d", "conv2d", "conv3d", "conv_t"  # parts of their names
+_BARE_CONVS = torch.convolution, torch.ops.aten.convolution, torch.ops.aten.convolution.default
 
 
 def _autograd_state() -> Any:
@@ -34,12 +35,6 @@ def _autograd_state() -> Any:
     Dynamo puts both in its graph, with our modes inside them.
     """
     return None if is_dynamo_compiling() else (_saved_hooks.innermost(), forward_grad_enabled())
-
-
-def _is_another_conv(called: Any) -> bool:
-    if is_dynamo_compiling():  # it cannot read every name
-        return called is torch.convolution
-    return any(part in getattr(called, "__name__", "") for part in _OTHER_CONVS)
 
 
 class _Watch(TorchFunctionMode):
@@ -74,8 +69,10 @@ class _Watch(TorchFunctionMode):
             self.has_padded = True
         elif called is pad_ops.pad_backward.overload:
             self.uncropped = None
-        elif _is_another_conv(called):
-            raise self.refusal(f"calls {called.__name__}")
+        elif any(called is each for each in _BARE_CONVS):  # compiled code calls these too
+            self.has_convolved = True
+            if self._needs_modes(args[4] if len(args) > 4 else named["padding"]):
+                raise self.refusal("pads in torch.convolution")
         return called(*args, **named)
 
     def _require_not_deferred(self) -> None:
@@ -96,23 +93,37 @@ class _Watch(TorchFunctionMode):
     ) -> Tensor:
         given, self.has_convolved = (input, weight, bias, stride, padding, *rest), True
         rank = 1 + [stock is each for each in (*CONVS, *TRANSPOSED_CONVS)].index(True) % 3
-        sides = arguments.conv_sides(self.name, padding, rank)
-        modes = self.modes[:1] * rank if len(set(self.modes)) == 1 else self.modes
+        sides = arguments.conv_sides(self.name, padding, rank) or ((1, 1),) * rank  # for "same"
+        amounts = [before + after for before, after in sides]
         if isinstance(input, Parameter):  # two kernels are being merged
             return stock(*given, **named)
-        if sides is None or any(
-            any(pair) and (len(modes) != rank or modes[i] != "constant")
-            for i, pair in enumerate(sides)
-        ):
-            if len(modes) != rank:
-                raise self.refusal(f"runs a conv of {rank} dims, but it has {len(modes)} modes")
-            self._require_not_deferred()
-            return ours(*given, **named, padding_mode=modes)
-        if not self.has_padded and self.shapes and max(weight.shape[2:]) > 1:
-            size, before = input.shape[-rank:], self.shapes[0][-rank:]
-            if any(n > m for n, m in zip(size, before, strict=False)):
+        # Under a trace our own pads go by unseen.
+        if self.shapes and not (self.has_padded or torch.jit.is_tracing()):
+            dims = zip(input.shape[::-1], self.shapes[0][::-1], weight.shape[:1:-1], strict=False)
+            grown = [n > before and taps > 1 for n, before, taps in dims][::-1]
+            if self._needs_modes([g and not n for g, n in zip(grown, amounts, strict=False)]):
                 raise self.refusal("enlarges its input by other means than F.pad")
-        return (ours if is_sharded(input) else stock)(*given, **named)
+        if not self._needs_modes(amounts):
+            return (ours if is_sharded(input) else stock)(*given, **named)
+        if len(modes := self._modes_for(rank)) != rank:
+            raise self.refusal(f"runs a conv of {rank} dims, but it has {len(modes)} modes")
+        self._require_not_deferred()
+        return ours(*given, **named, padding_mode=modes)
+
+    def _modes_for(self, rank: int) -> Modes:
+        return self.modes[:1] * rank if len(set(self.modes)) == 1 else self.modes
+
+    def _needs_modes(self, amounts: Sequence[Any]) -> bool:
+        """For so much padding on each dim."""
+        modes = self._modes_for(len(amounts))
+        fits = len(modes) == len(amounts)
+        return any(n and not (fits and modes[i] == "constant") for i, n in enumerate(amounts))
+
+    def _is_image(self, x: Any) -> bool:
+        """Whether it has the input's size wherever the modes matter."""
+        dims = [i - len(self.modes) for i, mode in enumerate(self.modes) if mode != "constant"]
+        alike = [shape for shape in self.shapes if len(shape) == x.dim()]
+        return any(all(x.shape[d] == shape[d] for d in dims) for shape in alike)
 
     def _pad(
         self, stock: Any, input: Any, pad: Any, mode: Any = "constant", value: Any = None
@@ -123,11 +134,15 @@ class _Watch(TorchFunctionMode):
             return stock(input, pad, mode, value)
         if mode == self.padding_mode and stock_runs:
             out = stock(input, pad, mode, value)
-        elif mode == self.padding_mode:  # stock refuses it, so it cannot run unwatched
-            out = layers.padded(input, pad, self.modes, "constant", value)
-        elif any(input.shape == shape for shape in self.shapes):
-            self._require_not_deferred()
-            out = layers.padded(input, pad, self.modes, mode, value)
+        elif mode == self.padding_mode or self._is_image(input):
+            if stock_runs:  # or else it cannot run unwatched
+                self._require_not_deferred()
+            own_mode = mode if stock_runs else "constant"
+            run = partial(
+                layers.padded, sides=pad, modes=self.modes, own_mode=own_mode, value=value
+            )
+            rank = max(len(pad) // 2, len(self.modes))
+            out = halos().on_whole_images(run, input, rank) if is_sharded(input) else run(input)
         else:
             raise self.refusal("pads a tensor that does not have its input's shape")
         self.has_padded = True
@@ -142,7 +157,7 @@ def run(module: Any, modes: Modes, forward: Callable[..., Any], *args: Any, **kw
         show_pads_to_traced_modes()
     with watch:
         out = forward(*args, **kwargs)
-    if not watch.has_convolved:
+    if not watch.has_convolved and max(module.kernel_size) > 1:
         raise watch.refusal("calls neither F.convNd nor F.conv_transposeNd")
     if watch.uncropped is not None and isinstance(out, Tensor):
         sizes = zip(out.shape[-len(modes) :], watch.uncropped[-len(modes) :], strict=False)

@@ -5,21 +5,35 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from .. import _blank
 from .._task import Task
-from .._torch_private import hidden_from_dynamo, unwatched
+from .._torch_private import (
+    constant_to_dynamo,
+    dynamo_is_running_an_op,
+    hidden_from_dynamo,
+    unwatched,
+)
 from .autograd import record_and_redispatch, recorder
 from .launches import Args, Call, Op, fast_path, launch_for
 
 LIBRARY = torch.library.Library("layoutops", "DEF")
 OPS: list[Op] = []
-ON_TRACE: list[Callable[[], None]] = []  # each is called whenever an op meets a fake tensor
+ON_TRACE: list[Callable[[], None]] = []  # see `announce_trace`
 
 
 def frozen(args: Args) -> Args:
     """With tuples for the dispatcher's lists, so that nobody can change them."""
     return tuple([tuple(arg) if isinstance(arg, list) else arg for arg in args])
+
+
+@constant_to_dynamo
+def announce_trace() -> bool:
+    """Tell those who listen that Dynamo or export is tracing one of our calls."""
+    for call in ON_TRACE:
+        call()
+    return True
 
 
 def _same_call(*args: Any) -> Args:
@@ -47,8 +61,8 @@ def register(schema: str, check: Callable[..., Task], batched: Callable[..., Ten
         return launch_for(op, x, frozen(args)).compute(x)
 
     def fake(x: Tensor, *args: Any) -> Tensor:
-        for call in ON_TRACE:
-            call()
+        if dynamo_is_running_an_op() or is_exporting():
+            announce_trace()
         return check(x, *frozen(args)).run_on(_blank, x)
 
     def vmap(info: Any, in_dims: Args, x: Tensor, *args: Any) -> tuple[Tensor, int]:

@@ -38,9 +38,12 @@ class BuildLibraries(build_ext):
 setup(
     ext_modules=[
         Extension(
-            "torch_layoutops._cpu.kernels",
-            sources=sorted(map(str, _CPU.glob("*.cpp"))),
-            depends=[*sorted(map(str, _CPU.rglob("*.h"))), "torch_layoutops/_cpu/program.py"],
+            "torch_layoutops._backends.cpu.kernels",
+            sources=sorted(map(str, _CPU.rglob("*.cpp"))),
+            depends=[
+                *sorted(map(str, _CPU.rglob("*.h"))),
+                "torch_layoutops/_backends/cpu/program.py",
+            ],
             define_macros=[("Py_LIMITED_API", "0x030A0000")],
             # -O3 only clones the kernels, which are unrolled and vectorised as written.
             extra_compile_args=[

@@ -21,17 +21,19 @@ from torch import Tensor
 from workloads import load
 
 import torch_layoutops as lo
-from torch_layoutops import _backends, _cpu
-from torch_layoutops._cpu import core, plan
+from torch_layoutops import _backends
+from torch_layoutops._backends import cpu
+from torch_layoutops._backends.cpu import core
+from torch_layoutops._backends.cpu import strategies as plan
+from torch_layoutops._geometry.tasks import Task
 from torch_layoutops._ops.launches import CACHE
-from torch_layoutops._task import Task
 
 
 def _never(*args: object) -> None:
     return None
 
 
-TRICKS = {  # a name in _cpu, and what switches it off
+TRICKS = {  # a name in cpu, and what switches it off
     "prefetching": ("lower.job.prefetching", lambda step, *rest: step),
     "prefetching a pad's rows": ("tuning.RUNS_AHEAD_BYTES", 0),
     "whole rows of a pad": ("tuning.EDGE_BYTES", 0),
@@ -52,7 +54,7 @@ def _switches(function: str) -> Iterator[tuple[str, Any]]:
         rest = [each for each in strategies if each is not off]
         yield f"{function}: {off.name}", mock.patch.dict(plan.STRATEGIES, {function: rest})
     for name, (target, value) in TRICKS.items():
-        yield name, mock.patch(f"torch_layoutops._cpu.{target}", value)
+        yield name, mock.patch(f"torch_layoutops._backends.cpu.{target}", value)
 
 
 def _task_of(call: Callable[[], Tensor]) -> tuple[Task, Tensor]:
@@ -64,7 +66,7 @@ def _task_of(call: Callable[[], Tensor]) -> tuple[Task, Tensor]:
 
 def _costs(task: Task, x: Tensor, only: str, rounds: int) -> dict[str, float]:
     def encoded() -> bytes:
-        return plan.tuned(task.function, _cpu.job_for(task, x)).encode()
+        return plan.tuned(task.function, cpu.job_for(task, x)).encode()
 
     plans, out = {"": encoded()}, x.new_empty(task.shape)
     for name, switch in _switches(task.function):

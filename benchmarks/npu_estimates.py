@@ -21,7 +21,8 @@ import workloads
 from torch import Tensor
 
 from torch_layoutops import _backends
-from torch_layoutops._ascend.plan import lanes_sweeps, reorder
+from torch_layoutops._backends.ascend.lanes import sweeps as lanes_sweeps
+from torch_layoutops._backends.ascend.reorder import plan as reorder
 from torch_layoutops._ops.launches import CACHE
 
 MEAN_TARGET, WORST_TARGET, PLAN_TARGET_MS = 1.3, 2.5, 2.0

@@ -21,7 +21,7 @@ from timing import interleaved
 from torch import Tensor
 
 import torch_layoutops as lo
-from torch_layoutops._ascend import runtime
+from torch_layoutops._backends.ascend import runtime
 
 LIMIT = 3
 CALLS_A_TIMING = 500

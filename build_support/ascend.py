@@ -19,7 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 KERNEL_DIR = ROOT / "csrc" / "ascend"
 HOST_SOURCES = sorted(KERNEL_DIR.glob("*.cpp"))
-_TILING_DIR = ROOT / "torch_layoutops" / "_ascend" / "plan"
+_TILING_DIR = ROOT / "torch_layoutops" / "_backends" / "ascend"
 
 _SOC_VARIABLE = "LAYOUTOPS_ASCEND_SOC"
 _INSTALL_PREFIXES = ("/usr/local/Ascend", "~/Ascend")
@@ -34,7 +34,7 @@ class AscendBuildError(RuntimeError):
 
 
 def tiling_module(name: str) -> ModuleType:
-    """A module of _ascend/plan, loaded without the package around it, which imports torch."""
+    """A module of _backends/ascend, loaded without the package around it, which imports torch."""
     package = sys.modules.setdefault("_layoutops_tiling", ModuleType("_layoutops_tiling"))
     package.__path__ = [str(_TILING_DIR)]
     return import_module(f"{package.__name__}.{name}")
@@ -42,14 +42,22 @@ def tiling_module(name: str) -> ModuleType:
 
 def write_struct_headers(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for source in _TILING_DIR.glob("*_structs.py"):
-        header = tiling_module("structs").cpp_header(tiling_module(source.stem))
-        (folder / f"{source.stem}.h").write_text(header)
+    for kernel in (source.parent.name for source in _TILING_DIR.glob("*/structs.py")):
+        header = tiling_module("common.records").cpp_header(tiling_module(f"{kernel}.structs"))
+        (folder / f"{kernel}_structs.h").write_text(header)
+
+
+def kernel_name(source: Path) -> str:
+    """Its folder and its stem, as in pad_stream."""
+    return f"{source.parent.name}_{source.stem}"
+
+
+def needs_simt(source: Path) -> bool:
+    return "simt" in kernel_name(source)
 
 
 def kernel_sources(chip: Any, folder: Path = KERNEL_DIR) -> list[Path]:
-    sources = sorted(folder.glob("*.asc"))
-    return [source for source in sources if chip.simt or not source.stem.endswith("_simt")]
+    return [each for each in sorted(folder.rglob("*.asc")) if chip.simt or not needs_simt(each)]
 
 
 def kernel_macros(chip: Any) -> list[str]:
@@ -174,7 +182,7 @@ def _chips() -> list[Any]:
     chips = {}
     for soc in socs:
         try:
-            chip = tiling_module("chips").chip_named(soc)
+            chip = tiling_module("common.chips").chip_named(soc)
         except RuntimeError as error:
             if not soc.lower().startswith("ascend"):  # a slip, since it is no chip's name
                 raise AscendBuildError(str(error), remedy) from None
@@ -211,13 +219,15 @@ def build_libraries(package_dir: Path, scratch_dir: Path) -> list[Path]:
     for chip in chips:
         bisheng = [tools.bisheng, f"--npu-arch={chip.arch}", "-fPIC"]
         flags = ["-std=c++17", "-O2", "-DASCENDC_DUMP=0", *kernel_macros(chip)]
-        flags += [f"--cce-aicore-input-parameter-size={tiling_module('structs').ARGUMENT_BYTES}"]
+        flags += [
+            f"--cce-aicore-input-parameter-size={tiling_module('common.records').ARGUMENT_BYTES}"
+        ]
         flags += [f"-I{KERNEL_DIR}", f"-I{scratch_dir}"]
         objects = host_objects.copy()
         for source in kernel_sources(chip):
-            objects.append(str(scratch_dir / f"{source.stem}-{chip.arch}.o"))
+            objects.append(str(scratch_dir / f"{kernel_name(source)}-{chip.arch}.o"))
             _run([*bisheng, *flags, "-c", "-x", "asc", str(source), "-o", objects[-1]], remedy)
-        library = package_dir / "_ascend" / chip.library_name
+        library = package_dir / "_backends" / "ascend" / chip.library_name
         library.parent.mkdir(parents=True, exist_ok=True)
         link = link_flags(tools.torch_dir, tools.torch_npu_dir)
         _run([*bisheng, *objects, *link, "-o", str(library)], remedy)

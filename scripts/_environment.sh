@@ -42,10 +42,10 @@ enter() {
   # Editable, so that the kernels are built beside the sources: inside the checkout the source
   # folder shadows any installed copy. Built again only when something that they depend on changed.
   local sources
-  sources=$(find setup.py pyproject.toml build_support csrc torch_layoutops/_ascend/plan \
-    torch_layoutops/_cpu/program.py -type f ! -name '*.pyc' -exec cksum {} + | sort | cksum)
-  if [[ $sources != "$(cat "$folder/built" 2>/dev/null)" || ! -f torch_layoutops/_cpu/kernels.abi3.so ]]; then
-    rm -f torch_layoutops/_cpu/kernels.abi3.so # a failed build is no error, and must not leave an old one
+  sources=$(find setup.py pyproject.toml build_support csrc torch_layoutops/_backends/ascend \
+    torch_layoutops/_backends/cpu/program.py -type f ! -name '*.pyc' ! -name '*.so' -exec cksum {} + | sort | cksum)
+  if [[ $sources != "$(cat "$folder/built" 2>/dev/null)" || ! -f torch_layoutops/_backends/cpu/kernels.abi3.so ]]; then
+    rm -f torch_layoutops/_backends/cpu/kernels.abi3.so # a failed build is no error, and must not leave an old one
     with_progress "Building the kernels" pip install --quiet --no-deps --editable .
     echo "$sources" >"$folder/built"
   fi

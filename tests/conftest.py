@@ -14,8 +14,8 @@ from support.remote_core import RemoteCore
 
 import torch_layoutops as lo
 from torch_layoutops import _backends
-from torch_layoutops._cpu import core as cpu_core
-from torch_layoutops._cpu import tuning
+from torch_layoutops._backends.cpu import core as cpu_core
+from torch_layoutops._backends.cpu import tuning
 from torch_layoutops._ops import launches
 
 # Inductor's probing of the vector units and its precompiled headers would take a third of its time.
@@ -132,8 +132,8 @@ def remote_core():
 @pytest.fixture
 def use_backend(device, environment, dirty_memory, remote_core, monkeypatch):
     own_core = (
-        import_module("torch_layoutops._cpu.kernels")
-        if find_spec("torch_layoutops._cpu.kernels")
+        import_module("torch_layoutops._backends.cpu.kernels")
+        if find_spec("torch_layoutops._backends.cpu.kernels")
         else None
     )
 
@@ -142,7 +142,7 @@ def use_backend(device, environment, dirty_memory, remote_core, monkeypatch):
     def use(full_name):
         toolchain, _, name = full_name.rpartition(":")
         core = remote_core(toolchain) if toolchain else own_core
-        monkeypatch.setitem(sys.modules, "torch_layoutops._cpu.kernels", core)
+        monkeypatch.setitem(sys.modules, "torch_layoutops._backends.cpu.kernels", core)
         environment(**_BACKEND_ENVIRONMENTS[name])
         monkeypatch.setattr(tuning, "EARNING_BYTES", 1 << 62 if name == "plain" else 0)
         monkeypatch.setattr(tuning, "ANY_SIZE_BYTES", any_size_bytes * (name == "plain"))

@@ -4,9 +4,9 @@ Importing this package registers `torch.ops.layoutops.*`.
 """
 
 from . import nn, npu
-from ._conv import conv, conv_transpose
-from ._explain import Explanation, explain
-from ._functional import (
+from ._api.convs import conv, conv_transpose
+from ._api.explain import Explanation, explain
+from ._api.functions import (
     backend_for,
     circular_pad,
     confusion_transpose,
@@ -15,13 +15,13 @@ from ._functional import (
     transdata,
     unfold,
 )
-from ._interop import inductor as _inductor  # noqa: F401
-from ._interop.convert import HasModes as _HasModes  # noqa: F401
-from ._interop.convert import _new_converted as _new_converted
-from ._interop.convert import convert, revert
+from ._api.pixels import from_pixels
+from ._interop.compile import inductor as _inductor  # noqa: F401
+from ._interop.drop_in.convert import HasModes as _HasModes  # noqa: F401
+from ._interop.drop_in.convert import _new_converted as _new_converted
+from ._interop.drop_in.convert import convert, revert
+from ._interop.drop_in.patch import Patch, patch
 from ._interop.export import decompositions
-from ._interop.patch import Patch, patch
-from ._pixels import from_pixels
 
 col2im = fold
 im2col = unfold

@@ -16,13 +16,14 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
+from ._api import stock_calls
+from ._compat.names import trailing_defaults
 from ._geometry.formats import parse_format, transdata_reorder
 from ._geometry.layouts import BLOCK, GROUP, Digit, Reorder
 from ._geometry.scenes import scene_reorder
-from ._interop import drop_in, overrides
+from ._interop.drop_in import overrides
 from ._ops import pixels as pixel_ops
 from ._ops.registration import frozen
-from ._torch_private import trailing_defaults
 
 __all__: list[str] = []
 
@@ -177,7 +178,7 @@ def _stock_pad(cls: type, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
     return op.decompose(*args) if out is None else out
 
 
-drop_in.SHARDED_TYPES.append(DTensor)
+stock_calls.SHARDED_TYPES.append(DTensor)
 for _name in ("col2im", "im2col"):
     _ours = partial(_stock_fold, getattr(torch.ops.layoutops, _name))
     torch.library.register_torch_dispatch(f"aten::{_name}", DTensor, _ours)

@@ -10,15 +10,23 @@ from torch import Tensor
 from torch.nn.modules import fold as stock_folds
 from torch.nn.modules import padding as stock_pads
 
-from . import _arguments, _pixels
-from ._arguments import IntOrInts, ModeOrModes, WindowPadding
-from ._boundaries import widened
-from ._conv_modules import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from ._functional import fold, pad, transdata, unfold
-from ._interop.tracing import MEMORY_FORMATS
-from ._pixels import require_planes
-from ._portable.integers import limbs, rounded_mean
-from ._twin import Twin, pad_order, same_padding
+from ._api import arguments
+from ._api import pixels as _pixels
+from ._api.arguments import IntOrInts, ModeOrModes, WindowPadding
+from ._api.boundaries import widened
+from ._api.conv_modules import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
+from ._api.functions import fold, pad, transdata, unfold
+from ._api.pixels import require_planes
+from ._api.twin import Twin, pad_order, same_padding
+from ._backends.aten.integers import limbs, rounded_mean
+from ._ops.tracing import MEMORY_FORMATS
 
 __all__ = [
     "CircularPad1d",
@@ -41,7 +49,7 @@ class _Sliding(Twin):
     padding_mode = "zeros"  # for the pickles of format version 1
 
     def _settle_modes(self, rank: int) -> None:
-        self._modes = list(_arguments.modes("padding", "padding_mode", self.padding_mode, rank))[
+        self._modes = list(arguments.modes("padding", "padding_mode", self.padding_mode, rank))[
             ::-1
         ]
         self._pads = any(mode != "constant" for mode in self._modes)
@@ -69,13 +77,13 @@ class Fold(_Sliding, stock_folds.Fold):
 
     def __prepare_scriptable__(self) -> "Fold":
         names = ("output_size", "kernel_size", "dilation", "stride")
-        (size, *window), sides = _arguments.window_lists(
+        (size, *window), sides = arguments.window_lists(
             "fold", self.padding, **{name: getattr(self, name) for name in names}
         )
         self._settle_modes(len(size))
         sides = sides or same_padding(size, window)
         self._lists = [size, *window, sides]
-        self._pad = list(_arguments.pad_order(sides, len(size)))
+        self._pad = list(arguments.pad_order(sides, len(size)))
         self._reduce, self._layout = self.reduce.lower(), self.layout.lower()
         return self
 
@@ -135,12 +143,12 @@ class Unfold(_Sliding, stock_folds.Unfold):
 
     def __prepare_scriptable__(self) -> "Unfold":
         names = ("kernel_size", "dilation", "stride")
-        window, sides = _arguments.window_lists(
+        window, sides = arguments.window_lists(
             "unfold", self.padding, **{name: getattr(self, name) for name in names}
         )
         self._settle_modes(rank := len(window[0]))
         self._lists = (
-            [*window, pad_order(list(_arguments.pad_order(sides, rank)))] if sides else window
+            [*window, pad_order(list(arguments.pad_order(sides, rank)))] if sides else window
         )
         self._layout = self.layout.lower()
         return self
@@ -179,7 +187,7 @@ class _CircularPad(Twin):
     ) -> None:
         super().__init__(padding)
         name = type(self).__name__
-        if _arguments.modes(name, "mode", mode, None) != ("circular",) and isinstance(mode, str):
+        if arguments.modes(name, "mode", mode, None) != ("circular",) and isinstance(mode, str):
             raise RuntimeError(
                 f"{name}: expected mode to be 'circular', or one for each dim, but got {mode!r}"
             )
@@ -197,9 +205,9 @@ class _CircularPad(Twin):
         self.memory_format = getattr(torch, str(self.memory_format).removeprefix("torch."))
 
     def __prepare_scriptable__(self) -> "_CircularPad":
-        self._pad = _arguments.integers("pad", "pad", self.padding)
-        self._modes = list(_arguments.modes("pad", "mode", self.mode, len(self._pad) // 2))
-        self._fill = _arguments.fill_value(self.value)
+        self._pad = arguments.integers("pad", "pad", self.padding)
+        self._modes = list(arguments.modes("pad", "mode", self.mode, len(self._pad) // 2))
+        self._fill = arguments.fill_value(self.value)
         self._format = MEMORY_FORMATS.index(self.memory_format)
         return self
 
@@ -250,11 +258,11 @@ class TransData(Twin):
         self.group_layout = group_layout
 
     def __prepare_scriptable__(self) -> "TransData":
-        self._src, c0 = _arguments.format_name("src", self.src, self.c0)
-        self._dst, self._c0 = _arguments.format_name("dst", self.dst, c0)
-        self._groups = _arguments.integer("transdata", "groups", self.groups)
+        self._src, c0 = arguments.format_name("src", self.src, self.c0)
+        self._dst, self._c0 = arguments.format_name("dst", self.dst, c0)
+        self._groups = arguments.integer("transdata", "groups", self.groups)
         self._group_layout, shape = self.group_layout.lower(), self.shape
-        self._shape = None if shape is None else _arguments.integers("transdata", "shape", shape)
+        self._shape = None if shape is None else arguments.integers("transdata", "shape", shape)
         return self
 
     def forward(self, input: Tensor) -> Tensor:
@@ -303,8 +311,8 @@ class FromPixels(Twin):
             order,
             matrix,
         )
-        self.mean = _arguments.reals("FromPixels", "mean", mean)
-        self.scale = _arguments.reals("FromPixels", "scale", scale)
+        self.mean = arguments.reals("FromPixels", "mean", mean)
+        self.scale = arguments.reals("FromPixels", "scale", scale)
         self.pad, self.mode, self.value, self.c0 = pad, mode, value, c0
 
     def _options(self) -> dict[str, Any]:

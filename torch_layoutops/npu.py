@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from . import _arguments as arguments
 from . import _backends
-from ._functional import call_op
+from ._api import arguments
+from ._api.functions import call_op
+from ._compat.names import holds_memory
 from ._geometry.tags import BASE_OF, NDHWC, Tag, name_of, require_tag
 from ._ops import reorder as reorder_ops
 from ._ops.launches import Call, launch_for
-from ._torch_private import holds_memory
 
 __all__ = ["as_packed", "format_cast", "from_packed"]
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <thread>
 
-#include "entry.h"
+#include "common/entry.h"
 
 namespace layoutops {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <typeinfo>
 
-#include "entry.h"
+#include "common/entry.h"
 
 namespace {
 

@@ -116,7 +116,7 @@ def _folder_with(folder: Path, file: Path) -> None:
 
 def _kernel_object(source: Path, includes: list[str], sanitize: bool) -> Path:
     # The hooks and AddressSanitizer cannot share an object; the hooks check those accesses.
-    watch = _SIMT_HOOKS if source.stem.endswith("_simt") else _ASAN if sanitize else []
+    watch = _SIMT_HOOKS if ascend.needs_simt(source) else _ASAN if sanitize else []
     return _compile(source, includes, [*_FLAGS, *_CODE, *watch, *(_UBSAN if sanitize else [])])
 
 
@@ -124,7 +124,7 @@ def _host_object(source: Path, torch_dir: Path, npu_dir: Path) -> Path:
     # Every torch that the package supports uses the C++11 ABI on Linux.
     flags = ascend.host_flags(torch_dir, npu_dir, version("torch"), True)
     command = [*CXX, *flags, "-O2", "-Werror", "-c", source]
-    key = ([path.read_text() for path in (source, ascend.KERNEL_DIR / "entry.h")], command)
+    key = ([path.read_text() for path in (source, ascend.KERNEL_DIR / "common/entry.h")], command)
     return _cached(source.stem, key, lambda out: _run(*command, "-o", out))
 
 
@@ -142,7 +142,7 @@ def _link_runtime(folder: Path, objects: list[Path], npu_dir: Path) -> None:
 
 def environment(soc: str, only: str = "", sanitize: bool = False) -> dict[str, str]:
     """Build, and give the variables under which a process has this SoC as its NPU."""
-    chip = ascend.tiling_module("chips").chip_named(soc)
+    chip = ascend.tiling_module("common.chips").chip_named(soc)
     torch_dir = Path(find_spec("torch").origin).parent
     site = _torch_npu_site()
     npu_dir = site / "torch_npu"
@@ -160,7 +160,7 @@ def environment(soc: str, only: str = "", sanitize: bool = False) -> dict[str, s
         )
         kernels = pool.map(
             lambda source: _kernel_object(source, includes, sanitize),
-            [source for source in sources if source.name.startswith(only)],
+            [source for source in sources if only in ascend.kernel_name(source)],
         )
         parts, objects = list(parts), [*host, *kernels]
 

@@ -1,7 +1,7 @@
 // What the kernels that test the emulator itself have in common.
 #pragma once
 
-#include "entry.h"
+#include "common/entry.h"
 #include "kernel_operator.h"
 
 // The twin of a Struct with one I32 field named `variant`.

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from emulator_build import ROOT
 
-KERNELS = {path.name for path in (ROOT / "csrc/ascend").glob("*.asc")}
+KERNELS = {f"{p.parent.name}/{p.name}" for p in (ROOT / "csrc/ascend").glob("*/*.asc")}
 
 RECORDER = """#!/bin/sh
 printf '%s\\n' "$*" >> "$0.log"
@@ -59,7 +59,7 @@ class Host:
         return [line.split() for line in (self.root / f"{tool}.log").read_text().splitlines()]
 
     def libraries(self):
-        return sorted(p.name for p in self.root.glob("lib/torch_layoutops/_ascend/*"))
+        return sorted(p.name for p in self.root.glob("lib/torch_layoutops/_backends/ascend/*"))
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def host(tmp_path):
 @pytest.mark.parametrize(
     ("soc", "arch", "kernels"),
     [
-        ("", "dav-2201", KERNELS - {"fold_simt.asc"}),  # the chip that is present
+        ("", "dav-2201", KERNELS - {"simt/col2im.asc"}),  # the chip that is present
         ("Ascend950PR_9599", "dav-3510", KERNELS),
     ],
 )
@@ -82,7 +82,7 @@ def test_command_lines(host, soc, arch, kernels):
     *compiles, link = host.commands("cann/bin/bisheng")
 
     macros = "-DLAYOUTOPS_CHIP_HAS_SIMT -DNO_OVERLAP_IN_MULTI_REPEAT " * (arch == "dav-3510")
-    objects = [f"{temp}/{Path(name).stem}-{arch}.o" for name in sorted(kernels)]
+    objects = [f"{temp}/{name[:-4].replace('/', '_')}-{arch}.o" for name in sorted(kernels)]
     assert [" ".join(command) for command in compiles] == [
         f"--npu-arch={arch} -fPIC -std=c++17 -O2 -DASCENDC_DUMP=0 {macros}"
         f"--cce-aicore-input-parameter-size=4096 -I{ROOT}/csrc/ascend "
@@ -92,7 +92,7 @@ def test_command_lines(host, soc, arch, kernels):
     assert " ".join(link) == (
         f"--npu-arch={arch} -fPIC {temp}/launcher.o {temp}/tags.o {' '.join(objects)} -shared "
         f"-L{site}/torch/lib -L{site}/torch_npu/lib -lc10 -ltorch_cpu -ltorch_npu "
-        f"-o {host.root}/lib/torch_layoutops/_ascend/libkernels-{arch}.so"
+        f"-o {host.root}/lib/torch_layoutops/_backends/ascend/libkernels-{arch}.so"
     )
     launcher = host.commands("cxx")[-1]
     assert {"-D_GLIBCXX_USE_CXX11_ABI=0", f"-isystem{site}/torch_npu/include"} < set(launcher)

@@ -7,7 +7,7 @@ import emulator_build
 import pytest
 from emulator_build import ascend
 
-A2, A950 = map(ascend.tiling_module("chips").chip_named, ("Ascend910B1", "Ascend950PR_9599"))
+A2, A950 = map(ascend.tiling_module("common.chips").chip_named, ("Ascend910B1", "Ascend950PR_9599"))
 
 needs_clang = pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
 
@@ -41,7 +41,7 @@ def snippet(tmp_path):
 @needs_clang
 @pytest.mark.parametrize("chip", [A2, A950], ids=lambda chip: chip.arch)
 def test_the_kernels_keep_their_address_spaces(chip):
-    found = {source.name: errors(source, chip, "clang++") for source in ascend.kernel_sources(chip)}
+    found = {source: errors(source, chip, "clang++") for source in ascend.kernel_sources(chip)}
     assert found
     assert not any(found.values()), "\n".join(found.values())
 
@@ -91,7 +91,7 @@ def test_dtypes_that_only_the_950_has(snippet, body):
 )
 def test_the_launch_fits_each_release_s_stub(chip, cann, compiles):
     """8.5's takes no size, so the last case shows that the check can fail. It has no 950 either."""
-    source = ascend.KERNEL_DIR / ("fold_simt.asc" if chip.simt else "pad_stream.asc")
+    source = ascend.KERNEL_DIR / ("simt/col2im.asc" if chip.simt else "pad/stream.asc")
     found = errors(source, chip, macros=[f"-DNPU_SIM_STUB={cann}"])
     assert found == "" if compiles else "void*" in found
 

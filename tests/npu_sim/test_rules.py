@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import torch_layoutops as lo
-from torch_layoutops._ascend.plan.structs import I32, I64, Launch, Struct
+from torch_layoutops._backends.ascend.common.records import I32, I64, Launch, Struct
 
 SOC = os.environ.get("NPU_SIM_SOC")
 if SOC is None:
@@ -17,7 +17,7 @@ if SOC is None:
 
 import npu_sim  # noqa: E402
 
-from torch_layoutops._ascend import runtime  # noqa: E402
+from torch_layoutops._backends.ascend import runtime  # noqa: E402
 
 ELEMS = 64  # a block
 only_950 = pytest.mark.skipif("950" not in SOC, reason="SIMT")

@@ -8,8 +8,16 @@ from typing import Annotated
 
 import pytest
 
-from torch_layoutops._ascend.plan.chips import chip_named
-from torch_layoutops._ascend.plan.structs import F32, I32, I64, U32, U64, Struct, cpp_header
+from torch_layoutops._backends.ascend.common.chips import chip_named
+from torch_layoutops._backends.ascend.common.records import (
+    F32,
+    I32,
+    I64,
+    U32,
+    U64,
+    Struct,
+    cpp_header,
+)
 
 MAX_STEPS = 3
 

@@ -10,10 +10,10 @@ import pytest
 from emulator_build import HERE, ROOT
 
 EVERYTHING = [
-    "tests/npu",
+    "tests/ascend/kernels",
     *(f"tests/npu_sim/test_{name}.py" for name in ("rules", "runtime", "timing")),
     *(
-        f"tests/models/test_docs.py::test_examples_run[npu_{page}.md]"
+        f"tests/interop/test_docs.py::test_examples_run[npu_{page}.md]"
         for page in ("formats", "emulator")
     ),
     "tests/released/test_stored.py::test_the_examples_of_its_manual_run[version_2/npu_formats.md]",
@@ -28,7 +28,7 @@ RUNS = {
     "Ascend910B1": (["Ascend910B1"], EVERYTHING),
     "Ascend950PR_9599": (["Ascend950PR_9599"], [*EVERYTHING, "-k", f"not {HOST_ONLY}"]),
     "sanitized": (["--sanitize", "Ascend950PR_9599"], [*EVERYTHING, "-k", SAMPLE]),
-    "Ascend910B4": (["Ascend910B4"], ["tests/npu", "-k", "side_stream"]),
+    "Ascend910B4": (["Ascend910B4"], ["tests/ascend/kernels", "-k", "side_stream"]),
 }
 
 

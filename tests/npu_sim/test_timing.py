@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from torch_layoutops._ascend.plan.structs import U32, Launch, Struct
+from torch_layoutops._backends.ascend.common.records import U32, Launch, Struct
 
 SOC = os.environ.get("NPU_SIM_SOC")
 if SOC not in ("Ascend910B1", "Ascend950PR_9599"):
@@ -14,7 +14,7 @@ if SOC not in ("Ascend910B1", "Ascend950PR_9599"):
 
 import npu_sim  # noqa: E402
 
-from torch_layoutops._ascend import runtime  # noqa: E402
+from torch_layoutops._backends.ascend import runtime  # noqa: E402
 
 IS_A2 = SOC == "Ascend910B1"
 CORES = 48 if IS_A2 else 64  # in the vendor's sample

@@ -68,7 +68,7 @@ def test_a_repeat_follows_the_environment(environment, monkeypatch):
     environment()
     for _ in range(2):
         lo.circular_pad(x, (1, 1))
-    monkeypatch.delattr("torch_layoutops._cpu.kernels.run")
+    monkeypatch.delattr("torch_layoutops._backends.cpu.kernels.run")
     environment(LAYOUTOPS_BACKEND="portable")
     assert lo.circular_pad(x, (1, 1)).tolist() == [2, 0, 1, 2, 0]
 

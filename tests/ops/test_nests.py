@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import oracles, strategies
 
 from torch_layoutops._geometry.formats import transdata_reorder
-from torch_layoutops._ir import boxes
+from torch_layoutops._geometry.nests import boxes
 
 
 @strategies.effort(4)

@@ -33,7 +33,7 @@ def test_meta_tensors_get_the_real_shape_and_strides(sample):
 
 
 def test_compile_fullgraph_forward_and_backward():
-    """tests/models has Inductor's turn."""
+    """tests/interop has Inductor's turn."""
     inputs = [sample.input(dtype=torch.float32).requires_grad_() for sample in SAMPLES]
     calls = [(sample.op, sample.args) for sample in SAMPLES]
 

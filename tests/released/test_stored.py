@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from models.watching import ours_run
+from interop.watching import ours_run
 
 FOLDERS = sorted(Path(__file__).parent.glob("version_*"))
 RESULTS = {folder: torch.load(folder / "results.pt") for folder in FOLDERS}

@@ -53,7 +53,7 @@ def test_an_abi3_wheel_runs_the_native_kernels(sdist, tmp_path):
     wheel = build_wheel(sdist, tmp_path, CC=compiler, CXX=compiler)
     assert "-cp310-abi3-" in wheel.name
     names = set(zipfile.ZipFile(wheel).namelist())
-    assert {"torch_layoutops/py.typed", "torch_layoutops/_cpu/kernels.abi3.so"} <= names
+    assert {"torch_layoutops/py.typed", "torch_layoutops/_backends/cpu/kernels.abi3.so"} <= names
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"torch_layoutops"}
     printed = self_check(wheel, tmp_path)
     assert "cpu: back end 'cpu'" in printed

@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "executor.h"
+#include "runtime/executor.h"
 
 namespace {
 

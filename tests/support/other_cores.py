@@ -39,7 +39,7 @@ TOOLCHAINS = {
 def build(name):
     """The command that starts the server. Of all test processes, the first to ask builds it."""
     command = f"{TOOLCHAINS[name].compile} -std=c++17 -pthread"
-    sources = [_SERVER, *sorted(p for p in _CORE.glob("*.cpp") if p.name != "module.cpp")]
+    sources = [_SERVER, *sorted(p for p in _CORE.rglob("*.cpp") if p.name != "module.cpp")]
     texts = [path.read_text() for path in (*sources, *sorted(_CORE.rglob("*.h")))]
     generator = runpy.run_path(str(ROOT / "build_support" / "cpu.py"))
     texts.append(generator["header"]())

@@ -4,7 +4,7 @@ import ctypes
 import struct
 import subprocess
 
-from torch_layoutops._cpu.program import PLAN_FORMAT
+from torch_layoutops._backends.cpu.program import PLAN_FORMAT
 
 _THREADS = 3  # whatever the machine has; an odd count splits unevenly
 

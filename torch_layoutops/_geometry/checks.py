@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._torch_private import check
+from .._compat.names import check
 
 Shape = tuple[int, ...]
 

@@ -12,16 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _portable
+from .._api.stock_calls import EDGE_MODES
+from .._backends import aten
+from .._backends.aten.dtypes import fresh, summable, summed
+from .._compat.names import FUNCTIONALIZING_MODE
 from .._geometry.checks import always
 from .._geometry.padding import PadAxis
+from .._geometry.tasks import Task
 from .._geometry.windows import WindowAxis, Windows
 from .._ops.launches import Op
 from .._ops.registration import LIBRARY, OPS, frozen
-from .._portable.dtypes import fresh, summable, summed
-from .._task import Task
-from .._torch_private import FUNCTIONALIZING_MODE
-from .drop_in import EDGE_MODES
 
 _COL2IM_DTYPES = (torch.float16, torch.bfloat16, torch.float32)  # onnxruntime's takes only float32
 
@@ -133,7 +133,7 @@ def _decompose(op: Op, x: Tensor, *args: Any) -> Tensor:
         out = _col2im(x, *task.args)
     elif task.reads and task.function == "pad":
         out = _pad(x, task, value=args[2] if len(args) > 2 else None)
-    return task.run_on(_portable, x) if out is None else out
+    return task.run_on(aten, x) if out is None else out
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _torch_private as private
-from .._task import Run
+from .._compat import names as private
+from .._geometry.tasks import Run
 from .launches import Args, Call, Op
 
 

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from .._geometry.checks import Shape, known_empty, require_mean, require_summable
+from .._geometry.tasks import Task
 from .._geometry.windows import Windows, fold_windows, unfold_windows
-from .._task import Task
 from .launches import Call, Op
 from .registration import register_linear
 

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .. import _backends
-from .._arguments import is_plain
+from .._api.arguments import is_plain
 from .._backends import tag_reader
-from .._ir import reach_elems
-from .._task import Resize, Run, Task
-from .._torch_private import autograd_records, hidden_from_dynamo, unwatched
+from .._compat.names import autograd_records, hidden_from_dynamo, unwatched
+from .._geometry.nests import reach_elems
+from .._geometry.tasks import Resize, Run, Task
 
 Args = tuple[Any, ...]  # those after the tensor
 Call = tuple["Op", Args]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._geometry.checks import Shape, known_empty, require_summable
 from .._geometry.padding import Modes, Padding, backward_padding, forward_padding
-from .._task import Task
+from .._geometry.tasks import Task
 from .launches import Args, Call, Op
 from .registration import register_linear
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._geometry import pixels as geometry
-from .._task import Task
+from .._geometry.tasks import Task
 from .launches import Op
 from .pad import fill_cell, reads
 from .registration import LIBRARY, register

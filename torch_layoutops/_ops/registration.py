@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.compiler import is_exporting
 
-from .. import _blank
-from .._task import Task
-from .._torch_private import (
+from .._backends.aten import blank
+from .._compat.names import (
     constant_to_dynamo,
     dynamo_is_running_an_op,
     hidden_from_dynamo,
     unwatched,
 )
+from .._geometry.tasks import Task
 from .autograd import record_and_redispatch, recorder
 from .launches import Args, Call, Op, fast_path, launch_for
 
@@ -63,7 +63,7 @@ def register(schema: str, check: Callable[..., Task], batched: Callable[..., Ten
     def fake(x: Tensor, *args: Any) -> Tensor:
         if dynamo_is_running_an_op() or is_exporting():
             announce_trace()
-        return check(x, *frozen(args)).run_on(_blank, x)
+        return check(x, *frozen(args)).run_on(blank, x)
 
     def vmap(info: Any, in_dims: Args, x: Tensor, *args: Any) -> tuple[Tensor, int]:
         return batched(x.movedim(in_dims[0], 0), *frozen(args)), 0

@@ -11,7 +11,7 @@ from .._geometry.formats import ND, NZ, parse_format, parse_pair, transdata_reor
 from .._geometry.layouts import BLOCK, Layout, Reorder, plain
 from .._geometry.scenes import PERMUTATIONS, scene_reorder
 from .._geometry.tags import default_id, name_of, require_tag
-from .._task import Task
+from .._geometry.tasks import Task
 from .launches import Args, Call, Op
 from .registration import register_linear
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._cpu import tuning
-from .._functional import backend_for
+from .._api.functions import backend_for
+from .._backends.cpu import tuning
 from .cases import Case, Op
 
 _TURN_SECONDS = 0.01  # longer than a scheduler's time slice

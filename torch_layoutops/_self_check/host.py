@@ -9,7 +9,8 @@ from importlib.util import find_spec
 
 import torch
 
-from .. import _backends, _cpu
+from .. import _backends
+from .._backends import cpu
 
 _VARIABLES = ("LAYOUTOPS_", "TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "INF_NAN_MODE_")
 
@@ -42,7 +43,7 @@ def describe(device: torch.device) -> str:
         backend = _backends.for_device(device.type)[0]
     parts = [f"{device}: back end '{backend}'"]
     if backend == "cpu":
-        parts.append(f"instruction set {_cpu.core.isa}")
+        parts.append(f"instruction set {cpu.core.isa}")
     if device.type == "npu":
         chip = import_module("torch_npu").npu.get_device_properties(device)
         parts.append(f"{chip.name} with {chip.vector_core_num} vector cores")

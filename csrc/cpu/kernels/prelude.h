@@ -12,7 +12,7 @@
 #include <arm_neon.h>
 #endif
 
-#include "../program.h"
+#include "runtime/program.h"
 
 #define LAYOUTOPS_INLINE inline __attribute__((always_inline))
 #define LAYOUTOPS_INLINE_LAMBDA __attribute__((always_inline))

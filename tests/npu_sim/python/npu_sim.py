@@ -130,7 +130,7 @@ class _AnnouncingLoader(SourceFileLoader):
 class _RuntimeFinder:
     @staticmethod
     def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != "torch_layoutops._ascend.runtime":
+        if name != "torch_layoutops._backends.ascend.runtime":
             return None
         spec = PathFinder.find_spec(name, path)
         spec.loader = _AnnouncingLoader(name, spec.origin)

@@ -1,0 +1,85 @@
+"""Chooses the code that runs an op on a tensor."""
+
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from .._geometry.tags import Tag
+from .._geometry.tasks import Resize, Run, Task
+from . import aten, cpu
+
+
+class Native(Protocol):
+    """A back end with kernels of its own."""
+
+    def has_kernel(self, dtype: torch.dtype, adds: bool, /) -> bool: ...
+
+    def prepare(self, task: Task, x: Tensor, /) -> Run:
+        """Plan for every tensor of `x`'s device, dtype, shape and strides, and keep none."""
+
+
+@cache
+def for_device(device_type: str) -> tuple[str, Native | None]:
+    """The name of a device's back end, and its code. The environment is read on first use."""
+    forced = os.environ.get("LAYOUTOPS_BACKEND", "")
+    if forced not in ("", "portable"):
+        raise RuntimeError(f"expected LAYOUTOPS_BACKEND to be 'portable' or unset, got {forced!r}")
+    if not forced and device_type == "cpu" and cpu.core.load():
+        return "cpu", cpu
+    if not forced and device_type == "npu":
+        ascend = import_module(".ascend", __package__)
+        if ascend.available():
+            return "ascend", ascend
+    return "portable", None
+
+
+def _ascend(op: str, x: Tensor) -> Any:
+    if x.device.type != "npu":
+        raise RuntimeError(f"{op}: expected a tensor on an NPU, but got one on {x.device}")
+    name, native = for_device("npu")
+    if name != "ascend":
+        raise RuntimeError(
+            f"{op} needs the Ascend library, which is not in use: "
+            "`python -m torch_layoutops check` says why"
+        )
+    return native
+
+
+def tags(op: str, x: Tensor) -> Any:
+    """The module for torch_npu's format tags, or an error that says why `x` can have none."""
+    return _ascend(op, x).tags
+
+
+@cache
+def tag_reader(device: torch.device) -> Callable[[int], bytes | None]:
+    """From a tensor's `_cdata` to a key for what its strides do not say about its storage."""
+    native: Any = for_device(device.type)[1]
+    return (
+        native.library().layoutops_read_tag if native and device.type == "npu" else lambda _: None
+    )
+
+
+def tag_of(x: Tensor) -> Tag | None:
+    """None too where it cannot be seen: on a fake or wrapped tensor, or with no Ascend library."""
+    if x.device.type != "npu":
+        return None
+    native: Any = for_device("npu")[1]
+    stored = native and native.tags.stored(x)
+    return stored.tag if stored else None
+
+
+def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resize | None:
+    native = x.is_cpu and for_device("cpu")[1]
+    return cpu.for_any_size(op, args, task, x) if native else None
+
+
+def prepare(task: Task, x: Tensor) -> Run:
+    if task.format_id is not None:
+        return _ascend("format_cast", x).prepare_cast(task, x)
+    native = for_device("cpu" if x.is_cpu else x.device.type)[1]  # a device is slow to ask
+    return native.prepare(task, x) if native and task.reads else partial(task.run_on, aten)

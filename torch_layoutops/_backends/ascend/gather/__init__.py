@@ -1,0 +1,1 @@
+"""The Gather kernels, which take any col2im or im2col."""

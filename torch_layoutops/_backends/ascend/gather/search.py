@@ -1,0 +1,146 @@
+"""Chooses a cut for each dim of the Gather kernels, by an estimate of their cycles."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import inf, prod
+from typing import NamedTuple
+
+from ..common.boxes import Footprint, Span, div_up, footprint
+from ..common.chips import BLOCK_BYTES, Chip
+from ..common.rates import dma_cost
+from .cuts import Cut
+from .structs import FOLD_LANES, FOLD_SCRATCH_BYTES
+
+# Vector instructions that building the table takes, as fold_table.h is written.
+_TABLE_STEPS_A_DIGIT = 8
+_TABLE_STEPS_A_PASS = 32  # on each axis
+_PLACING_CYCLES = 200  # a guess at the scalar divisions that find a step's box to be empty
+
+
+class Side(NamedTuple):
+    """One axis of a tensor: the span named `role` of the cut of `dim`."""
+
+    dim: int
+    role: str
+
+
+class Job(NamedTuple):
+    """Everything but the cuts. Dims are the spatial ones, then batch and channels."""
+
+    fold: bool
+    mean: bool
+    itemsize: int
+    source: tuple[Side, ...]  # in memory order
+    target: tuple[Side, ...]
+    source_elems: int
+    target_elems: int
+    chip: Chip
+
+    @property
+    def block_elems(self) -> int:
+        return BLOCK_BYTES // self.itemsize
+
+    def tiles_and_steps(self, cuts: Sequence[Cut]) -> tuple[int, int]:
+        steps = prod(cut.counts[2] for cut in cuts) if self.fold else 1
+        return prod(prod(cut.counts) for cut in cuts) // steps, steps
+
+
+def spans(sides: Sequence[Side], cuts: Sequence[Cut]) -> list[Span]:
+    return [getattr(cuts[dim], role) for dim, role in sides]
+
+
+def _ub_bytes(job: Job, cuts: Sequence[Cut], source_elems: int, target_elems: int) -> int:
+    """The buffers that the kernels set up."""
+    source_bytes = source_elems * job.itemsize + BLOCK_BYTES
+    table_bytes = 4 * target_elems * prod(cut.passes for cut in cuts)
+    total = FOLD_SCRATCH_BYTES + 2 * source_bytes + table_bytes + 2 * target_elems * job.itemsize
+    if job.fold and job.itemsize == 2:
+        total += 4 * target_elems  # float32 sums
+    if job.itemsize == 1:
+        total += 2 * source_bytes  # widened for Gather
+    if job.mean:
+        total += 4 * (target_elems if job.fold else source_elems)
+        total += sum(4 * cut.pixels.extent + BLOCK_BYTES for cut in cuts[:-2])
+    return total
+
+
+def _keeps_tap_order(cuts: Sequence[Cut]) -> bool:
+    """Steps run outside passes, so no axis may have passes while one inside it has steps."""
+    passes = 1
+    for cut in cuts:
+        if passes > 1 and cut.counts[2] > 1:
+            return False
+        passes *= cut.passes
+    return True
+
+
+def _dma_cost(job: Job, box: Footprint, stores: bool) -> tuple[float, float]:
+    rows, length_bytes = box.bursts // box.instructions, box.burst_elems * job.itemsize
+    cycles, gm_bytes = dma_cost(job.chip.rates, stores, rows, length_bytes, False, length_bytes)
+    return cycles * box.instructions, gm_bytes * box.instructions
+
+
+def footprints(
+    job: Job, cuts: Sequence[Cut], budget_bytes: float
+) -> tuple[Footprint, Footprint] | None:
+    """Those of the source and the target, or None if the kernels cannot run these cuts."""
+    if job.fold and not _keeps_tap_order(cuts):
+        return None
+    source = footprint(spans(job.source, cuts), job.block_elems)
+    target = footprint(spans(job.target, cuts), job.block_elems)
+    fits = _ub_bytes(job, cuts, source.ub_elems, target.ub_elems) <= budget_bytes
+    return (source, target) if fits else None
+
+
+def estimate(job: Job, budget_bytes: float, cuts: Sequence[Cut]) -> float:
+    """Infinite for cuts that do not fit."""
+    boxes = footprints(job, cuts, budget_bytes)
+    if boxes is None:
+        return inf
+    rates, (source, target) = job.chip.rates, boxes
+    tiles, steps = job.tiles_and_steps(cuts)
+    loads = steps / prod([cut.skips for cut in cuts])
+    passes, elems = prod([cut.passes for cut in cuts]), target.ub_elems
+    each = rates.gather_cycles_a_word if job.itemsize == 4 else rates.gather_cycles_a_half
+    if job.fold:
+        each += (rates.add.each + rates.cast.each * (job.itemsize < 4)) / 64
+    chunks = div_up(elems, 4 * FOLD_LANES) * (rates.gather_fixed + 2 * rates.add.fixed * job.fold)
+    step = passes * (elems * each + chunks) + rates.fill.fixed
+    # Only the first of the outermost digit's repeats is computed, as a rule.
+    seed_elems = elems // next(
+        (span.extent for span in spans(job.target, cuts) if span.extent > 1), 1
+    )
+    instructions = _TABLE_STEPS_A_DIGIT * len(job.target) + _TABLE_STEPS_A_PASS * sum(
+        [cut.passes for cut in cuts[:-2]]
+    )
+    table = instructions * (div_up(seed_elems, FOLD_LANES) * rates.add.fixed + seed_elems / 64)
+    (load, load_bytes), (store, store_bytes) = (
+        _dma_cost(job, source, False),
+        _dma_cost(job, target, True),
+    )
+    turns = div_up(tiles, job.chip.vector_cores)
+    gm = tiles * (loads * load_bytes + store_bytes) / rates.gm_bytes_per_cycle
+    skipping = (steps - loads) * _PLACING_CYCLES
+    busiest = max(
+        table + turns * (loads * step + skipping), turns * loads * load, turns * store, gm
+    )
+    return busiest + min(table, gm) / 2 + step + (load + store) / 2
+
+
+def _improve(job: Job, options: Sequence[Sequence[Cut]], shares: Sequence[float]) -> list[Cut]:
+    """From single elements, take the best cut of one dim at a time, within each share of UB."""
+    rank = len(options) - 2
+    cuts = [choices[0] for choices in options]
+    for share in shares:
+        budget_bytes = FOLD_SCRATCH_BYTES + (job.chip.ub_bytes - FOLD_SCRATCH_BYTES) * share
+        for dim in (*reversed(range(rank)), rank + 1, rank):
+            trials = ([*cuts[:dim], cut, *cuts[dim + 1 :]] for cut in options[dim])
+            cuts = min(trials, key=partial(estimate, job, budget_bytes))
+    return cuts
+
+
+def choose(job: Job, options: Sequence[Sequence[Cut]]) -> list[Cut]:
+    """One of each dim's options. Its first must be a single element."""
+    # All of UB at once favours the last dim. A budget that grows lets the others grow with it.
+    found = [_improve(job, options, shares) for shares in ((1, 1), (1 / 16, 1 / 4, 1, 1))]
+    return min(found, key=partial(estimate, job, job.chip.ub_bytes))

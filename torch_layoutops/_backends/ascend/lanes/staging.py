@@ -1,0 +1,160 @@
+"""How a tile's box lies in UB as rows, how it lies as lanes, and what moving it costs."""
+
+from collections.abc import Sequence
+from math import gcd, prod
+from typing import NamedTuple
+
+from ..common.boxes import Span, div_up
+from ..common.chips import BLOCK_BYTES
+from ..common.rates import Rates, bank_queue, dma_cost
+
+_STAGGERED_FROM_BLOCKS = 8  # a shorter row would waste too much of UB on the shift
+_TOLERATED_QUEUE = 4  # of a transpose's 16 blocks in one bank group; 2 costs nothing
+
+
+class Reach(NamedTuple):
+    """What a lane holds of one axis of a tensor."""
+
+    dim: int
+    size: int
+    width: int
+    step: int = 0  # from one lane to the next; 0 if the axis is not cut along with its dim
+    origin: int = 0  # of the first lane
+    round_move: int = 0
+    margins: tuple[int, int] | None = None  # outside the lanes, if a sweep on rows takes this axis
+    apart: bool = False  # the axis outside this one must start on a block each time
+
+
+class Shares(NamedTuple):
+    """For each dim: its lanes in a tile, and its tiles."""
+
+    lanes: Sequence[int]
+    tiles: Sequence[int]
+
+
+class Staging(NamedTuple):
+    spans: list[Span]
+    rows_elems: int
+    rows_pitches: list[int]  # in elements, for each axis
+    lane_steps: dict[int, int]  # by dim, in blocks of the turned type
+    first_lane: int
+    lanes_blocks: int
+    lanes_pitches: list[int]  # in blocks, for each axis
+    loops: list[tuple[int, int, int]]  # of the turn; none if the lanes are already innermost
+    pipe_cycles: float
+    gm_bytes: float
+
+
+def _dma(
+    loops: list[tuple[int, int]], aligned_elems: int, itemsize: int, stores: bool, rates: Rates
+) -> tuple[float, float]:
+    """`loops` are (extent, GM pitch), the burst first. fold_boxes.box picks the same rows."""
+    (burst, _), *others = loops
+    others = [loop for loop in others if loop[0] > 1]
+    joined = not others or others[0][1] == burst
+    rows, pitch = (others[0] if joined else max(others)) if others else (1, burst)
+    bursts = prod([extent for extent, _ in others])
+    rows = rows if pitch >= burst else 1  # rows that overlap take an instruction each
+    aligned_elems = gcd(aligned_elems, *[pitch for _, pitch in others[joined:]])
+    cycles, gm_bytes = dma_cost(
+        rates, stores, rows, burst * itemsize, joined, aligned_elems * itemsize
+    )
+    return cycles * bursts / rows, gm_bytes * bursts / rows
+
+
+def stage(
+    reaches: Sequence[Reach],
+    shares: Shares,
+    itemsize: int,
+    side: int,
+    stores: bool,
+    rates: Rates,
+    may_stay: bool = False,
+) -> Staging:
+    """`reaches` are in memory order, outermost first. A square has `side` elements each way.
+
+    A box is dense in UB wherever that lets each lane start on a block, and in other bank groups
+    than its neighbours. Elsewhere each lane is a row of the DMA. The *run* is the part of a lane
+    that is contiguous: one turn covers it, and the axes outside it are loops.
+    A box that `may_stay` is not turned if its innermost axis gives all its lanes.
+    """
+    block = BLOCK_BYTES // itemsize
+    spans, rows_pitches, lanes_pitches, loops, steps = [], [], [], [], {}
+    dma_loops: list[tuple[int, int]] = []
+    pitch = lanes_pitch = gm_pitch = merged = 1
+    aligned = first_lane = 0
+    in_run, direct, last_burst = True, False, None
+    may_stay = may_stay and sum([n > 1 for n in shares.lanes]) == 1
+    for dim, size, width, step, origin, round_move, margins, apart in reversed(reaches):
+        before, after = margins or (0, 0)
+        lanes, tiles = (shares.lanes[dim], shares.tiles[dim]) if step else (1, 1)
+        move, reach = step * lanes * (tiles > 1), before + (lanes - 1) * step + width + after
+        runs, stagger = 1, False
+        if lanes > 1:
+            direct = direct or (pitch == step == width == 1 and may_stay)
+            crowded = bank_queue(lanes, step * pitch // side) * 16 > _TOLERATED_QUEUE * side
+            long = width * pitch >= _STAGGERED_FROM_BLOCKS * block
+            stagger = crowded and long and width == step and not margins
+            if not (direct and pitch == 1) and (step * pitch % side or stagger):
+                runs, reach = lanes, width
+        ends_run = in_run and lanes > 1
+        apart = apart or (ends_run and reach * pitch % side != 0)
+        whole = reach == size and runs == 1 and not (apart or origin - before or move or round_move)
+        moves = (move, 0, round_move)
+        spans.append(Span(size, reach, origin - before, moves, runs, step, 1, apart, stagger))
+
+        rows_pitches.append(pitch)
+        lanes_pitches.append(lanes_pitch)
+        first_lane += before * pitch // side
+        if not in_run:
+            loops.append((width, pitch // side, lanes_pitch))
+        lanes_pitch *= width
+        if in_run and (ends_run or not whole or len(spans) == len(reaches)):
+            in_run, squares = False, div_up(lanes_pitch, side)
+            # Words turn two squares at a time. A spare one only reads the block after the run.
+            squares += side == 8 and squares > 1 and not stores and squares % 2
+            loops.append((squares, 1, side))
+            lanes_pitch = squares * side
+        lane_step = step * pitch
+        pitch *= reach
+        if whole and len(spans) < len(reaches):
+            merged *= size
+        else:
+            pitch = (div_up(pitch, block) | stagger) * block
+            lane_step = pitch if runs > 1 else lane_step
+            pitch *= runs
+            if stores and not dma_loops and runs == 1 and move and size % move * merged % block:
+                last_burst = size % move * merged, tiles
+            dma_loops.append((min(reach, size) * merged, gm_pitch))
+            gm_pitch *= merged
+            if runs > 1:
+                dma_loops.append((min(runs, div_up(size, step)), step * gm_pitch))
+            aligned = gcd(
+                aligned, move * gm_pitch, round_move * gm_pitch, origin * gm_pitch * (tiles > 1)
+            )
+            gm_pitch, merged = gm_pitch * size, 1
+        if lanes > 1:
+            steps[dim] = lane_step // side
+    cycles, gm_bytes = _dma(dma_loops, aligned, itemsize, stores, rates)
+    if last_burst:  # the axis ends inside a block, so one of its tiles has slow rows
+        elems, tiles = last_burst
+        slow, _ = _dma([(elems, 1), *dma_loops[1:]], aligned, itemsize, stores, rates)
+        cycles += (slow - cycles) / tiles
+    if direct:
+        lanes_pitches, lanes_pitch, loops = [p // side for p in rows_pitches], 0, []
+    return Staging(
+        spans[::-1], pitch, rows_pitches[::-1], steps, first_lane, lanes_pitch,
+        lanes_pitches[::-1], _fused(loops), cycles, gm_bytes,
+    )  # fmt: skip
+
+
+def _fused(loops: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+    """Innermost first on the way in, and the longest first on the way out."""
+    fused = loops[:1]
+    for count, rows, lanes in loops[1:]:
+        last = fused[-1]
+        if (rows, lanes) == (last[0] * last[1], last[0] * last[2]):
+            fused[-1] = (last[0] * count, *last[1:])
+        elif count > 1:
+            fused.append((count, rows, lanes))
+    return sorted(fused, key=lambda loop: -loop[0])

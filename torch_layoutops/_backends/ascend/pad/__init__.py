@@ -1,0 +1,1 @@
+"""The two kernels that take any pad and its gradient."""

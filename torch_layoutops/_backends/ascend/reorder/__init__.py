@@ -1,0 +1,1 @@
+"""The kernel that moves a tensor from one layout to another."""

@@ -1,0 +1,95 @@
+"""im2col as one gather, and col2im as a short sum of masked ones."""
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import product
+from math import inf, prod
+from operator import add, and_
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._geometry.checks import always, ceil_div
+from ..._geometry.windows import WindowAxis, Windows
+from .dtypes import fresh
+from .gathers import MOST_TERMS, along, gathered, within
+
+
+def im2col(x: Tensor, windows: Windows) -> Tensor | None:
+    if windows.mean:
+        return None
+    rank, pixels, masks = len(windows.axes), [], []
+    for d, a in enumerate(windows.axes):
+        taps, starts = along(a.kernel, d, 2 * rank, x), along(a.windows, rank + d, 2 * rank, x)
+        pixels.append(pixel := taps * a.dilation + starts * a.stride - a.before)
+        unpadded = always(a.before == 0) and always(a.after == 0)
+        masks.append(None if unpadded else within(pixel, a.size, a.size + a.before + a.after))
+    columns = gathered(x, pixels, masks).flatten(-rank).flatten(-rank - 2, -2)
+    return fresh(columns.mT if windows.tokens else columns)
+
+
+def _terms(a: WindowAxis, pixel: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """(tap, window, whether there is one) for each of a pixel's terms, by ascending tap."""
+    place, terms = pixel + a.before, []
+    for j in range(ceil_div(a.kernel, a.stride)):
+        if a.stride == 1:
+            tap, window = torch.full_like(place, j), place - j * a.dilation
+        else:
+            tap, window = place % a.stride + j * a.stride, place // a.stride - j
+        exists = within(window, a.windows, a.size + a.before + a.after)
+        terms.append(
+            (tap, window, exists if (j + 1) * a.stride <= a.kernel else exists & (tap < a.kernel))
+        )
+    return terms
+
+
+class Term(NamedTuple):
+    """One for each pixel."""
+
+    indices: tuple[Tensor, ...]  # its tap along each axis, and then its window
+    exists: Tensor
+
+
+def term_count(windows: Windows) -> float:
+    """The most that a pixel has, or infinity where `summed` cannot list them."""
+    axes = windows.axes
+    is_plain = all(type(n) is int for a in axes for n in (a.kernel, a.dilation, a.stride))
+    if windows.mean or not is_plain or any(min(a.stride, a.dilation) > 1 for a in axes):
+        return inf
+    return prod(ceil_div(a.kernel, a.stride) for a in axes)
+
+
+def cells_at(columns: Tensor, windows: Windows, term: Term) -> Tensor:
+    """`columns` may have any shape with their order of cells. It is 0 where there is no term."""
+    rank, (*batch, channels) = len(windows.axes), windows.image_shape[: -len(windows.axes)]
+    taps, counts = [a.kernel for a in windows.axes], [a.windows for a in windows.axes]
+    if windows.tokens:
+        cells = columns.reshape(*batch, *counts, channels, *taps)
+        cells = cells.movedim([*range(len(batch), len(batch) + rank)], [*range(-rank, 0)])
+    else:
+        cells = columns.reshape(*batch, channels, *taps, *counts)
+    # Inductor would compute an index along an expanded dim, only to drop it.
+    steps = zip(term.indices, cells.stride()[-2 * rank :], strict=True)
+    indices = [torch.zeros_like(index) if always(step == 0) else index for index, step in steps]
+    return gathered(cells, indices, [term.exists])
+
+
+def summed(windows: Windows, like: Tensor, value_of: Callable[[Term], Tensor]) -> Tensor:
+    """`value_of` must give 0 for a term that does not exist."""
+    rank, values = len(windows.axes), []
+    for each in product(
+        *(_terms(a, along(a.size, d, rank, like)) for d, a in enumerate(windows.axes))
+    ):
+        taps, places, masks = zip(*each, strict=True)
+        values.append(value_of(Term((*taps, *places), reduce(and_, masks))))
+    sums = reduce(add, values)
+    # The kernels start from +0. A compiler would drop that addition, which only ever changes a -0.
+    return fresh(torch.where(sums == 0, 0, sums))
+
+
+def col2im(x: Tensor, windows: Windows) -> Tensor | None:
+    if term_count(windows) > MOST_TERMS:
+        return None
+    columns = x.float() if x.itemsize < 4 else x
+    return summed(windows, x, lambda term: cells_at(columns, windows, term)).to(x.dtype)

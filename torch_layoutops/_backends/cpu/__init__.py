@@ -1,0 +1,148 @@
+"""The native CPU back end: plans a call, then hands the plan and two pointers to C++.
+
+A new shape starts on a plain plan, and earns a tuned one by its size or by coming back.
+"""
+
+import ctypes
+from collections import deque
+from functools import cache, partial
+from math import prod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, contiguous_format, get_num_threads
+
+from ..._compat.names import empty_on_cpu
+from ..._geometry.checks import Shape, ceil_div
+from ..._geometry.nests import channels_last_order, dense_strides, reach_elems
+from ..._geometry.tasks import Resize, Run, Task
+from .. import aten
+from . import core, tuning
+from . import strategies as plan
+from .job import Job
+from .lower.element import Element
+from .plain.any_size import filler
+from .program import FILL_BYTES, Number
+
+_NUMBERS = {
+    torch.bool: Number.BOOL,
+    torch.float16: Number.F16,
+    torch.bfloat16: Number.BF16,
+    torch.float32: Number.F32,
+    torch.float64: Number.F64,
+    torch.complex32: Number.F16,
+    torch.complex64: Number.F32,
+    torch.complex128: Number.F64,
+    **dict.fromkeys((torch.int8, torch.uint8), Number.U8),
+    **dict.fromkeys((torch.int16, torch.uint16), Number.U16),
+    **dict.fromkeys((torch.int32, torch.uint32), Number.U32),
+    **dict.fromkeys((torch.int64, torch.uint64), Number.U64),
+}
+_EXACT_NUMBERS = {
+    torch.int8: Number.EXACT_I8,
+    torch.uint8: Number.EXACT_U8,
+    torch.int16: Number.EXACT_I16,
+    torch.uint16: Number.EXACT_U16,
+    torch.int32: Number.EXACT_I32,
+    torch.uint32: Number.EXACT_U32,
+    torch.int64: Number.EXACT_I32,  # these two have no wider type, so no plan takes them
+    torch.uint64: Number.EXACT_U32,
+}
+_ZEROS = bytes(FILL_BYTES)
+
+
+def has_kernel(dtype: torch.dtype, adds: bool) -> bool:
+    return not adds or dtype in _NUMBERS
+
+
+@cache
+def _element(dtype: torch.dtype, isa: str) -> Element:
+    tables = isa == "avx512" or (isa == "avx512bw" and dtype.itemsize > 1)
+    return Element(dtype.itemsize, _NUMBERS.get(dtype, Number.U8), tables)
+
+
+def job_for(task: Task, x: Tensor) -> Job:
+    element, strides = _element(task.dtype or x.dtype, core.isa), x.stride()
+    if task.function == "col2im" and task.args[0].mean and x.dtype in _EXACT_NUMBERS:
+        element = element._replace(number=_EXACT_NUMBERS[x.dtype])
+    size, cells = x.itemsize, x.numel()
+    reach = cells if x.is_contiguous() else reach_elems(x.shape, strides)
+    written, last = prod(task.shape) * element.size_bytes, task.layout is not contiguous_format
+    fills = task.function in ("pad", "from_pixels") and task.args[1] is not None
+    sizes = reach * size, written, cells * size + written
+    return Job(task.args[0], strides, element, last, *sizes, fills)
+
+
+def earning_call(job: Job) -> int:
+    """The number of the call that makes a tuned plan."""
+    return ceil_div(tuning.EARNING_BYTES, max(job.traffic_bytes, tuning.LEAST_CALL_BYTES)) or 1
+
+
+class _Prepared:
+    """Racing threads may both tune, which only wastes time. So there is no lock for a fork."""
+
+    __slots__ = ("calls_left", "encoded", "fill", "job", "output", "task")
+    held: ClassVar[deque[tuple["_Prepared", int]]] = deque()  # tuned plans, the oldest first
+    held_bytes = 0
+
+    def __init__(self, task: Task, x: Tensor) -> None:
+        shape, self.task, self.job, self.fill = task.shape, task, job_for(task, x), _ZEROS
+        order = channels_last_order(len(shape)) if self.job.channels_last else None
+        self.output = tuple(shape), dense_strides(shape, order), task.dtype or x.dtype
+        if self.job.fills:
+            fill = task.args[1]
+            cell = ctypes.string_at(fill.data_ptr(), fill.itemsize)
+            self.fill = cell * (FILL_BYTES // len(cell))
+        self.encoded: bytes | None = None
+        self.calls_left = earning_call(self.job)
+
+    def run(self, x: Tensor) -> Tensor:
+        # Allocating first makes a result that is too large for memory fail before it is planned.
+        out, encoded = empty_on_cpu(*self.output), self.encoded
+        if self.calls_left > 0 or encoded is None:
+            encoded = self._planned()
+        if not encoded:
+            del out
+            return self.task.run_on(aten, x)
+        core.kernels.run(encoded, x.data_ptr(), out.data_ptr(), self.fill, get_num_threads())
+        return out
+
+    def _planned(self) -> bytes:
+        """Empty where no strategy applies."""
+        self.calls_left -= 1
+        if self.calls_left > 0:
+            if encoded := self.encoded:
+                return encoded
+            plain: Any = plan.STRATEGIES[self.task.function][-1].plan(self.job)
+            if plain is not None:
+                self.encoded = encoded = plain.encode()
+                return encoded
+        program = plan.tuned(self.task.function, self.job)
+        self.encoded = encoded = program.encode() if program else b""
+        self.calls_left, size = 0, len(encoded) + 2 * tuning.KIB  # with the call that it keeps
+        _Prepared.held.append((self, size))
+        _Prepared.held_bytes += size
+        while _Prepared.held_bytes > tuning.MOST_HELD_BYTES and _Prepared.held:
+            oldest, size = _Prepared.held.popleft()
+            _Prepared.held_bytes -= size
+            oldest.calls_left, oldest.encoded = earning_call(oldest.job), None
+        return encoded
+
+
+def _run_once(shape: Shape, strides: Shape, encoded: bytes, x: Tensor) -> Tensor:
+    out = empty_on_cpu(shape, strides, x.dtype)
+    core.kernels.run(encoded, x.data_ptr(), out.data_ptr(), _ZEROS, get_num_threads())
+    return out
+
+
+def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resize | None:
+    fill = has_kernel(x.dtype, task.adds) and filler(op, args, task, _element(x.dtype, core.isa))
+    if not fill:
+        return None
+    return lambda shape, cells: (found := fill(shape, cells)) and partial(_run_once, *found)
+
+
+def prepare(task: Task, x: Tensor) -> Run:
+    if not has_kernel(x.dtype, task.adds):
+        return partial(task.run_on, aten)
+    return _Prepared(task, x).run

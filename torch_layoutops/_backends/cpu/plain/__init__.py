@@ -1,0 +1,1 @@
+"""Plain plans, which take microseconds to make."""

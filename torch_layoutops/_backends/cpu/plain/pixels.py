@@ -1,0 +1,39 @@
+"""from_pixels has only a plain plan, which csrc/cpu/plain_pixels.cpp runs."""
+
+import struct
+
+from ...._geometry.nests import dense_strides
+from .. import tuning
+from ..job import Job, strategy
+from ..program import Form, Frames, PadDim, PixelChannel, Program
+from .windows import MODES
+
+
+def _bits(value: float) -> int:
+    return struct.unpack("I", struct.pack("f", value))[0]
+
+
+@strategy("the result is float32 or a half type")
+def pixel_rows(job: Job) -> Program | None:
+    pixels, strides, element = job[:3]
+    if not element.trained:
+        return None
+    # A stride that is never taken may be too large to multiply.
+    batch, _, height, width = pixels.padding.input_shape
+    counts = batch, height, width, len(pixels.channels)
+    image, row, pixel, byte = (
+        stride * (count > 1)
+        for stride, count in zip(pixels.source_strides(strides), counts, strict=True)
+    )
+    lanes, to_image, to_group, *to_plane = pixels.destination(dense_strides(pixels.dst.shape))
+    dims = tuple(
+        PadDim._make((0, src, dst, *axis[:5], MODES[axis.mode], False, 0))
+        for src, dst, axis in zip((row, pixel), to_plane, pixels.padding.axes, strict=True)
+    )
+    channels = tuple(
+        PixelChannel(place * byte, _bits(mean), _bits(scale), first, second, bias)
+        for mean, scale, place, (first, second), bias in pixels.channels
+    )
+    frames = Frames(batch, image, to_image, to_group, lanes, pixels.luma, dims, channels)
+    ahead = tuning.RUNS_AHEAD_BYTES * (job.traffic_bytes >= tuning.PREFETCH_COLD_BYTES)
+    return job.program(Form.PIXELS, [frames], ahead=ahead)

@@ -1,1 +1,0 @@
-"""Plans by tables, which only the AVX-512 kernels run."""

@@ -1,0 +1,1 @@
+"""The pass that lets Inductor fuse our ops with their neighbours."""

@@ -1,0 +1,149 @@
+"""Which of our ops a compiler should fuse, from the op, its device and its neighbours in the graph.
+
+docs/compile.md states the rule. Inductor's loops are as fast as our kernels only where they read
+contiguous cells, so fusing must save a whole tensor's trip through memory.
+"""
+
+from collections.abc import Callable, Iterator
+from operator import getitem
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from ... import _backends
+from ..._backends.aten.fused_windows import term_count
+from ..._geometry.checks import always
+from ..._geometry.padding import Padding
+from ..._geometry.tasks import Task
+
+_VIEWS = "view", "_unsafe_view", "reshape", "permute", "expand", "squeeze", "unsqueeze", "alias"
+_COPIES = "clone", "convert_element_type", "where"
+# What reads a tensor inside a loop of its own, over another shape.
+_READERS = (
+    *("sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any"),
+    *("var", "var_mean", "slice", "select", "avg_pool2d", "avg_pool3d"),
+    *("_low_memory_max_pool_with_offsets", "_low_memory_max_pool2d_with_offsets"),
+)
+_VECTOR_ELEMS = 16
+_MOST_FUSED_TAPS = 9  # of a fold on the CPU. Each is compiled on its own
+
+
+def aten_name(node: Node) -> str:
+    is_torchs = getattr(node.target, "namespace", "") in ("aten", "prims")
+    return node.target.__name__.partition(".")[0] if is_torchs else ""  # type: ignore[union-attr]
+
+
+def is_elementwise(node: Node) -> bool:
+    return aten_name(node) in _COPIES or torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
+def _is_conv2d(node: Node) -> bool:
+    """Of several channels. Inductor makes them channels_last, so a copy precedes in any case."""
+    if aten_name(node) not in ("convolution", "convolution_backward"):
+        return False
+    x = node.all_input_nodes[aten_name(node) != "convolution"].meta["val"]
+    return x.dim() == 4 and not always(x.shape[1] == 1)
+
+
+def _consumers(node: Node, through: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
+    """Beyond any views. Those that only ask for a size do not count."""
+    pending = [node]
+    seen: set[Node] = set()
+    while pending:
+        for user in pending.pop().users.keys() - seen:
+            seen.add(user)
+            if aten_name(user) in _VIEWS or through(user):
+                pending.append(user)
+            elif not aten_name(user).startswith("sym_"):
+                yield user
+
+
+def views_before(node: Node) -> Iterator[Node]:
+    while aten_name(node := node.all_input_nodes[0]) in _VIEWS:
+        yield node
+
+
+def _producer(node: Node) -> Node:
+    source: Any = node.args[0]
+    while aten_name(source) in _VIEWS or source.target is getitem:
+        source = source.args[0]
+    return source
+
+
+def _stays_in_registers(node: Node, but: Node | None = None) -> bool:
+    """Whether neither its result, nor an elementwise function of that, has to reach memory."""
+    return all(
+        aten_name(user) in _READERS or user is but for user in _consumers(node, is_elementwise)
+    )
+
+
+def has_fusable_consumers(node: Node) -> bool:
+    return all(is_elementwise(user) or aten_name(user) in _READERS for user in _consumers(node))
+
+
+def _fold_gains(node: Node, windows: Any) -> bool:
+    row, source = windows.axes[-1], _producer(node)
+    tap_stride, window_stride = (
+        node.all_input_nodes[0].meta["val"].stride()[-2:][:: -1 if windows.tokens else 1]
+    )
+    if term_count(windows) > _MOST_FUSED_TAPS:
+        return False
+    dense = window_stride if row.stride == 1 else tap_stride if row.stride >= _VECTOR_ELEMS else 0
+    is_quick = type(dense) is int and dense == 1
+    return is_quick and is_elementwise(source) and _stays_in_registers(source, node)
+
+
+def _wraps_rows(padding: Padding) -> bool:
+    """Then each cell of a row would take a division, which is slower than a trip through memory."""
+    rows = padding.axes[-1:]
+    return any(a.mode in ("circular", "symmetric") and not always(a.padded == a.kept) for a in rows)
+
+
+def _may_fuse(node: Node, task: Task) -> bool:
+    out = node.meta["val"]
+    rounds = (task.adds or task.dtype) and out.itemsize < 4  # fused code would not round there
+    return task.reads and out.device.type != "npu" and not rounds
+
+
+def may_skip_columns(node: Node, task: Task) -> bool:
+    """Whether it is a fold that is fused wherever round_trip.py finds its unfold."""
+    is_short = task.function == "col2im" and term_count(task.args[0]) <= _MOST_FUSED_TAPS
+    return is_short and node.meta["val"].is_floating_point() and _may_fuse(node, task)
+
+
+def fuses(node: Node, task: Task) -> bool:
+    if not _may_fuse(node, task):
+        return False
+    if _backends.for_device(node.meta["val"].device.type)[1] is None:
+        return True
+    if task.function == "from_pixels":
+        return False
+    if task.function == "col2im":
+        return _fold_gains(node, task.args[0])
+    if task.function == "pad_backward":
+        return _is_conv2d(_producer(node)) and has_fusable_consumers(node)
+    if task.function == "pad" and all(map(_is_conv2d, _consumers(node))):
+        return True
+    return _stays_in_registers(node) and not (task.function == "pad" and _wraps_rows(task.args[0]))
+
+
+def may_be_saved(node: Node) -> bool:
+    """Whether it is `conv`'s pad, which is marked to be redone, of a value that nothing else needs.
+
+    Saving the pad in that value's place then takes about as much memory, and less time.
+    """
+    source, region = node.all_input_nodes[0], node.meta.get("ac_graph_id")
+    users = [*_consumers(node)]
+    is_alone = all(each.meta.get("ac_graph_id") != region for each in (source, *users))
+    feeds_convs = all(aten_name(user).startswith("convolution") for user in users)
+    return is_alone and feeds_convs and is_elementwise(source) and [*_consumers(source)] == [node]
+
+
+def wants_tokens(node: Node) -> bool:
+    """Whether an unfold is only ever transposed and then looped over."""
+    rank = node.meta["val"].dim()
+    swap = [*range(rank - 2), rank - 1, rank - 2]
+    users = [user for user in node.users if not aten_name(user).startswith("sym_")]
+    transposed = all(aten_name(user) == "permute" and user.args[1] == swap for user in users)
+    return transposed and has_fusable_consumers(node)

@@ -1,0 +1,1 @@
+"""patch() and convert(), which run our ops in place of stock's."""

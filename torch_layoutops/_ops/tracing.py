@@ -1,0 +1,87 @@
+"""torch.jit.trace, which hands out sizes as 0-d tensors so that it can follow them.
+
+The tracer takes a custom op's ints as constants, and cannot record a list of bools at all. It does
+follow tensors into a TorchScript function, so the op is called from one.
+"""
+
+import linecache
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._backends import aten
+from .._interop.export import exporting_to_onnx
+from .launches import Op
+from .registration import LIBRARY, OPS, frozen
+
+# TorchScript holds a memory format as its index here.
+MEMORY_FORMATS = (
+    torch.contiguous_format,
+    torch.preserve_format,
+    torch.channels_last,
+    torch.channels_last_3d,
+)
+
+
+@cache
+def _scripted(name: str, parameters: str, arguments: str) -> Any:
+    """Not by a CompilationUnit, whose functions a saved trace cannot name."""
+    lines = [
+        f"def {name}(x{parameters}):\n",
+        f"    return torch.ops.layoutops.{name}(x{arguments})\n",
+    ]
+    file = f"<layoutops::{name}(x{parameters}){arguments}>"
+    linecache.cache[file] = 0, None, lines, file  # where TorchScript looks for the source
+    scope = {"__name__": "torch_layoutops", "torch": torch, "Tensor": Tensor}
+    exec(compile("".join(lines), file, "exec"), scope)
+    return torch.jit.script(scope[name])
+
+
+def unwarned() -> AbstractContextManager[Any]:
+    """For code that reads sizes which the trace need not follow."""
+    return _ignoring_warnings() if torch.jit.is_tracing() else nullcontext()
+
+
+@contextmanager
+def _ignoring_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        yield
+
+
+def traced(op: Op, x: Tensor, *args: Any) -> Tensor:
+    if exporting_to_onnx():  # this exporter's own Col2Im and circular Pad are wrong for some pads
+        with unwarned():  # the checks read sizes
+            return op.check(x, *args).run_on(aten, x)
+    values: list[Any] = []
+
+    def spell(value: Any) -> str:
+        if isinstance(value, tuple) and value:
+            return f"[{', '.join(map(spell, value))}]"
+        if value is None or isinstance(value, tuple):
+            return "None" if value is None else "[]"
+        if isinstance(value, torch.dtype):
+            return str(value)
+        values.append(MEMORY_FORMATS.index(value) if type(value) is torch.memory_format else value)
+        return f"int(v{len(values)})" if isinstance(value, Tensor) else f"v{len(values)}"
+
+    arguments = "".join(f", {spell(arg)}" for arg in args)
+    parameters = "".join(f", v{i}: {type(v).__name__}" for i, v in enumerate(values, 1))
+    return _scripted(op.name, parameters, arguments)(x, *values)
+
+
+def run(op: Op, x: Tensor, *args: Any) -> Tensor:
+    return traced(op, x, *args) if torch.jit.is_tracing() else op(x, *args)
+
+
+def _kernel(op: Op, x: Tensor, *args: Any) -> Tensor:
+    return traced(op, x, *frozen(args))
+
+
+for _op in OPS:
+    LIBRARY.impl(_op.name, partial(_kernel, _op), "Tracer")

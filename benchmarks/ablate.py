@@ -24,7 +24,7 @@ import torch_layoutops as lo
 from torch_layoutops import _backends
 from torch_layoutops._backends import cpu
 from torch_layoutops._backends.cpu import core
-from torch_layoutops._backends.cpu import strategies as plan
+from torch_layoutops._backends.cpu.strategies import STRATEGIES, tuned
 from torch_layoutops._geometry.tasks import Task
 from torch_layoutops._ops.launches import CACHE
 
@@ -34,7 +34,7 @@ def _never(*args: object) -> None:
 
 
 TRICKS = {  # a name in cpu, and what switches it off
-    "prefetching": ("lower.job.prefetching", lambda step, *rest: step),
+    "prefetching": ("job.prefetching", lambda step, *rest: step),
     "prefetching a pad's rows": ("tuning.RUNS_AHEAD_BYTES", 0),
     "whole rows of a pad": ("tuning.EDGE_BYTES", 0),
     "streaming tiles": ("lower.copies.streaming_extents", _never),
@@ -48,11 +48,14 @@ TRICKS = {  # a name in cpu, and what switches it off
 }
 
 
-def _switches(function: str) -> Iterator[tuple[str, Any]]:
-    strategies = plan.STRATEGIES[function]
-    for off in strategies[:-1]:
-        rest = [each for each in strategies if each is not off]
-        yield f"{function}: {off.name}", mock.patch.dict(plan.STRATEGIES, {function: rest})
+def _switches(kind: type[Task]) -> Iterator[tuple[str, Any]]:
+    for off in STRATEGIES[kind][:-1]:
+        rest = [each for each in STRATEGIES[kind] if each is not off]
+        yield f"{kind.__name__}: {off.name}", mock.patch.dict(STRATEGIES, {kind: rest})
+    yield (
+        f"{kind.__name__}: all but the plain plan",
+        mock.patch.dict(STRATEGIES, {kind: STRATEGIES[kind][-1:]}),
+    )
     for name, (target, value) in TRICKS.items():
         yield name, mock.patch(f"torch_layoutops._backends.cpu.{target}", value)
 
@@ -61,17 +64,17 @@ def _task_of(call: Callable[[], Tensor]) -> tuple[Task, Tensor]:
     CACHE.clear()
     with mock.patch.object(_backends, "prepare", wraps=_backends.prepare) as prepare:
         call()
-    return prepare.call_args.args
+    return prepare.call_args.args[::2]
 
 
 def _costs(task: Task, x: Tensor, only: str, rounds: int) -> dict[str, float]:
     def encoded() -> bytes:
-        return plan.tuned(task.function, cpu.job_for(task, x)).encode()
+        return tuned(cpu.job_for(task, x)).encoded
 
     plans, out = {"": encoded()}, x.new_empty(task.shape)
-    for name, switch in _switches(task.function):
+    for name, switch in _switches(type(task)):
         with switch:
-            if re.search(only, name) and (other := encoded()) != plans[""]:
+            if re.search(only, name) and (other := encoded()) not in (plans[""], b""):
                 plans[name] = other
     operands = x.data_ptr(), out.data_ptr(), bytes(32), torch.get_num_threads()
     rivals = {name: partial(core.kernels.run, each, *operands) for name, each in plans.items()}

@@ -5,7 +5,7 @@ Importing this package registers `torch.ops.layoutops.*`.
 
 from . import nn, npu
 from ._api.convs import conv, conv_transpose
-from ._api.explain import Explanation, explain
+from ._api.explain import explain
 from ._api.functions import (
     backend_for,
     circular_pad,
@@ -16,6 +16,7 @@ from ._api.functions import (
     unfold,
 )
 from ._api.pixels import from_pixels
+from ._backends.interface import Explanation
 from ._interop.compile import inductor as _inductor  # noqa: F401
 from ._interop.drop_in.convert import HasModes as _HasModes  # noqa: F401
 from ._interop.drop_in.convert import _new_converted as _new_converted

@@ -16,6 +16,7 @@ from torch_layoutops._backends.cpu import core, tuning
 from torch_layoutops._backends.cpu.lower.element import Element
 from torch_layoutops._backends.cpu.program import Form, Program
 from torch_layoutops._backends.cpu.strategies import STRATEGIES
+from torch_layoutops._geometry.tasks import Unfold
 from torch_layoutops._ops import launches
 
 OPS = torch.ops.layoutops
@@ -63,7 +64,9 @@ def test_tuned_plans_are_bounded_in_bytes(ran, monkeypatch):
     images = [torch.randn(1, 4, n, 20) for n in range(10, 50)]
     for x in images * 2:  # the second time, each has lost its plan
         assert_same_bits(lo.unfold(x, 3, padding=1), F.unfold(x, 3, padding=1))
-        held = [launch.run.__self__.encoded or b"" for launch in launches.CACHE.values()]
+        held = [
+            launch.compute.args[-1].__self__.encoded or b"" for launch in launches.CACHE.values()
+        ]
         assert sum(map(len, held)) <= 30_000
     assert sum(map(len, set(ran))) > 30_000
 
@@ -227,7 +230,7 @@ class TestExplain:
     def test_it_names_the_strategy_and_those_before_it(self, ran):
         found = lo.explain(lo.unfold, self.X, 3, padding=1)
         assert (found.op, found.backend, found.strategy) == ("im2col", "cpu", "along_rows")
-        names = [strategy.name for strategy in STRATEGIES["im2col"]]
+        names = [strategy.name for strategy in STRATEGIES[Unfold]]
         assert list(found.passed_over) == names[: names.index("along_rows")]
         assert re.search(r"runs along_rows: .*\n  Not unfold_by_tables: ", str(found))
         assert "COPY" in found.plan

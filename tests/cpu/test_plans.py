@@ -1,6 +1,6 @@
 """Kinds of CPU plan that random geometries rarely reach. Each case shows that it took its route."""
 
-import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +12,8 @@ import torch_layoutops as lo
 from torch_layoutops import _backends
 from torch_layoutops._backends import cpu
 from torch_layoutops._backends.cpu.lower import tables
-from torch_layoutops._backends.cpu.strategies import attempts
+from torch_layoutops._backends.cpu.program import Stage
+from torch_layoutops._backends.cpu.strategies import tuned
 from torch_layoutops._ops import launches
 
 CPU = torch.device("cpu")
@@ -21,14 +22,14 @@ OPS = torch.ops.layoutops
 
 @pytest.fixture
 def calls(monkeypatch, device):
-    """The function and the job of every call that the test makes, whichever back end runs it."""
+    """The job of every call that the test makes, whichever back end runs it."""
     if device != CPU:
         pytest.skip("these are the CPU's plans")
     found, prepare = [], _backends.prepare
 
-    def noting(task, x):
-        found.append((task.function, cpu.job_for(task, x)))
-        return prepare(task, x)
+    def noting(task, fallback, x):
+        found.append(cpu.job_for(task, x))
+        return prepare(task, fallback, x)
 
     monkeypatch.setattr(_backends, "prepare", noting)
     monkeypatch.setattr(_backends, "for_any_size", lambda *args: None)
@@ -36,19 +37,43 @@ def calls(monkeypatch, device):
     return found
 
 
-def plans(calls, avx512):
-    """As text, each under its strategy's name. Planning needs no such instructions on this host."""
-    texts = []
-    for function, job in calls:
-        tried = attempts(function, job._replace(element=job.element._replace(tables=avx512)))
-        texts.append(next(f"{s.name}\n{plan}" for s, plan in tried if not isinstance(plan, str)))
-    return "\n".join(texts)
+def planned(job, avx512=False):
+    """Planning needs no such instructions on this host."""
+    return tuned(replace(job, element=job.element._replace(tables=avx512)))
+
+
+def facts_of_step(step):
+    kind, src, dst = step.kind.name, step.src.name, step.dst.name
+    yield from (kind, f"{kind} from {src}", f"{src} to {dst}", f"{kind} from {src} to {dst}")
+    yield f"{kind} of {step.run_bytes} bytes"
+    yield from (name for name in ("from_zero", "src_ahead", "dst_ahead") if getattr(step, name))
+    yield from ["prefetches"] * bool(step.src_ahead or step.dst_ahead)
+    yield from ["masked"] * bool(step.terms and step.terms.mask)
+    if step.ways:
+        yield from [f"{step.ways.number} ways"] + ["pairs"] * bool(step.ways.pair_stride)
+    if rows := step.rows:
+        yield from ["listed rows", f"{len(rows.src)} listed rows"] * bool(rows.src)
+        yield from [f"{rows.src_count} rows"] + ["whole lines"] * rows.wide
+
+
+def facts(calls, avx512=False):
+    """Each is a whole phrase about a strategy, a stage or a step of these calls' plans."""
+    found = set()
+    for job in calls:
+        _, strategy, program, _ = planned(job, avx512)
+        found.add(strategy.name)
+        for part in program.parts:
+            if isinstance(part, Stage):
+                found.update([f"{part.tiles} tiles"], *map(facts_of_step, part.setup + part.steps))
+            elif getattr(part, "whole_rows", False):
+                found.add("whole rows")
+    return found
 
 
 def assert_route(calls, marks=(), avx512=()):
     assert marks or avx512
-    for wanted, text in ((marks, plans(calls, False)), (avx512, plans(calls, True))):
-        assert all(mark in text for mark in wanted), text
+    assert set(marks) <= facts(calls)
+    assert set(avx512) <= facts(calls, avx512=True)
 
 
 def check_windows(dtype, side, shape, window, layout="ncl", channels_last=False):
@@ -93,14 +118,23 @@ class TestRoutes:
                 1,
                 (2, 2),
                 "ncl",
-                ["along_rows", "ZIP", "mask=", "number=2"],
+                ["along_rows", "ZIP", "masked", "2 ways"],
             ),
-            (3, (60, 108), (7, 7), (1, 1), 3, (3, 3), "nlc", ["TRANSPOSE INPUT", "number=3"]),
-            (1, (64, 96), (32, 32), (1, 1), 0, (16, 32), "ncl", ["phases_as_planes", "number=9"]),
-            (2, (5, 40), (2, 3), (1, 30), 20, (1, 1), "ncl", ["mask="]),
+            (3, (60, 108), (7, 7), (1, 1), 3, (3, 3), "nlc", ["TRANSPOSE from INPUT", "3 ways"]),
+            (1, (64, 96), (32, 32), (1, 1), 0, (16, 32), "ncl", ["phases_as_planes", "9 ways"]),
+            (2, (5, 40), (2, 3), (1, 30), 20, (1, 1), "ncl", ["masked"]),
             (1, (56, 56), (27, 27), (1, 1), 13, (1, 1), "nlc", ["running_sums"]),
-            (64, (7, 7), (3, 3), (1, 1), 1, (2, 2), "ncl", ["across_planes", "TRANSPOSE SCRATCH"]),
-            (9, (96, 96), (3, 3), (1, 1), 1, (1, 1), "ncl", ["src_ahead="]),
+            (
+                64,
+                (7, 7),
+                (3, 3),
+                (1, 1),
+                1,
+                (2, 2),
+                "ncl",
+                ["across_planes", "TRANSPOSE from SCRATCH"],
+            ),
+            (9, (96, 96), (3, 3), (1, 1), 1, (1, 1), "ncl", ["src_ahead"]),
         ],
         ids=["stride 2", "tokens", "few windows", "wide dilation", "huge tokens", "lanes", "cold"],
     )
@@ -115,15 +149,23 @@ class TestRoutes:
     @pytest.mark.parametrize(
         ("shape", "kernel", "dilation", "pad", "stride", "options", "marks"),
         [
-            ((1, 15, 14, 14), 3, 1, 1, 2, {}, ["unfold_by_tables", "PERMUTE SCRATCH"]),
-            ((3, 5, 9, 11), 3, 2, 0, 1, {}, ["SPLICE INPUT", "SPLICE_SUM INPUT+0 -> OUTPUT"]),
-            ((2, 3, 13, 27), 5, 1, 4, 4, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
+            ((1, 15, 14, 14), 3, 1, 1, 2, {}, ["unfold_by_tables", "PERMUTE from SCRATCH"]),
+            (
+                (3, 5, 9, 11),
+                3,
+                2,
+                0,
+                1,
+                {},
+                ["SPLICE from INPUT", "SPLICE_SUM from INPUT to OUTPUT"],
+            ),
+            ((2, 3, 13, 27), 5, 1, 4, 4, {}, ["PERMUTE from INPUT", "SPLICE_SUM"]),
             ((1, 7, 12, 15), 2, 1, 3, 3, {}, ["fold_by_tables"]),
-            ((1, 3, 5, 6, 7), 3, 1, 1, 2, {}, ["PERMUTE INPUT", "SPLICE_SUM"]),
-            ((1, 5, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM SCRATCH"]),
-            ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE INPUT+0 -> OUTPUT", "from_zero"]),
-            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["dense_runs", "loops=[(4,"]),
-            ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["fold_by_tables", "src_ahead=", "dst_ahead="]),
+            ((1, 3, 5, 6, 7), 3, 1, 1, 2, {}, ["PERMUTE from INPUT", "SPLICE_SUM"]),
+            ((1, 5, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM from SCRATCH"]),
+            ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE from INPUT to OUTPUT", "from_zero"]),
+            ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["dense_runs", "SUM from INPUT"]),
+            ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["fold_by_tables", "src_ahead", "dst_ahead"]),
         ],
         ids=[
             "stride 2",
@@ -149,7 +191,7 @@ class TestRoutes:
         ("shape", "kernel", "dilation", "pad", "stride"),
         [
             ((1, 2, 224, 224), 7, 1, (2, 2), 4),
-            ((2, 1, 101, 150), 5, 1, (2, 2), 1),
+            ((2, 1, 151, 150), 5, 1, (2, 2), 1),
             ((1, 1, 419, 331), 3, 3, (5, 4), 2),
             ((1, 1, 400, 400), 2, 1, (7, 9), 3),
             ((1, 2, 5, 96, 100), 3, 1, (1, 1), 2),
@@ -161,14 +203,16 @@ class TestRoutes:
     ):
         window = [[n] * (len(shape) - 2) for n in (kernel, dilation, pad, stride)]
         check_windows(dtype, side, shape, window)
-        assert_route(calls[:1], ["along_rows"])
-        assert_route(calls[1:], ["along_rows"])
+        for job in calls:
+            _, strategy, program, _ = planned(job)
+            assert strategy.name == "along_rows"
+            assert sum(stage.tiles for stage in program.parts) > shape[0] * shape[1]
 
     @pytest.mark.parametrize("layout", ["ncl", "nlc"])
     def test_thin_phases_of_a_wide_stride_still_fill_vectors(self, calls, dtype, layout):
         window = (20, 20), (1, 1), [(2, 2)] * 2, (16, 16)
         check_windows(dtype, "after", (1, 32, 48, 48), window, layout)
-        assert not re.search(rf"COPY .* run={dtype.itemsize} ", plans(calls, False))
+        assert f"COPY of {dtype.itemsize} bytes" not in facts(calls)
 
     @pytest.mark.parametrize(("pad", "stride"), [(0, 16), (8, 32)])
     def test_the_phases_of_a_few_huge_windows_are_planes(self, calls, dtype, pad, stride):
@@ -180,19 +224,19 @@ class TestRoutes:
     @pytest.mark.parametrize("side", ["before", "after"])
     def test_each_small_plane_unfolds_as_one_tile(self, calls, dtype, side):
         check_windows(dtype, side, (1, 11, 41, 37), ((3, 3), (1, 1), [(0, 0)] * 2, (1, 1)))
-        assert_route(calls, [" 11 tiles at 0 -> 0"])
+        assert_route(calls, ["11 tiles"])
 
     def test_long_runs_prefetch_as_they_go(self, calls, dtype):
         x, host = guarded_input((4500, 2004 // dtype.itemsize), dtype, "after")
         assert_same_bits(lo.circular_pad(x, (3, 0)), torch.cat([host[:, -3:], host], 1))
         assert_route(calls, ["plain_pad"])
-        assert all(cpu.plan.tuned(*call).ahead_bytes for call in calls)
+        assert all(planned(job).program.ahead_bytes for job in calls)
 
     @pytest.mark.parametrize("side", ["before", "after"])
     def test_overlap_add_with_hops_shorter_than_a_vector(self, calls, dtype, side):
         hop = 16 // dtype.itemsize
         check_windows(dtype, side, (2, 1, 130 * hop), [[3 * hop], [1], [(0, 0)], [hop]], "nlc")
-        assert_route(calls, ["dense_runs", "SUM INPUT"])
+        assert_route(calls, ["dense_runs", "SUM from INPUT"])
 
     @pytest.mark.parametrize(
         ("kernel", "pad", "stride"), [(7, 2, 4), (12, 2, 8), (3, 0, 3)], ids=["7/4", "12/8", "3/3"]
@@ -200,7 +244,7 @@ class TestRoutes:
     def test_tokens_with_thin_phases_are_transposed(self, calls, dtype, kernel, pad, stride):
         window = [[n] * 2 for n in (kernel, 1, (pad, pad), stride)]
         check_windows(dtype, "after", (1, 6, 48, 48), window, "nlc")
-        assert_route(calls[1:], ["INPUT+0 -> SCRATCH"])
+        assert_route(calls[1:], ["INPUT to SCRATCH"])
 
     def test_tables_round_every_16_bit_pattern(self, calls, dtype):
         every = torch.arange(-(2**15), 2**15).to(torch.int16)
@@ -248,7 +292,7 @@ class TestRoutes:
         assert_same_sums(
             OPS.circular_pad_backward(grad, pad), oracles.circular_pad_backward(host, pad)
         )
-        assert_route(calls, avx512=["PERMUTE INPUT", "PERMUTE_SUM"])
+        assert_route(calls, avx512=["PERMUTE from INPUT", "PERMUTE_SUM"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("channels", [16, 65, 131])
@@ -260,7 +304,7 @@ class TestRoutes:
         x, host = x.movedim(-1, 1), host.movedim(-1, 1)
         out = lo.circular_pad(x, pad)
         assert_same_bits(out, oracles.circular_pad(host, pad))
-        assert_route(calls, [f"(src=<{out[0, 0].numel()}>"])
+        assert_route(calls, [f"{out[0, 0].numel()} listed rows"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("channels", [1, 3])
@@ -282,12 +326,12 @@ class TestRoutes:
         assert_same_sums(
             OPS.circular_pad_backward(grad, pad), oracles.circular_pad_backward(host, pad)
         )
-        assert_route(calls, ["whole_rows=True"])
-        assert_route(calls[1:], ["whole_rows=True"])
+        assert_route(calls, ["whole rows"])
+        assert_route(calls[1:], ["whole rows"])
 
     @pytest.mark.parametrize(
         ("shape", "marks"),
-        [((256, 32, 3, 3), ["number=9"]), ((256, 176, 5, 5), ["INPUT+0 -> SCRATCH", "dst_ahead="])],
+        [((256, 32, 3, 3), ["9 ways"]), ((256, 176, 5, 5), ["INPUT to SCRATCH", "dst_ahead"])],
         ids=["3x3", "cold 5x5"],
     )
     def test_weights_whose_rows_share_cache_sets(self, calls, dtype, shape, marks):
@@ -301,19 +345,19 @@ class TestRoutes:
     @pytest.mark.parametrize("taps", [(3, 1), (2, 2), (4, 2), (3, 3), (4, 4)], ids=str)
     def test_weights_pack_two_rows_to_a_line(self, calls, dtype, side, taps):
         check_packing(dtype, side, (48, 40, *taps), "FRACTAL_Z")
-        assert_route(calls, avx512=["pair_stride=", f"number={taps[0] * taps[1]}"])
+        assert_route(calls, avx512=["pairs", f"{taps[0] * taps[1]} ways"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("size", [(4, 8), (9, 11), (96, 96)], ids=str)
     def test_a_block_of_channels_is_one_zip(self, calls, dtype, side, size):
         check_packing(dtype, side, (2, 48, *size), "NC1HWC0")
-        assert_route(calls, ["TRANSPOSE"], avx512=[f"number={32 // dtype.itemsize}"])
+        assert_route(calls, ["TRANSPOSE"], avx512=[f"{32 // dtype.itemsize} ways"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     @pytest.mark.parametrize("shape", [(8, 64), (27, 200), (523, 2100)], ids=str)
     def test_runs_of_half_a_line_are_stacked(self, calls, dtype, side, shape):
         check_packing(dtype, side, shape, "FRACTAL_NZ")
-        assert_route(calls, ["run=32"])
+        assert_route(calls, ["COPY of 32 bytes"])
 
     @pytest.mark.parametrize(
         ("shape", "packed_format"), [((1043, 2100), "FRACTAL_NZ"), ((530, 470, 3, 3), "FRACTAL_Z")]
@@ -325,27 +369,27 @@ class TestRoutes:
             (shape[0], shape[1] * 2 // dtype.itemsize + 40, *shape[2:]),
             packed_format,
         )
-        assert_route(calls[:1], ["_ahead="])
-        assert_route(calls[1:], ["_ahead="])
+        assert_route(calls[:1], ["prefetches"])
+        assert_route(calls[1:], ["prefetches"])
 
     def test_large_transposes_prefetch(self, calls, dtype):
         x, host = guarded_input((1, 260 // dtype.itemsize, 129, 131), dtype, "after")
         assert_same_bits(lo.transdata(x, "NCHW", "NHWC"), host.movedim(1, -1))
-        assert_route(calls, ["TRANSPOSE", "_ahead="])
+        assert_route(calls, ["TRANSPOSE", "prefetches"])
 
     def test_small_patches_are_short_zips(self, calls, dtype):
         window = (2, 2), (1, 1), [(0, 0)] * 2, (2, 2)
         check_windows(dtype, "after", (1, 216 // dtype.itemsize, 14, 14), window)
         assert_route(calls[:1], ["UNZIP"])
-        assert_route(calls[1:], [" ZIP"])
+        assert_route(calls[1:], ["ZIP"])
 
     @pytest.mark.parametrize("pad", [(2, 2, 1, 3, 2, 1), (1, 0, -1, 2, 13, -2)], ids=str)
     def test_a_channels_last_volume_is_padded_by_slices(self, calls, dtype, pad):
         x, host = guarded_input((2, 7, 12, 13, 37), dtype, "after")
         x, host = x.movedim(-1, 1), host.movedim(-1, 1)
         assert_same_bits(lo.circular_pad(x, pad), oracles.circular_pad(host, pad))
-        assert_route(calls, ["TRANSPOSE", "(src=<"])
-        assert "COPY" not in plans(calls, False)
+        assert_route(calls, ["TRANSPOSE", "listed rows"])
+        assert "COPY" not in facts(calls)
 
     def test_rgb_pixels_are_packed_by_a_table(self, calls, dtype):
         x, host = guarded_input((23, 56, 56, 3), dtype, "after")
@@ -361,7 +405,7 @@ class TestRoutes:
         moved = lo.transdata(x, "NCHW", "NHWC")
         assert_same_bits(moved, host.movedim(1, -1))
         assert_same_bits(lo.transdata(moved, "NHWC", "NCHW"), host)
-        assert_route(calls, avx512=["wide=True"])
+        assert_route(calls, avx512=["whole lines"])
 
     @pytest.mark.parametrize("layout", ["ncl", "nlc"])
     @pytest.mark.parametrize("windows", [4, 16, 33])
@@ -387,7 +431,7 @@ def test_a_transpose_of_too_few_rows_for_a_half_vector(calls, dtype, rows, side)
     for length in (3, 8, 17, 32, 33, 75):
         x, host = guarded_input((1, rows, 1, length), dtype, side)
         assert_same_bits(lo.transdata(x, "NCHW", "NHWC"), host.movedim(1, -1))
-    assert_route(calls[-1:], ["TRANSPOSE", f"src_count={rows}"])
+    assert_route(calls[-1:], ["TRANSPOSE", f"{rows} rows"])
 
 
 def test_a_permute_loads_only_between_its_origin_and_its_furthest_source():

@@ -220,3 +220,16 @@ def test_onnx_takes_a_converted_or_patched_model_as_it_is():
     with lo.patch():
         run = in_onnxruntime(ours, x)
     torch.testing.assert_close(run(x), third_party(stock(x)))
+
+
+def test_decomposed_pads_keep_a_fill_of_negative_zero_even_if_they_read_nothing():
+    class Pads(torch.nn.Module):
+        def forward(self, x):
+            sides = (1, 1, 1, 1), (-4, 2, 1, 1)
+            return [
+                lo.pad(x, each, ["constant"] * 2, fill) for each in sides for fill in (None, -0.0)
+            ]
+
+    x = torch.ones(1, 1, 4)
+    program = torch.export.export(Pads(), (x,)).run_decompositions(lo.decompositions())
+    assert [out[0, 0, 0].signbit().item() for out in program.module()(x)] == [False, True] * 2

@@ -15,7 +15,6 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import torch_layoutops as lo
-from torch_layoutops._backends.aten import fused
 from torch_layoutops._interop.compile import fusion
 from torch_layoutops._ops import fold, pad
 
@@ -38,7 +37,7 @@ def terms(*shape, dtype=torch.float32, seed=1):
 
 
 def formed(op, x, *args):
-    return fused.form(op.check(x, *args), x, args[2] if op is pad.pad else None)
+    return op.spec.fused(op.task(x, *args), x)
 
 
 def test_the_pads_forms_give_the_oracle_s_bits():
@@ -251,13 +250,13 @@ def test_the_caches_on_disk_follow_our_sources_and_settings(tmp_path):
     assert printed() == "[[4.0, 6.0, 6.0]] 0"
     assert printed() == "[[4.0, 6.0, 6.0]] 1"
     assert printed(LAYOUTOPS_BACKEND="portable") == "[[4.0, 6.0, 6.0]] 0"
-    with (package / "fused" / "__init__.py").open("a") as source:
-        source.write("\n_form = form\ndef form(*args): return -_form(*args)\n")
+    with (package / "_backends/aten/padding.py").open("a") as source:
+        source.write("\n_form = fused_pad\ndef fused_pad(*args): return -_form(*args)\n")
     assert printed() == "[[-4.0, -6.0, -6.0]] 0"
 
 
 def test_a_form_that_cannot_be_traced_leaves_the_kernel(monkeypatch):
-    monkeypatch.setattr(fused, "form", lambda *args: 1 / 0)
+    monkeypatch.setattr("torch_layoutops._backends.aten.padding.fused_gather", lambda *args: 1 / 0)
     compiled, x = torch.compile(stencil, fullgraph=True), torch.randn(2, 3, 5, 6)
     with pytest.warns(RuntimeWarning, match="pad.default is not fused"):
         assert torch.equal(compiled(x), stencil(x))

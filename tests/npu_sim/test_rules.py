@@ -29,7 +29,7 @@ class Variant(Struct):
 
 
 def launch(plan, src, dst):
-    runtime.bind(plan, src.device)(src, dst)
+    runtime.bind((plan,), src.device)(src, dst)
 
 
 def run(kernel, variant, x=None):

@@ -36,7 +36,7 @@ def counted(cores=1, **fields):
     probe = Probe(**fields)
     src = torch.ones(probe.rows * probe.pitch_bytes, dtype=torch.uint8).npu()
     with npu_sim.counting() as counters:
-        runtime.bind(Launch("probe", cores, probe), src.device)(
+        runtime.bind((Launch("probe", cores, probe),), src.device)(
             src, torch.empty(8 * cores, device="npu")
         )
     return counters

@@ -115,7 +115,7 @@ def test_a_single_mode_equals_stock_with_its_strides_and_its_autocast(mode):
         ((1, 1), "pole", "'circular' one just inside it, but got none"),
         ((1, 1, 1, 1), ["reflect", "pole"], "just inside it, but got a 'reflect' one"),
         ((0, 0, 1, 1, 1, 1), ["zeros", "circular", "pole"], "to be even, but its size is 3"),
-        ((1, 1, 4, 0), ["circular", "pole"], "to add at most the dim's 3"),
+        ((1, 1, 4, 0), ["circular", "pole"], "to add at most 3 to a side"),
         ((2**62, -(2**62)), "symmetric", "to fit in int64"),
     ],
 )
@@ -166,3 +166,11 @@ def test_window_errors(options, message):
         lo.unfold(torch.ones(1, 4, 4), 2, **options)
     with pytest.raises(RuntimeError, match=message):
         lo.fold(torch.ones(4, 9), 4, 2, **options)
+
+
+@pytest.mark.parametrize("modes", [("reflect", "replicate"), ("constant", "symmetric")], ids=str)
+def test_autocast_does_not_reach_inside_a_pad(backend, device, modes):
+    x = torch.randn(2, 3, 4, 5).to(device, torch.float16)
+    expected = OPS.pad(x, (1, 2, 2, 1), modes)
+    with torch.autocast(device.type, torch.bfloat16):
+        assert_same_bits(OPS.pad(x, (1, 2, 2, 1), modes), expected.cpu())

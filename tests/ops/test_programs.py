@@ -9,7 +9,7 @@ import torch
 from support.programs import ROOT
 
 from torch_layoutops.__main__ import main
-from torch_layoutops._backends import aten
+from torch_layoutops._ops import pad, reorder
 
 
 @pytest.mark.parametrize("backend", ["native", "baseline", "portable"], indirect=True)
@@ -26,7 +26,7 @@ def test_the_self_check_passes_and_names_the_back_end(capsys, backend):
 
 
 def test_the_self_check_fails_on_one_wrong_cell(capsys, environment, monkeypatch):
-    right = aten.pad_backward
+    right = pad.circular_pad_backward.in_aten
 
     def wrong(*args):
         out = right(*args)
@@ -34,7 +34,7 @@ def test_the_self_check_fails_on_one_wrong_cell(capsys, environment, monkeypatch
         return out
 
     environment(LAYOUTOPS_BACKEND="portable")
-    monkeypatch.setattr(aten, "pad_backward", wrong)
+    monkeypatch.setattr(pad.circular_pad_backward, "in_aten", wrong)
     assert main(["--repeats", "0"]) == 1
     table, block = capsys.readouterr().out.split("```text")
     assert re.findall(r"(\w+) +\w+ +(\w+) +MISMATCH", table) == [("circular_pad", "backward")]
@@ -46,7 +46,7 @@ def test_the_thorough_check_ends_with_a_report_even_after_errors(capsys, environ
         raise RuntimeError("no\nluck")
 
     environment(LAYOUTOPS_BACKEND="portable")
-    monkeypatch.setattr(aten, "reorder", broken)
+    monkeypatch.setattr(reorder.transdata, "in_aten", broken)
     assert main(["check", "--repeats", "0", "--device", "CPU"]) == 1
     block = capsys.readouterr().out.split("```text")[1]
     assert block.endswith("```\n")

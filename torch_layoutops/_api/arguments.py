@@ -11,25 +11,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._geometry.checks import INT64_MAX
-from .._geometry.padding import MODES, Modes
+from .._geometry.modes import MODES, Modes
 from .._geometry.tags import FORMAT_NAMES, NZ_C0, TAG_IDS
 
 IntOrInts = int | Iterable[int]
 WindowPadding = int | str | Iterable[int | Iterable[int]]
 ModeOrModes = str | Iterable[str]
 
-_PLAIN_SEQUENCES = (tuple, list, torch.Size)
-_PLAIN_VALUES = frozenset((int, bool, float, str, type(None), torch.memory_format, torch.dtype))
 _MOST_ENTRIES = 256  # two for each dim of any tensor
-
-
-def is_plain(values: Iterable[Any]) -> bool:
-    """Whether their repr says all there is to them."""
-    for value in values:
-        kind = type(value)
-        if kind not in _PLAIN_VALUES and not (kind in _PLAIN_SEQUENCES and is_plain(value)):
-            return False
-    return True
 
 
 def bad_type(op: str, name: str, expected: str, value: object) -> TypeError:
@@ -217,7 +206,7 @@ def _mode(op: str, name: str, value: Any) -> str:
     mode = word(op, name, value)
     if mode != "zeros" and mode not in MODES:
         raise RuntimeError(
-            f"{op}: expected {name} to be one of 'zeros', {str(MODES)[1:-1]}, but got {value!r}"
+            f"{op}: expected {name} to be one of 'zeros', {str([*MODES])[1:-1]}, but got {value!r}"
         )
     return "constant" if mode == "zeros" else mode
 

@@ -9,11 +9,12 @@ from torch import Tensor
 from .._backends.aten.integers import limbs, rounded_mean
 from .._compat.names import holds_memory
 from .._geometry.checks import Shape, ceil_div, is_whole, require, require_mean
-from .._geometry.padding import Modes, forward_padding
+from .._geometry.modes import Modes
+from .._geometry.padding import forward_padding
 from .._geometry.windows import WindowAxis, Windows, fold_windows, unfold_windows
 from .._ops import fold as fold_ops
 from .._ops import pad as pad_ops
-from .._ops.launches import Args
+from .._ops.spec import Args
 from .._ops.tracing import run
 from .arguments import pad_order
 

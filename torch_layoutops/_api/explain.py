@@ -1,18 +1,18 @@
 """`explain`: which code a call would run, and why."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.node import map_aggregate
 
 from .. import _backends
-from .._backends import cpu
-from .._backends.cpu.strategies import STRATEGIES, attempts
-from .._geometry.tasks import Task
-from .._ops.registration import OPS, frozen
+from .._backends.aten.blank import meta_twin
+from .._backends.interface import Explanation
+from .._ops.launches import Op
+from .._ops.registration import OPS
+from .._ops.spec import Args
 from . import arguments, functions
 from . import pixels as _pixels
 from .twin import Twin
@@ -27,30 +27,12 @@ _NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Explanation:
-    """For people to read. The names of strategies, and all else here, may change in any release."""
-
-    op: str
-    backend: str  # as `backend_for`, or "stock"
-    strategy: str
-    reason: str
-    passed_over: dict[str, str] = field(default_factory=dict)  # earlier strategies, and why
-    plain_calls: int = 0  # the first calls on this shape, which run a plain plan instead
-    plan: str = ""
-
-    def __str__(self) -> str:
-        lines = [f"{self.op} on the {self.backend} back end runs {self.strategy}: {self.reason}."]
-        lines += [f"  Not {name}: {why}." for name, why in self.passed_over.items()]
-        if self.plain_calls:
-            lines.append(
-                f"  About the first {self.plain_calls} calls on this shape run a plain plan."
-            )
-        return "\n".join(lines)
-
-
 class _Reached(Exception):
-    """Holds the first of our ops that a function calls, its tensor and its arguments."""
+    """Holds the first of our ops that a function calls, and its arguments."""
+
+
+def _without_memory(value: Any) -> Any:
+    return meta_twin(value) if isinstance(value, Tensor) else value
 
 
 class _UntilOurOp(torch.overrides.TorchFunctionMode):
@@ -59,52 +41,22 @@ class _UntilOurOp(torch.overrides.TorchFunctionMode):
     ) -> Any:
         for op in OPS:
             if called in (op.overload, op.overload.overloadpacket):
-                (x, *given), named = args, kwargs or {}
                 # The schema and the op check the call, and that its result's size fits.
-                called(
-                    torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta"),
-                    *given,
-                    **named,
-                )
-                rest = op.overload._schema.arguments[len(args) :]
-                given += [named.get(each.name, each.default_value) for each in rest]
-                raise _Reached(op, x, frozen(tuple(given)))
+                twins = map_aggregate(args, _without_memory)
+                called(*twins, **(kwargs or {}))
+                raise _Reached(op, op.bound(args, kwargs or {}))
         return called(*args, **(kwargs or {}))
 
 
-def _on_cpu(name: str, task: Task, x: Tensor) -> Explanation:
-    job, plain = cpu.job_for(task, x), STRATEGIES[task.function][-1]
-    calls = 0 if plain.plan(job) is None else cpu.earning_call(job) - 1
-    passed_over: dict[str, str] = {}
-    for strategy, found in attempts(task.function, job):
-        if not isinstance(found, str):
-            details = passed_over, calls * (strategy is not plain), str(found)
-            return Explanation(
-                name, "cpu", strategy.name, f"it applies when {strategy.when}", *details
-            )
-        passed_over[strategy.name] = found
-    return Explanation(name, "portable", "ATen calls", "no strategy applies", passed_over)
-
-
-def _explained(name: str, task: Task, x: Tensor) -> Explanation:
+def _explained(op: Op, given: Args) -> Explanation:
+    task, x = op.task(*given), given[0]
     backend, native = _backends.for_device(x.device.type)
     if not task.reads:
-        return Explanation(name, backend, "no kernel", "the result reads no input")
-    if backend == "cpu" and cpu.has_kernel(x.dtype, task.adds):
-        return _on_cpu(name, task, x)
-    if backend == "ascend":
-        with import_module(".._backends.ascend.runtime", __package__).noting_launches() as launches:
-            _backends.prepare(task, x)
-        if launches:
-            kernels, plan = (
-                " and ".join(x.kernel for x in launches),
-                "\n".join(map(str, launches)),
-            )
-            return Explanation(
-                name, backend, kernels, "its estimated time is the lowest", plan=plan
-            )
+        return Explanation(op.name, backend, "no kernel", "the result reads no input")
+    if native and (found := native.explain(op.name, task, *given[: op.tensor_count])):
+        return found
     lacking = f"for this call in {x.dtype}" if native else f"in use on {x.device.type}"
-    return Explanation(name, "portable", "ATen calls", f"there is no kernel {lacking}")
+    return Explanation(op.name, "portable", "ATen calls", f"there is no kernel {lacking}")
 
 
 def explain(op: Callable[..., Any] | str, input: Tensor, *args: Any, **kwargs: Any) -> Explanation:
@@ -137,8 +89,6 @@ def explain(op: Callable[..., Any] | str, input: Tensor, *args: Any, **kwargs: A
         with _UntilOurOp():
             op(input, *args, **kwargs)
     except _Reached as reached:
-        ours, x, op_args = reached.args
-    else:
-        name = getattr(op, "__name__", type(op).__name__)
-        return Explanation(name, "stock", "torch's own ops", "it makes no direct call to ours")
-    return _explained(ours.name, ours.check(x, *op_args), x)
+        return _explained(*reached.args)
+    name = getattr(op, "__name__", type(op).__name__)
+    return Explanation(name, "stock", "torch's own ops", "it makes no direct call to ours")

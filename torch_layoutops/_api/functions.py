@@ -15,8 +15,8 @@ from .._ops import fold as fold_ops
 from .._ops import pad as pad_ops
 from .._ops import reorder as reorder_ops
 from .._ops import tracing
-from .._ops.launches import Call, Resolve, fast_path
-from .._ops.registration import announce_trace, frozen
+from .._ops.launches import Call, Resolve, fast_path, frozen
+from .._ops.registration import announce_trace
 from . import arguments, boundaries, fx, stock_calls
 from .arguments import IntOrInts, ModeOrModes, WindowPadding
 

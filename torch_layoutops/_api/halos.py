@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -18,17 +19,19 @@ from torch.utils.checkpoint import checkpoint
 from .._compat import saved_hooks
 from .._geometry.checks import Shape, ceil_div
 from .._geometry.convs import Conv, require_fit
+from .._geometry.modes import MODES, PadAxis
 from .._geometry.nests import dense_strides
-from .._geometry.padding import PadAxis
 from .convs import autocast, convolve, require_unchanged, spread
 
+_ZERO = -1  # the source of a cell that reads nothing
 
-class _Reach(NamedTuple):
+
+class _RankInput(NamedTuple):
     """One rank's input along one dim: a halo, a slice of its own shard, and another halo."""
 
     before: int
     own: range  # within its shard
-    sources: list[int | None]  # of both halos in turn; None for a zero
+    sources: list[int]  # of both halos in turn
     across_pole: list[bool]
     windows: int  # that it keeps. It computes one even if this is 0, to take part in backward
 
@@ -38,34 +41,26 @@ def _shard(size: int, ranks: int, rank: int) -> range:
     return range(min(rank * share, size), min((rank + 1) * share, size))
 
 
-def _source(axis: PadAxis, place: int) -> int | None:
-    if axis.mode == "constant":
-        return place if 0 <= place < axis.size else None
-    if axis.mode == "replicate":
-        return min(max(place, 0), axis.size - 1)
-    residue = place % axis.period
-    return residue if axis.mode == "circular" else min(residue, axis.mirror - residue)
-
-
 @lru_cache(maxsize=64)
-def _reaches(axis: PadAxis, span: int, stride: int, ranks: int) -> list[_Reach]:
+def _rank_inputs(axis: PadAxis, span: int, stride: int, ranks: int) -> list[_RankInput]:
     """For windows that each span so many cells."""
-    reaches = []
+    inputs = []
     for rank in range(ranks):
         windows = _shard((axis.padded - span) // stride + 1, ranks, rank)
         if not windows:
-            reaches.append(_Reach(span, range(0), [None] * span, [False] * span, 0))
+            inputs.append(_RankInput(span, range(0), [_ZERO] * span, [False] * span, 0))
             continue
         shard = _shard(axis.size, ranks, rank)
         begin, end = windows[0] * stride - axis.lead, windows[-1] * stride + span - axis.lead
         low, high = max(begin, shard.start), min(end, shard.stop)
         own = range(low - shard.start, high - shard.start) if low < high else range(0)
         low, high = (low, high) if own else (end, end)
-        halos = [*range(begin, low), *range(high, end)]
-        crosses = [axis.mode == "pole" and not 0 <= place < axis.size for place in halos]
-        sources = [_source(axis, place) for place in halos]
-        reaches.append(_Reach(low - begin, own, sources, crosses, len(windows)))
-    return reaches
+        places = np.r_[begin:low, high:end]
+        outside = (places < 0) | (places >= axis.size)
+        sources = np.where(outside & axis.mode.fills, _ZERO, axis.sources(places)).tolist()
+        crosses = (outside & axis.mode.rolls).tolist()
+        inputs.append(_RankInput(low - begin, own, sources, crosses, len(windows)))
+    return inputs
 
 
 class _Exchange(torch.autograd.Function):
@@ -83,21 +78,21 @@ class _Exchange(torch.autograd.Function):
         return _Exchange.apply(grad, *ctx.back), None, None, None
 
 
-def _fetched(x: Tensor, dim: int, size: int, reaches: list[_Reach], group: Any) -> Tensor:
+def _fetched(x: Tensor, dim: int, size: int, inputs: list[_RankInput], group: Any) -> Tensor:
     """This rank's two halos, end to end along `dim`."""
-    ranks, me = len(reaches), dist.get_rank(group)
-    mine, shards = reaches[me], [_shard(size, ranks, rank) for rank in range(ranks)]
+    ranks, me = len(inputs), dist.get_rank(group)
+    mine, shards = inputs[me], [_shard(size, ranks, rank) for rank in range(ranks)]
 
-    def needed(reach: _Reach, shard: range) -> list[int]:
-        return sorted({index for index in reach.sources if index is not None and index in shard})
+    def needed(part: _RankInput, shard: range) -> list[int]:
+        return sorted({index for index in part.sources if index in shard})
 
     def taken(rows: Tensor, along: int, indices: Sequence[int]) -> Tensor:
         return rows.index_select(along, torch.tensor(indices, dtype=torch.int64, device=x.device))
 
-    sent, received = [needed(r, shards[me]) for r in reaches], [needed(mine, s) for s in shards]
+    sent, received = [needed(r, shards[me]) for r in inputs], [needed(mine, s) for s in shards]
     rows = taken(x, dim, [index - shards[me].start for each in sent for index in each])
     rows = _Exchange.apply(rows.movedim(dim, 0), [*map(len, sent)], [*map(len, received)], group)
-    places = {index: i for i, index in enumerate([None, *(n for each in received for n in each)])}
+    places = {index: i for i, index in enumerate([_ZERO, *(n for each in received for n in each)])}
     rows = torch.cat([rows.new_zeros(1, *rows.shape[1:]), rows])
     halos = taken(rows, 0, [places[index] for index in mine.sources]).movedim(0, dim)
     if not any(mine.across_pole):
@@ -108,9 +103,9 @@ def _fetched(x: Tensor, dim: int, size: int, reaches: list[_Reach], group: Any) 
     return torch.where(crosses, halos.roll(x.shape[dim + 1] // 2, dim + 1), halos)
 
 
-def _joined(x: Tensor, dim: int, reach: _Reach, halos: Tensor) -> Tensor:
-    before, after = halos.tensor_split([reach.before], dim)
-    return torch.cat([before, x.narrow(dim, reach.own.start, len(reach.own)), after], dim)
+def _joined(x: Tensor, dim: int, part: _RankInput, halos: Tensor) -> Tensor:
+    before, after = halos.tensor_split([part.before], dim)
+    return torch.cat([before, x.narrow(dim, part.own.start, len(part.own)), after], dim)
 
 
 def _sharded_on(x: DTensor, dims: Sequence[int], batched: bool) -> DTensor:
@@ -148,12 +143,16 @@ def _conv(x: DTensor, weight: Tensor, bias: Tensor | None, plan: Conv, pads_agai
     require_fit("conv", x.shape, weight.shape, plan, None)  # every rank raises, before any waits
     first = x.dim() - len(plan.modes)
     # A pole's rows come from the far side of the dim inside it.
-    free = [first + d for d, outer in enumerate((None, *plan.modes[:-1])) if outer != "pole"]
+    free = [
+        first + d
+        for d, outer in enumerate(("constant", *plan.modes[:-1]))
+        if not MODES[outer].rolls
+    ]
     x = _sharded_on(x, free, first == 2)
     local, weight, bias = autocast(x.to_local(), _local(weight, x), _local(bias, x))
     cuts = {p.dim: i for i, p in enumerate(x.placements) if isinstance(p, Shard)}
     sides, size, grown = list(plan.sides), [], local
-    reaches: dict[int, _Reach] = {}
+    inputs: dict[int, _RankInput] = {}
     halos: list[Tensor] = []
     for d, (stride, (before, after), dilation, mode) in enumerate(zip(*plan[:4], strict=True)):
         dim, span = first + d, dilation * (weight.shape[2 + d] - 1) + 1
@@ -161,16 +160,16 @@ def _conv(x: DTensor, weight: Tensor, bias: Tensor | None, plan: Conv, pads_agai
         size.append((n + before + after - span) // stride + 1)
         if dim in cuts:
             group = x.device_mesh.get_group(cuts[dim])
-            axis = PadAxis(n, n + before + after, 0, n, before, mode)
-            everyone = _reaches(axis, span, stride, group.size())
+            axis = PadAxis(n, n + before + after, 0, n, before, MODES[mode])
+            everyone = _rank_inputs(axis, span, stride, group.size())
             if halos:  # the corners come by way of the neighbours' halos
-                grown = _joined(grown, *list(reaches.items())[-1], halos[-1])
+                grown = _joined(grown, *list(inputs.items())[-1], halos[-1])
             halos.append(_fetched(grown, dim, n, everyone, group))
-            reaches[dim], sides[d] = everyone[dist.get_rank(group)], (0, 0)
+            inputs[dim], sides[d] = everyone[dist.get_rank(group)], (0, 0)
 
     def on_shard(own: Tensor, weight: Tensor, bias: Tensor | None, *halos: Tensor) -> Tensor:
-        for (dim, reach), each in zip(reaches.items(), halos, strict=True):
-            own = _joined(own, dim, reach, each)
+        for (dim, part), each in zip(inputs.items(), halos, strict=True):
+            own = _joined(own, dim, part, each)
         return convolve(own, weight, bias, rest, None, pads_again and not halos)
 
     rest = plan._replace(sides=tuple(sides))
@@ -179,8 +178,8 @@ def _conv(x: DTensor, weight: Tensor, bias: Tensor | None, plan: Conv, pads_agai
         out = checkpoint(on_shard, local, weight, bias, *halos, use_reentrant=False)
     else:
         out = on_shard(local, weight, bias, *halos)
-    for dim, reach in reaches.items():
-        out = out if reach.windows else out.narrow(dim, 0, 0)
+    for dim, part in inputs.items():
+        out = out if part.windows else out.narrow(dim, 0, 0)
     saves_input = pads_again or not (halos or rest.split()[0])
     return _result(require_unchanged(x, out) if saves_input else out, x, weight.shape[0], size)
 

@@ -2,39 +2,31 @@
 
 import os
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._geometry.tags import Tag
-from .._geometry.tasks import Resize, Run, Task
-from . import aten, cpu
+from .._geometry.tasks import Move, Task
+from . import cpu
+from .interface import Backend, Resize, Run
 
-
-class Native(Protocol):
-    """A back end with kernels of its own."""
-
-    def has_kernel(self, dtype: torch.dtype, adds: bool, /) -> bool: ...
-
-    def prepare(self, task: Task, x: Tensor, /) -> Run:
-        """Plan for every tensor of `x`'s device, dtype, shape and strides, and keep none."""
+NATIVE = {"cpu": "cpu", "npu": "ascend"}  # for a type of device, the folder of its back end
 
 
 @cache
-def for_device(device_type: str) -> tuple[str, Native | None]:
+def for_device(device_type: str) -> tuple[str, Backend | None]:
     """The name of a device's back end, and its code. The environment is read on first use."""
     forced = os.environ.get("LAYOUTOPS_BACKEND", "")
     if forced not in ("", "portable"):
         raise RuntimeError(f"expected LAYOUTOPS_BACKEND to be 'portable' or unset, got {forced!r}")
-    if not forced and device_type == "cpu" and cpu.core.load():
-        return "cpu", cpu
-    if not forced and device_type == "npu":
-        ascend = import_module(".ascend", __package__)
-        if ascend.available():
-            return "ascend", ascend
+    if not forced and (name := NATIVE.get(device_type)):
+        native: Any = import_module(f".{name}", __name__)
+        if native.load():
+            return name, native
     return "portable", None
 
 
@@ -56,12 +48,10 @@ def tags(op: str, x: Tensor) -> Any:
 
 
 @cache
-def tag_reader(device: torch.device) -> Callable[[int], bytes | None]:
-    """From a tensor's `_cdata` to a key for what its strides do not say about its storage."""
+def tag_reader(device: torch.device) -> Callable[[Tensor], bytes | None]:
+    """From a tensor to a key for what its strides do not say about its storage."""
     native: Any = for_device(device.type)[1]
-    return (
-        native.library().layoutops_read_tag if native and device.type == "npu" else lambda _: None
-    )
+    return native.tags.reader() if native and device.type == "npu" else lambda _: None
 
 
 def tag_of(x: Tensor) -> Tag | None:
@@ -74,12 +64,12 @@ def tag_of(x: Tensor) -> Tag | None:
 
 
 def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resize | None:
-    native = x.is_cpu and for_device("cpu")[1]
-    return cpu.for_any_size(op, args, task, x) if native else None
+    return cpu.for_any_size(op, args, task, x) if x.is_cpu and for_device("cpu")[1] else None
 
 
-def prepare(task: Task, x: Tensor) -> Run:
-    if task.format_id is not None:
-        return _ascend("format_cast", x).prepare_cast(task, x)
+def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
+    """As a back end's `prepare`, for any device."""
+    if isinstance(task, Move) and task.format_id is not None:
+        return _ascend("format_cast", x).prepare(task, fallback, x)
     native = for_device("cpu" if x.is_cpu else x.device.type)[1]  # a device is slow to ask
-    return native.prepare(task, x) if native and task.reads else partial(task.run_on, aten)
+    return native.prepare(task, fallback, x, *others) if native and task.reads else fallback

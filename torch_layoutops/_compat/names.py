@@ -46,6 +46,7 @@ functorch_active = _required("torch", "_C._are_functorch_transforms_active")
 forward_grad_enabled = _required("torch", "_C._is_fwd_grad_enabled")
 set_forward_grad_enabled = _required("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
 _SingleLevelFunction = _required("torch.autograd.function", "_SingleLevelFunction")
+_DisableAutocast = _required("torch", "_C._DisableAutocast")
 _compiled_autograd_key = _optional("torch.autograd", "Function._compiled_autograd_key")
 top_saved_tensors_hooks = _optional("torch", "_C._autograd._top_saved_tensors_default_hooks")
 
@@ -61,9 +62,19 @@ def single_level_function(name: str, *methods: Callable[..., Any]) -> Any:
     return type(name, (_SingleLevelFunction,), {m.__name__: staticmethod(m) for m in present})
 
 
-def trailing_defaults(op: Any) -> dict[str, Any]:
-    """The names of an op's arguments after its tensor, with their defaults (None for none)."""
-    return {argument.name: argument.default_value for argument in op._schema.arguments[1:]}
+def as_base(x: Tensor) -> Tensor:
+    """Autograd refuses in-place changes to a view, even of a back end's own temporary."""
+    return x if x._base is None else x.detach()
+
+
+def schema_arguments(op: Any) -> list[torch.Argument]:
+    return op._schema.arguments
+
+
+def without_autocast(function: Callable[..., Tensor], *args: Any) -> Tensor:
+    """On every device. Autocast would change the dtype inside some of the ATen forms."""
+    with _DisableAutocast():
+        return function(*args)
 
 
 # Who is watching
@@ -171,6 +182,8 @@ def dynamo_backend_name() -> str | None:
 
 # Compilers
 
+unchecked_index = _optional("torch", "ops.aten._unsafe_index")  # if missing, nothing is fused
+unchecked_masked_index = _optional("torch", "ops.aten._unsafe_masked_index")
 builtin_pad = _optional("torch", "_C._nn.pad")  # newer Dynamos trace into F.pad, which calls this
 
 

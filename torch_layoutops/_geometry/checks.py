@@ -27,9 +27,9 @@ def require(condition: bool | torch.SymBool, message: Callable[[], str]) -> None
 
 def always(condition: bool | torch.SymBool) -> bool:
     """For all the values that symbolic sizes may take. This adds no guard."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # imports sympy
-
-    return statically_known_true(condition)
+    if not isinstance(condition, torch.SymBool):  # under torch.jit.trace it may be a tensor
+        return condition is True
+    return torch.fx.experimental.symbolic_shapes.statically_known_true(condition)
 
 
 def is_fixed(size: int) -> bool:

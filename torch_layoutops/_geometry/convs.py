@@ -4,7 +4,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .checks import Shape
-from .padding import Modes, forward_padding
+from .modes import Modes
+from .padding import forward_padding
 from .windows import unfold_windows
 
 

@@ -3,51 +3,8 @@
 from math import prod
 from typing import NamedTuple
 
-import torch
-
 from .checks import Shape, require, require_fits
-
-Modes = tuple[str, ...]
-
-MODES = ("constant", "circular", "reflect", "symmetric", "replicate", "pole")
-MIRRORS = ("reflect", "symmetric", "pole")
-
-
-class PadAxis(NamedTuple):
-    """With `place = o - lead`, output index `o` reads the input at:
-
-    | `mode` | |
-    |---|---|
-    | constant | `start + place`, or it is the fill unless `0 <= place < kept` |
-    | circular | `start + place % kept` |
-    | a mirror | the lesser of `r` and `mirror - r`, for `r = place % period` |
-    | replicate | `place`, clamped to the input |
-
-    The first two crop before they pad. The others crop afterwards, as `F.pad` does: they keep the
-    whole input, and their `lead` may be negative. Outside its input, a pole also adds half the next
-    axis's size to the index that this one reads, modulo that size.
-    """
-
-    size: int
-    padded: int  # the output's size
-    start: int  # first index that the crop keeps
-    kept: int
-    lead: int  # cells put in front
-    mode: str
-
-    @property
-    def trail(self) -> int:
-        return self.padded - self.kept - self.lead
-
-    @property
-    def mirror(self) -> int:
-        return 2 * self.size - 1 - int(self.mode == "reflect")
-
-    @property
-    def period(self) -> int:
-        if self.mode not in MIRRORS:
-            return self.kept
-        return 2 * self.size if self.mode != "reflect" else _positive_part(self.mirror - 1) + 1
+from .modes import CIRCULAR, MODES, Modes, PadAxis, positive_part
 
 
 class Padding(NamedTuple):
@@ -56,22 +13,16 @@ class Padding(NamedTuple):
     axes: tuple[PadAxis, ...]  # the trailing dims, outermost first
 
 
-def _positive_part(n: int) -> int:
-    if type(n) is int:  # sym_max is slow
-        return n if n > 0 else 0
-    return torch.sym_max(n, 0) if isinstance(n, torch.SymInt) else (n + abs(n)) // 2
-
-
-def _axis(op: str, size: int, before: int, after: int, mode: str) -> PadAxis:
+def _axis(op: str, size: int, before: int, after: int, name: str) -> PadAxis:
+    if (mode := MODES.get(name)) is None:
+        raise RuntimeError(f"{op}: expected each mode to be one of {(*MODES,)}, but got {name!r}")
     start, kept, lead, padded = 0, size, before, size + before + after
-    if mode in ("constant", "circular"):
-        start, lead = _positive_part(-before), _positive_part(before)
-        kept = size - start - _positive_part(-after)
-    elif mode not in MODES:
-        raise RuntimeError(f"{op}: expected each mode to be one of {MODES}, but got {mode!r}")
+    if mode.step > 0:
+        start, lead = positive_part(-before), positive_part(before)
+        kept = size - start - positive_part(-after)
     # F.pad's constant mode refuses any crop past the end; its others look at the sum alone.
     require(
-        (kept if mode == "constant" else padded) >= 0,
+        (kept if mode.fills else padded) >= 0,
         lambda: f"{op}: expected pad to crop at most the dim's {size}, but got {(before, after)}",
     )
     return PadAxis(size, padded, start, kept, lead, mode)
@@ -87,19 +38,21 @@ def _pairs(op: str, shape: Shape, pad: Shape) -> list[tuple[int, int]]:
 
 
 def _require_globe(op: str, pole: PadAxis, inner: PadAxis | None) -> None:
-    if inner is None or inner.mode != "circular":
-        found = f"a {inner.mode!r} one" if inner else "none"
+    names = {mode: name for name, mode in MODES.items()}
+    name, most = repr(names[pole.mode]), pole.size - pole.mode.skip
+    if inner is None or inner.mode != CIRCULAR:
+        found = f"a {names[inner.mode]!r} one" if inner else "none"
         raise RuntimeError(
-            f"{op}: expected a 'pole' dim to have a 'circular' one just inside it, but got {found}"
+            f"{op}: expected a {name} dim to have a 'circular' one just inside it, but got {found}"
         )
     require(
         inner.size % 2 == 0,
-        lambda: f"{op}: expected the dim inside a 'pole' to be even, but its size is {inner.size}",
+        lambda: f"{op}: expected the dim inside a {name} to be even, but its size is {inner.size}",
     )
     require(
-        (pole.lead <= pole.size) & (pole.trail <= pole.size),
+        (pole.lead <= most) & (pole.trail <= most),
         lambda: (
-            f"{op}: expected a 'pole' to add at most the dim's {pole.size} to a side, "
+            f"{op}: expected a {name} to add at most {most} to a side of a dim of {pole.size}, "
             f"but got {(pole.lead, pole.trail)}"
         ),
     )
@@ -121,12 +74,12 @@ def forward_padding(op: str, shape: Shape, pad: Shape, modes: Modes) -> Padding:
     require_fits(op, "the unpadded size", shape)
     require_fits(op, "the padded size", output_shape)
     for axis, inner in zip(axes, (*axes[1:], None), strict=False):
-        if axis.mode == "pole":
+        if axis.mode.rolls:
             _require_globe(op, axis, inner)
-        if axis.mode not in ("constant", "circular"):  # these count on from beyond a crop
+        if axis.mode.step < 1:  # these count on from beyond a crop
             require_fits(op, "four times a padded dim", (4, axis.size + axis.padded))
             require_fits(op, "four times a crop", (4, abs(axis.lead)))
-        if axis.mode != "constant":
+        if not axis.mode.fills:
             require(
                 (axis.kept > 0) | (prod(output_shape) == 0),
                 lambda: (

@@ -8,7 +8,8 @@ from torch import Tensor
 from .checks import Shape, require, require_fits
 from .formats import default_c0, format_layout, parse_format
 from .layouts import BLOCK, Layout, Reorder, plain
-from .padding import Modes, Padding, forward_padding
+from .modes import Modes
+from .padding import Padding, forward_padding
 
 OP = "from_pixels"
 DTYPES = torch.float32, torch.float16, torch.bfloat16, torch.float64

@@ -19,6 +19,19 @@ class WindowAxis(NamedTuple):
     windows: int
 
 
+def whole_axis(size: int) -> WindowAxis:
+    """One that every cell passes through as it is."""
+    return WindowAxis(size, 1, 1, 0, 0, 1, size)
+
+
+def canonical(axis: WindowAxis) -> WindowAxis:
+    """A step that is never taken becomes 1."""
+    return axis._replace(
+        dilation=axis.dilation if axis.kernel > 1 else 1,
+        stride=axis.stride if axis.windows > 1 else 1,
+    )
+
+
 class Windows(NamedTuple):
     batch: int  # 1 when not batched
     channels: int

@@ -1,5 +1,7 @@
-"""The ops of torch.ops.layoutops. Importing this registers them."""
+"""The ops of torch.ops.layoutops. Importing this registers those of every module in the folder."""
 
-from . import fold, pad, pixels, reorder
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = ["fold", "pad", "pixels", "reorder"]
+for _module in iter_modules(__path__):
+    import_module(f".{_module.name}", __name__)

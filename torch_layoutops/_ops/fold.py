@@ -2,44 +2,43 @@
 
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor
 
+from .._backends.aten import fused_fold
+from .._backends.aten import windows as aten
 from .._geometry.checks import Shape, known_empty, require_mean, require_summable
-from .._geometry.tasks import Task
+from .._geometry.tasks import Fold, Unfold
 from .._geometry.windows import Windows, fold_windows, unfold_windows
-from .launches import Call, Op
-from .registration import register_linear
+from .launches import Op
+from .registration import register
+from .spec import Example, OpSpec, Outline, Passage
 
 _WINDOW_ARGUMENTS = (
     "SymInt[] kernel_size, SymInt[] dilation, SymInt[] padding, SymInt[] stride, "
     'str reduce="sum", str layout="ncl"'
 )
+_EXAMPLE_WINDOW = (3, 3), (1, 1), (1, 1), (2, 2)
 
 
-def _task(op: str, x: Tensor, windows: Windows, shape: Shape) -> Task:
-    if windows.mean:
-        require_mean(op, x.dtype)
-    if adds := windows.mean or op == "col2im":
-        require_summable(op, x.dtype)
-    return Task(op, (windows,), not known_empty(x.shape), adds, shape)
-
-
-def _check_col2im(x: Tensor, *args: Any) -> Task:
+def _check_col2im(x: Tensor, *args: Any) -> Fold:
     windows = fold_windows(x.shape, *args)
-    return _task("col2im", x, windows, windows.image_shape)
+    if windows.mean:
+        require_mean("col2im", x.dtype)
+    require_summable("col2im", x.dtype)
+    return Fold(windows, shape=windows.image_shape, reads=not known_empty(x.shape), adds=True)
 
 
-def _check_im2col(x: Tensor, *args: Any) -> Task:
+def _check_im2col(x: Tensor, *args: Any) -> Unfold:
     windows = unfold_windows(x.shape, *args)
-    return _task("im2col", x, windows, windows.columns_shape)
+    if adds := windows.mean:
+        require_mean("im2col", x.dtype)
+        require_summable("im2col", x.dtype)
+    return Unfold(windows, shape=windows.columns_shape, reads=not known_empty(x.shape), adds=adds)
 
 
-def _col2im_adjoint(shape: Shape, itemsize: int, output_size: Shape, *args: Any) -> Call:
-    return im2col, args
-
-
-def _im2col_adjoint(shape: Shape, itemsize: int, kernel_size: Shape, *args: Any) -> Call:
-    return col2im, (tuple(shape[-len(kernel_size) :]), kernel_size, *args)
+def _im2col_gradient(grad: Tensor, image: Outline, kernel_size: Shape, *args: Any) -> Tensor:
+    return col2im(grad, tuple(image.shape[-len(kernel_size) :]), kernel_size, *args)
 
 
 def _as_batch(op: Op, unbatched_rank: int, x: Tensor, *args: Any) -> Tensor:
@@ -50,15 +49,41 @@ def _as_batch(op: Op, unbatched_rank: int, x: Tensor, *args: Any) -> Tensor:
     return op(x.flatten(0, 1), *args).unflatten(0, x.shape[:2])
 
 
-col2im: Op = register_linear(
-    f"col2im(Tensor input, SymInt[] output_size, {_WINDOW_ARGUMENTS}) -> Tensor",
-    _check_col2im,
-    adjoint=_col2im_adjoint,
-    batched=lambda x, *args: _as_batch(col2im, 2, x, *args),
+def _passages(windows: Windows, folds: bool) -> list[Passage]:
+    image = int(windows.batched)  # the dim of the channels, on each side
+    columns = image + windows.tokens
+    source, result = (columns, image) if folds else (image, columns)
+    return [Passage((0,), 0)] * windows.batched + [Passage((source,), result, windows.channels)]
+
+
+col2im: Op = register(
+    OpSpec(
+        schema=f"col2im(Tensor input, SymInt[] output_size, {_WINDOW_ARGUMENTS}) -> Tensor",
+        check=_check_col2im,
+        in_aten=aten.col2im,
+        fused=fused_fold.fused_col2im,
+        gradients=[lambda grad, columns, output_size, *args: im2col(grad, *args)],
+        batched=lambda x, *args: _as_batch(col2im, 2, x, *args),
+        passages=lambda task, *args: _passages(task.windows, True),
+        example=Example(
+            "fold",
+            [(4, 576, 784)],
+            ((56, 56), *_EXAMPLE_WINDOW),
+            lambda x: F.fold(x, 56, *_EXAMPLE_WINDOW),
+        ),
+    )
 )
-im2col: Op = register_linear(
-    f"im2col(Tensor input, {_WINDOW_ARGUMENTS}) -> Tensor",
-    _check_im2col,
-    adjoint=_im2col_adjoint,
-    batched=lambda x, *args: _as_batch(im2col, len(args[0]) + 1, x, *args),
+im2col: Op = register(
+    OpSpec(
+        schema=f"im2col(Tensor input, {_WINDOW_ARGUMENTS}) -> Tensor",
+        check=_check_im2col,
+        in_aten=aten.im2col,
+        fused=aten.fused_im2col,
+        gradients=[_im2col_gradient],
+        batched=lambda x, *args: _as_batch(im2col, len(args[0]) + 1, x, *args),
+        passages=lambda task, *args: _passages(task.windows, False),
+        example=Example(
+            "unfold", [(4, 64, 56, 56)], _EXAMPLE_WINDOW, lambda x: F.unfold(x, *_EXAMPLE_WINDOW)
+        ),
+    )
 )

@@ -5,13 +5,18 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from .._backends.aten import pad_gradient
+from .._backends.aten import padding as aten
 from .._geometry.checks import Shape, known_empty, require_summable
-from .._geometry.padding import Modes, Padding, backward_padding, forward_padding
-from .._geometry.tasks import Task
-from .launches import Args, Call, Op
-from .registration import register_linear
+from .._geometry.modes import Modes
+from .._geometry.padding import Padding, backward_padding, forward_padding
+from .._geometry.tasks import Pad, PadGradient
+from .launches import Op
+from .registration import register
+from .spec import Example, OpSpec, Passage
 
 _Format = torch.memory_format | None
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -61,65 +66,72 @@ def fill_cell(op: str, dtype: torch.dtype, modes: Modes, value: float) -> Tensor
     return None
 
 
-def _register(name: str, how: str, modes_of: Callable[[Shape, Any], Modes]) -> tuple[Op, Op]:
+def _passages(task: Pad | PadGradient, *args: Any) -> list[Passage]:
+    axes, rank = task.padding.axes, len(task.shape)
+    changed = set()
+    for dim, axis in enumerate(axes, rank - len(axes)):
+        if axis.mode.rolls:
+            changed |= {dim, dim + 1}
+        elif axis.lead or not axis.size == axis.kept == axis.padded:
+            changed.add(dim)
+    return [Passage((dim,), dim) for dim in range(rank) if dim not in changed]
+
+
+def _register(
+    name: str, how: str, modes_of: Callable[[Shape, Any], Modes], example: Example | None = None
+) -> tuple[Op, Op]:
     """A pad and its adjoint. `how` is the argument from which `modes_of` reads the modes."""
     back_name = f"{name}_backward"
 
-    def check(
-        x: Tensor, pad: Shape, how: Any = None, value: float | None = None, asked: _Format = None
-    ) -> Task:
+    def check(x: Tensor, pad: Shape, how: Any, value: float | None, asked: _Format) -> Pad:
         modes = modes_of(pad, how)
         padding = forward_padding(name, x.shape, pad, modes)
         fill = None if value is None else fill_cell(name, x.dtype, modes, value)
-        layout = output_format(name, x, asked)
-        args = padding, fill, layout
-        return Task("pad", args, reads(padding), False, padding.output_shape, layout)
+        shape, layout = padding.output_shape, output_format(name, x, asked)
+        value = 0.0 if value is None else value
+        return Pad(padding, value, shape=shape, reads=reads(padding), layout=layout, fill=fill)
 
-    def check_back(grad: Tensor, pad: Shape, how: Any = None, asked: _Format = None) -> Task:
+    def check_back(grad: Tensor, pad: Shape, how: Any, asked: _Format) -> PadGradient:
         require_summable(back_name, grad.dtype)
         padding = backward_padding(back_name, grad.shape, pad, modes_of(pad, how))
-        layout = output_format(back_name, grad, asked)
-        args = padding, layout
-        return Task("pad_backward", args, reads(padding), True, padding.input_shape, layout)
-
-    def without_fill(pad: Shape, how: Any = None, value: Any = None, asked: _Format = None) -> Args:
-        return pad, how, None, asked
-
-    def adjoint(shape: Shape, itemsize: int, *args: Any) -> Call:
-        pad, how, _, asked = without_fill(*args)
-        return back, (pad, how, asked)
-
-    def back_adjoint(
-        shape: Shape, itemsize: int, pad: Shape, how: Any = None, asked: _Format = None
-    ) -> Call:
-        return there, (pad, how, None, asked)
+        shape, layout = padding.input_shape, output_format(back_name, grad, asked)
+        return PadGradient(padding, shape=shape, reads=reads(padding), adds=True, layout=layout)
 
     # The batch is one more leading dim. No memory format describes that rank, so none is kept.
-    def batched(
-        x: Tensor, pad: Shape, how: Any = None, value: Any = None, asked: _Format = None
-    ) -> Tensor:
+    def batched(x: Tensor, pad: Shape, how: Any, value: Any, asked: _Format) -> Tensor:
         forward_padding(name, x.shape[1:], pad, modes_of(pad, how))
         _require_format_fits(name, x.dim() - 1, asked)
         return there(x, pad, how, value)
 
-    def back_batched(grad: Tensor, pad: Shape, how: Any = None, asked: _Format = None) -> Tensor:
+    def back_batched(grad: Tensor, pad: Shape, how: Any, asked: _Format) -> Tensor:
         backward_padding(back_name, grad.shape[1:], pad, modes_of(pad, how))
         _require_format_fits(back_name, grad.dim() - 1, asked)
         return back(grad, pad, how)
 
     tail = "MemoryFormat? memory_format=None) -> Tensor"
-    there = register_linear(
-        f"{name}(Tensor input, SymInt[] pad, {how}, float? value=None, {tail}",
-        check,
-        adjoint=adjoint,
-        batched=batched,
-        linear=without_fill,
+    there: Op = register(
+        OpSpec(
+            schema=f"{name}(Tensor input, SymInt[] pad, {how}, float? value=None, {tail}",
+            check=check,
+            in_aten=aten.pad,
+            fused=aten.fused_pad,
+            gradients=[lambda grad, x, pad, how, value, asked: back(grad, pad, how, asked)],
+            linear=lambda pad, how, value, asked: (pad, how, None, asked),
+            batched=batched,
+            passages=_passages,
+            example=example,
+        )
     )
-    back = register_linear(
-        f"{back_name}(Tensor grad, SymInt[] pad, {how}, {tail}",
-        check_back,
-        adjoint=back_adjoint,
-        batched=back_batched,
+    back: Op = register(
+        OpSpec(
+            schema=f"{back_name}(Tensor grad, SymInt[] pad, {how}, {tail}",
+            check=check_back,
+            in_aten=pad_gradient.pad_gradient,
+            fused=pad_gradient.fused_pad_gradient,
+            gradients=[lambda grad, x, pad, how, asked: there(grad, pad, how, None, asked)],
+            batched=back_batched,
+            passages=_passages,
+        )
     )
     return there, back
 
@@ -131,5 +143,10 @@ def _from_flags(pad: Shape, constant: tuple[bool, ...] | None) -> Modes:
 
 pad, pad_backward = _register("pad", "str[] mode", lambda pad, modes: modes)
 circular_pad, circular_pad_backward = _register(
-    "circular_pad", "bool[]? constant=None", _from_flags
+    "circular_pad",
+    "bool[]? constant=None",
+    _from_flags,
+    Example(
+        "circular_pad", [(4, 64, 64, 64)], ((1,) * 4,), lambda x: F.pad(x, (1,) * 4, "circular")
+    ),
 )

@@ -2,26 +2,27 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from .._backends.aten import pixels as aten
 from .._geometry import pixels as geometry
-from .._geometry.tasks import Task
+from .._geometry.tasks import FromPixels
 from .launches import Op
 from .pad import fill_cell, reads
-from .registration import LIBRARY, register
+from .registration import register
+from .spec import OpSpec, Passage
 
 
-def _check(x: Tensor, *args: Any) -> Task:
+def _check(x: Tensor, *args: Any) -> FromPixels:
     *leading, modes, value, c0 = args
     pixels = geometry.from_pixels(x, *leading, modes, c0)  # type: ignore[call-arg]
     fill = None if value is None else fill_cell(geometry.OP, pixels.dtype, modes, value)
-    task = Task("from_pixels", (pixels, fill), reads(pixels.padding), False, pixels.output_shape)
-    return task._replace(dtype=pixels.dtype)
+    shape, dtype = pixels.output_shape, pixels.dtype
+    return FromPixels(pixels, shape=shape, reads=reads(pixels.padding), dtype=dtype, fill=fill)
 
 
 def _batched(x: Tensor, pixels: str, dst: str, *args: Any) -> Tensor:
-    one = _check(x.new_empty(x.shape[1:]), pixels, dst, *args).args[0]
+    one = _check(x.new_empty(x.shape[1:]), pixels, dst, *args).pixels
     dst, leading = dst.upper(), (x.shape[0], one.padding.input_shape[0])
     frames = x if one.has_byte_dim or one.luma else x.unsqueeze(-1)
     if "N" not in dst:
@@ -30,11 +31,18 @@ def _batched(x: Tensor, pixels: str, dst: str, *args: Any) -> Tensor:
     return out.unflatten(dst.index("N"), leading).movedim(dst.index("N"), 0)
 
 
+def _passages(task: FromPixels, pixels: str, dst: str, *args: Any) -> list[Passage]:
+    return [Passage((0,), dst.upper().index("N"))] if task.pixels.batched else []
+
+
 from_pixels: Op = register(
-    "from_pixels(Tensor images, str pixels, str dst, ScalarType dtype, float[] mean, "
-    "float[] scale, str order, str matrix, SymInt[] pad, str[] mode, float? value, SymInt? c0) "
-    "-> Tensor",
-    _check,
-    _batched,
+    OpSpec(
+        schema="from_pixels(Tensor images, str pixels, str dst, ScalarType dtype, float[] mean, "
+        "float[] scale, str order, str matrix, SymInt[] pad, str[] mode, float? value, SymInt? c0) "
+        "-> Tensor",
+        check=_check,
+        in_aten=aten.from_pixels,
+        batched=_batched,
+        passages=_passages,
+    )
 )
-LIBRARY.impl(from_pixels.name, torch.library.fallthrough_kernel, "Autograd")

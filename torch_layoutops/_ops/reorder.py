@@ -4,53 +4,67 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from .._backends.aten.layouts import move
 from .._geometry.checks import Shape, known_empty
 from .._geometry.formats import ND, NZ, parse_format, parse_pair, transdata_reorder
-from .._geometry.layouts import BLOCK, Layout, Reorder, plain
+from .._geometry.layouts import BLOCK, GROUP, Digit, Layout, Reorder, plain
 from .._geometry.scenes import PERMUTATIONS, scene_reorder
 from .._geometry.tags import default_id, name_of, require_tag
-from .._geometry.tasks import Task
-from .launches import Args, Call, Op
-from .registration import register_linear
+from .._geometry.tasks import Move
+from .launches import Op
+from .registration import register
+from .spec import Example, OpSpec, Outline, Passage
 
 _Sizes = Shape | None
 
 
-def _task(reorder: Reorder) -> Task:
-    return Task("reorder", (reorder,), not known_empty(reorder.sizes), False, reorder.output_shape)
+def _task(reorder: Reorder, format_id: int | None = None) -> Move:
+    return Move(
+        reorder, format_id, shape=reorder.output_shape, reads=not known_empty(reorder.sizes)
+    )
 
 
-def _check_transdata(
-    x: Tensor,
+def _shared_digits(reorder: Reorder) -> list[tuple[int, int, Digit]]:
+    """(input dim, output dim, digit) for each whole axis or set of heads that both store alone."""
+    src, dst = reorder.src, reorder.dst
+    shared = []
+    for dim, digits in enumerate(src.dims):
+        if len(digits) == 1 and digits in dst.dims:
+            axis, level = digits[0]
+            splits = src.splits[axis], dst.splits[axis]
+            if level == GROUP or (level == BLOCK and all(s.groups == s.lanes == 1 for s in splits)):
+                shared.append((dim, dst.dims.index(digits), digits[0]))
+    return shared
+
+
+def _transdata_passages(task: Move, src: str, dst: str, *args: Any) -> list[Passage]:
+    blocked = parse_format("dst", dst).blocked
+    return [
+        Passage((dim,), result_dim, shape_entry=axis if blocked else result_dim)
+        for dim, result_dim, (axis, _) in _shared_digits(task.reorder)
+    ]
+
+
+def _transdata_gradient(
+    grad: Tensor,
+    x: Outline,
     src: str,
     dst: str,
-    shape: _Sizes = None,
-    groups: int = 1,
-    c0: int | None = None,
-    group_layout: str = "stacked",
-) -> Task:
-    return _task(transdata_reorder(x.shape, x.itemsize, src, dst, shape, groups, c0, group_layout))
-
-
-def _transdata_adjoint(
-    stored: Shape,
-    itemsize: int,
-    src: str,
-    dst: str,
-    shape: _Sizes = None,
-    groups: int = 1,
-    c0: int | None = None,
-    group_layout: str = "stacked",
-) -> Call:
+    shape: _Sizes,
+    groups: int,
+    c0: int | None,
+    layout: str,
+) -> Tensor:
     if not parse_format("src", src).blocked:
-        return transdata, (dst, src, tuple(stored), groups, None, group_layout)
+        return transdata(grad, dst, src, tuple(x.shape), groups, None, layout)
     if not parse_format("dst", dst).blocked:
         shape = None  # the gradient shows it
     elif shape is None:
-        shape = transdata_reorder(stored, itemsize, src, dst, None, groups, c0, group_layout).sizes
-    return transdata, (dst, src, shape, groups, stored[-1], group_layout)
+        shape = transdata_reorder(*x, src, dst, None, groups, c0, layout).sizes
+    return transdata(grad, dst, src, shape, groups, x.shape[-1], layout)
 
 
 def _width_dim(layout: Layout) -> int:
@@ -59,16 +73,8 @@ def _width_dim(layout: Layout) -> int:
     return next(i for i, dim in enumerate(layout.dims) if dim[-1] == width)
 
 
-def _transdata_batched(
-    x: Tensor,
-    src: str,
-    dst: str,
-    shape: _Sizes = None,
-    groups: int = 1,
-    c0: int | None = None,
-    group_layout: str = "stacked",
-) -> Tensor:
-    batch, options = x.shape[0], (groups, c0, group_layout)
+def _transdata_batched(x: Tensor, src: str, dst: str, shape: _Sizes, *options: Any) -> Tensor:
+    batch = x.shape[0]
     reorder = transdata_reorder(x.shape[1:], x.itemsize, src, dst, shape, *options)
     formats = parse_pair(src, dst)
     if not all(fmt.axes for fmt in formats):  # these take any leading dims
@@ -83,16 +89,28 @@ def _transdata_batched(
     return wide.unflatten(outer, (reorder.output_shape[outer], batch)).movedim(outer + 1, 0)
 
 
-transdata: Op = register_linear(
-    "transdata(Tensor input, str src, str dst, SymInt[]? shape=None, int groups=1, "
-    'SymInt? c0=None, str group_layout="stacked") -> Tensor',
-    _check_transdata,
-    adjoint=_transdata_adjoint,
-    batched=_transdata_batched,
+def _stock_nc1hwc0(x: Tensor) -> Tensor:
+    blocks = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % 8)).unflatten(1, (-1, 8))
+    return blocks.permute(0, 1, 3, 4, 2).contiguous()
+
+
+transdata: Op = register(
+    OpSpec(
+        schema="transdata(Tensor input, str src, str dst, SymInt[]? shape=None, int groups=1, "
+        'SymInt? c0=None, str group_layout="stacked") -> Tensor',
+        check=lambda x, *args: _task(transdata_reorder(x.shape, x.itemsize, *args)),
+        in_aten=move,
+        gradients=[_transdata_gradient],
+        batched=_transdata_batched,
+        passages=_transdata_passages,
+        example=Example(
+            "transdata", [(4, 60, 56, 56)], ("NCHW", "NC1HWC0", None, 1, 8), _stock_nc1hwc0
+        ),
+    )
 )
 
 
-def _check_cast(x: Tensor, format: int) -> Task:
+def _check_cast(x: Tensor, format: int) -> Move:
     """To all but the Ascend back end, which tags the result, it is a copy."""
     if x.device.type not in ("npu", "meta"):
         raise RuntimeError(
@@ -104,12 +122,7 @@ def _check_cast(x: Tensor, format: int) -> Task:
     shape = tuple(x.shape)
     require_tag("format_cast", format, shape)
     layout = plain(shape, tuple(range(x.dim())))
-    return _task(Reorder(shape, layout, layout, 1, shape))._replace(format_id=format)
-
-
-def _cast_adjoint(shape: Shape, itemsize: int, format: int) -> tuple[Any, Args]:
-    """The values do not change, so the gradient passes as it is."""
-    return (lambda grad: grad), ()
+    return _task(Reorder(shape, layout, layout, 1, shape), format)
 
 
 def _cast_batched(x: Tensor, format: int) -> Tensor:
@@ -119,27 +132,30 @@ def _cast_batched(x: Tensor, format: int) -> Tensor:
     return format_cast(x, format if keeps else default_id(x.dim()))
 
 
-format_cast: Op = register_linear(
-    "format_cast(Tensor input, int format) -> Tensor",
-    _check_cast,
-    adjoint=_cast_adjoint,
-    batched=_cast_batched,
+format_cast: Op = register(
+    OpSpec(
+        schema="format_cast(Tensor input, int format) -> Tensor",
+        check=_check_cast,
+        in_aten=move,
+        gradients=[lambda grad, x, format: grad],  # the values do not change
+        batched=_cast_batched,
+    )
 )
-
-
-def _check_scene(backward: bool, x: Tensor, scene: str, shape: _Sizes = None) -> Task:
-    return _task(scene_reorder(x.shape, scene, shape, backward))
 
 
 def _scene_op(backward: bool) -> Op:
     return confusion_transpose_backward if backward else confusion_transpose
 
 
-def _scene_adjoint(backward: bool, stored: Shape, itemsize: int, *args: Any) -> Call:
-    return _scene_op(not backward), args
+def _scene_passages(task: Move, *args: Any) -> list[Passage]:
+    """Of shape = (B, N, S, P), only the batch and the heads are ever stored whole on both sides."""
+    return [
+        Passage((dim,), result_dim, shape_entry=int(level == GROUP))
+        for dim, result_dim, (_, level) in _shared_digits(task.reorder)
+    ]
 
 
-def _scene_batched(backward: bool, x: Tensor, scene: str, shape: _Sizes = None) -> Tensor:
+def _scene_batched(backward: bool, x: Tensor, scene: str, shape: _Sizes) -> Tensor:
     scene_reorder(x.shape[1:], scene, shape, backward)
     if shape is None:
         order = PERMUTATIONS[scene.upper()][x.dim() - 1]
@@ -150,14 +166,25 @@ def _scene_batched(backward: bool, x: Tensor, scene: str, shape: _Sizes = None) 
     return out.unflatten(0, x.shape[:2])
 
 
-def _register_scenes(head: str, backward: bool) -> Op:
-    return register_linear(
-        f"{head}, str scene, SymInt[]? shape=None) -> Tensor",
-        partial(_check_scene, backward),
-        adjoint=partial(_scene_adjoint, backward),
-        batched=partial(_scene_batched, backward),
+def _register_scenes(head: str, backward: bool, example: Example | None = None) -> Op:
+    return register(
+        OpSpec(
+            schema=f"{head}, str scene, SymInt[]? shape=None) -> Tensor",
+            check=lambda x, scene, shape: _task(scene_reorder(x.shape, scene, shape, backward)),
+            in_aten=move,
+            gradients=[lambda grad, x, *args: _scene_op(not backward)(grad, *args)],
+            batched=partial(_scene_batched, backward),
+            passages=_scene_passages,
+            example=example,
+        )
     )
 
 
-confusion_transpose = _register_scenes("confusion_transpose(Tensor input", False)
+_MERGED_HEADS = Example(
+    "confusion_transpose",
+    [(4, 12, 4, 16, 16, 16)],
+    ("NZ2ND_0213", (4, 12, 256, 64)),
+    lambda x: x.permute(0, 3, 4, 1, 2, 5).contiguous().flatten(4, 5).flatten(1, 2),
+)
+confusion_transpose = _register_scenes("confusion_transpose(Tensor input", False, _MERGED_HEADS)
 confusion_transpose_backward = _register_scenes("confusion_transpose_backward(Tensor grad", True)

@@ -8,16 +8,14 @@ import linecache
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._backends import aten
-from .._interop.export import exporting_to_onnx
-from .launches import Op
-from .registration import LIBRARY, OPS, frozen
+from .._backends.aten.gathers import exporting_to_onnx
+from .launches import Op, frozen
 
 # TorchScript holds a memory format as its index here.
 MEMORY_FORMATS = (
@@ -54,11 +52,16 @@ def _ignoring_warnings() -> Iterator[None]:
         yield
 
 
+def _type_name(value: Any) -> str:
+    return "Tensor" if isinstance(value, Tensor) else type(value).__name__
+
+
 def traced(op: Op, x: Tensor, *args: Any) -> Tensor:
-    if exporting_to_onnx():  # this exporter's own Col2Im and circular Pad are wrong for some pads
+    if exporting_to_onnx():
         with unwarned():  # the checks read sizes
-            return op.check(x, *args).run_on(aten, x)
-    values: list[Any] = []
+            return op.decomposed(x, *args)
+    values = [*args[: op.tensor_count - 1]]
+    arguments = "".join(f", v{i + 1}" for i in range(len(values)))
 
     def spell(value: Any) -> str:
         if isinstance(value, tuple) and value:
@@ -70,18 +73,10 @@ def traced(op: Op, x: Tensor, *args: Any) -> Tensor:
         values.append(MEMORY_FORMATS.index(value) if type(value) is torch.memory_format else value)
         return f"int(v{len(values)})" if isinstance(value, Tensor) else f"v{len(values)}"
 
-    arguments = "".join(f", {spell(arg)}" for arg in args)
-    parameters = "".join(f", v{i}: {type(v).__name__}" for i, v in enumerate(values, 1))
+    arguments += "".join(f", {spell(arg)}" for arg in frozen(args[len(values) :]))
+    parameters = "".join(f", v{i}: {_type_name(v)}" for i, v in enumerate(values, 1))
     return _scripted(op.name, parameters, arguments)(x, *values)
 
 
 def run(op: Op, x: Tensor, *args: Any) -> Tensor:
     return traced(op, x, *args) if torch.jit.is_tracing() else op(x, *args)
-
-
-def _kernel(op: Op, x: Tensor, *args: Any) -> Tensor:
-    return traced(op, x, *frozen(args))
-
-
-for _op in OPS:
-    LIBRARY.impl(_op.name, partial(_kernel, _op), "Tracer")

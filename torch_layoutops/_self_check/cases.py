@@ -1,7 +1,7 @@
 """The calls that are checked, each with its equal in stock's ops."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import NamedTuple
@@ -10,9 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import confusion_transpose, fold, from_pixels, npu, pad, transdata, unfold
+from .. import fold, from_pixels, npu, pad, unfold
+from .._ops.launches import Op
+from .._ops.registration import OPS
+from .._ops.spec import Example
 
-Op = Callable[[Tensor], Tensor]
+Function = Callable[[Tensor], Tensor]
 _SUMMED = (torch.float32, torch.float16, torch.bfloat16)
 _ND, _FRACTAL_NZ = 2, 29
 
@@ -24,18 +27,9 @@ class Case(NamedTuple):
     stock: Callable[..., Tensor]
     dtypes: tuple[torch.dtype, ...] = (*_SUMMED, torch.int8)
     has_backward_kernel: bool = True
-    to_host: Op = Tensor.cpu
+    to_host: Function = Tensor.cpu
     takes_bytes: bool = False  # then `dtypes` are the result's, and both calls take one
-
-
-def _stock_nc1hwc0(x: Tensor) -> Tensor:
-    blocks = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % 8)).unflatten(1, (-1, 8))
-    return blocks.permute(0, 1, 3, 4, 2).contiguous()
-
-
-def _stock_merged_heads(x: Tensor) -> Tensor:
-    """FRACTAL_NZ of (B, N, S, P), with S and P multiples of 16, to (B, S, N, P)."""
-    return x.permute(0, 3, 4, 1, 2, 5).contiguous().flatten(4, 5).flatten(1, 2)
+    other_shapes: Sequence[tuple[int, ...]] = ()  # of any further tensors
 
 
 def _stock_mean(x: Tensor) -> Tensor:
@@ -79,7 +73,11 @@ def _stock_nv12(x: Tensor) -> Tensor:
 
 
 def _pixels(
-    shape: tuple[int, ...], pixels: str, dst: str, lay_out: Op, decode: Op = Tensor.float
+    shape: tuple[int, ...],
+    pixels: str,
+    dst: str,
+    lay_out: Function,
+    decode: Function = Tensor.float,
 ) -> Case:
     def stock(x: Tensor, dtype: torch.dtype) -> Tensor:
         padded = F.pad((decode(x) - 115.5) * 0.017, (0, 0, 2, 2))
@@ -94,33 +92,15 @@ def _in_one_block(x: Tensor) -> Tensor:
     return F.pad(x, (0, 32 // x.itemsize - x.shape[-1])).unsqueeze(1)
 
 
+def _of_example(op: Op, example: Example) -> Case:
+    name, (shape, *others), args, stock = example
+    task = op.task(*[torch.empty(each, device="meta") for each in example.shapes], *args)
+    case = Case(name, shape, lambda *tensors: op(*tensors, *args), stock, other_shapes=others)
+    return case._replace(dtypes=_SUMMED) if task.adds else case
+
+
 EACH_OP = (
-    Case(
-        "fold",
-        (4, 576, 784),
-        lambda x: fold(x, 56, 3, padding=1, stride=2),
-        lambda x: F.fold(x, 56, 3, padding=1, stride=2),
-        _SUMMED,
-    ),
-    Case(
-        "unfold",
-        (4, 64, 56, 56),
-        lambda x: unfold(x, 3, padding=1, stride=2),
-        lambda x: F.unfold(x, 3, padding=1, stride=2),
-    ),
-    _pad("circular_pad", (4, 64, 64, 64), (1, 1, 1, 1)),
-    Case(
-        "transdata",
-        (4, 60, 56, 56),
-        lambda x: transdata(x, "NCHW", "NC1HWC0", c0=8),
-        _stock_nc1hwc0,
-    ),
-    Case(
-        "confusion_transpose",
-        (4, 12, 4, 16, 16, 16),
-        lambda x: confusion_transpose(x, "NZ2ND_0213", (4, 12, 256, 64)),
-        _stock_merged_heads,
-    ),
+    *(_of_example(op, op.spec.example) for op in OPS if op.spec.example),
     _pixels((4, 336, 224), "NV12", "NCHW", lambda x: x.movedim(-1, 1), _stock_nv12),
 )
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._api.functions import backend_for
 from .._backends.cpu import tuning
-from .cases import Case, Op
+from .cases import Case
 
 _TURN_SECONDS = 0.01  # longer than a scheduler's time slice
 _Pass = Callable[[], Tensor]
@@ -26,19 +26,20 @@ class Result(NamedTuple):
 
 def _sample(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """Whole numbers add exactly in any order, so every device must match to the last bit."""
-    x = torch.randint(-127, 128, tuple(shape), generator=torch.Generator().manual_seed(0)).to(dtype)
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randint(-127, 128, tuple(shape), generator=generator).to(dtype)
     if dtype.is_floating_point:  # which a chip in its saturating mode would lose
         x.view(-1)[x.numel() // 3], x.view(-1)[x.numel() // 2] = inf, nan
     return x
 
 
-def _forward(op: Op, x: Tensor, grad: Tensor) -> _Pass:
-    return partial(op, x)
+def _forward(op: Callable[..., Tensor], grad: Tensor, *tensors: Tensor) -> _Pass:
+    return partial(op, *tensors)
 
 
-def _backward(op: Op, x: Tensor, grad: Tensor) -> _Pass:
+def _backward(op: Callable[..., Tensor], grad: Tensor, x: Tensor, *others: Tensor) -> _Pass:
     leaf = x.detach().requires_grad_()
-    out = op(leaf)
+    out = op(leaf, *others)
     # A permute's gradient is only a view, and leaves the copy to whoever reads it.
     return lambda: torch.autograd.grad(out, leaf, grad, retain_graph=True)[0].contiguous()
 
@@ -86,14 +87,15 @@ def compare(case: Case, dtype: torch.dtype, device: torch.device, turns: int) ->
         case = case._replace(
             ours=partial(case.ours, dtype=dtype), stock=partial(case.stock, dtype=dtype)
         )
-    grad = _sample(case.stock(x.float()).shape, dtype)
-    passes = {"forward": _forward}
+    tensors = [x, *(_sample(shape, dtype) for shape in case.other_shapes)]
+    tensors.insert(0, _sample(case.stock(*map(Tensor.float, tensors)).shape, dtype))  # the gradient
+    passes: dict[str, Callable[..., _Pass]] = {"forward": _forward}
     if case.has_backward_kernel and dtype.is_floating_point:
         passes["backward"] = _backward
     for name, make in passes.items():
-        expected = make(case.stock, x.float(), grad.float())().to(dtype)  # we round once
+        expected = make(case.stock, *map(Tensor.float, tensors))().to(dtype)  # we round once
         try:
-            inputs = x.to(device), grad.to(device)
+            inputs = [each.to(device) for each in tensors]
             ours = make(case.ours, *inputs)
             got = ours()
             wait()

@@ -1,4 +1,4 @@
-// One dim of a pad as runs of indices, each way. _geometry/padding.py defines the modes.
+// One dim of a pad as runs of indices, each way. _geometry/modes.py defines the modes.
 #pragma once
 
 #include "walker.h"
@@ -17,25 +17,21 @@ struct Stretch {
   Index gap = 0;
 };
 
-inline bool mirrors(const PadDim& dim) {
-  return dim.mode == Mode::kPole || dim.mode == Mode::kSymmetric ||
-         (dim.mode == Mode::kReflect && dim.size > 1);
-}
-inline Index mirror_of(const PadDim& dim) {
-  return 2 * dim.size - 1 - (dim.mode == Mode::kReflect);
-}
-inline Index period_of(const PadDim& dim) { return 2 * (dim.size - (dim.mode == Mode::kReflect)); }
+inline bool wraps(const PadDim& dim) { return dim.step > 0 && !dim.fills; }
+inline bool mirrors(const PadDim& dim) { return dim.step < 0 && dim.size > dim.skip; }
+inline Index mirror_of(const PadDim& dim) { return 2 * dim.size - 1 - dim.skip; }
+inline Index period_of(const PadDim& dim) { return 2 * (dim.size - dim.skip); }
 
 // The source of the padded cells from `at` on. On a pole, those that step back are its added rows.
 inline Stretch sources(const PadDim& dim, Index at) {
   const Index place = at - dim.lead;
-  if (dim.mode == Mode::kCircular) {
+  if (wraps(dim)) {
     const Index residue = wrapped(place, dim.kept);
     return {dim.kept - residue, dim.start + residue, 1};
   }
   if (place >= 0 && place < dim.kept) return {dim.kept - place, dim.start + place, 1};
   const Index count = place < 0 ? -place : dim.padded;
-  if (dim.mode == Mode::kConstant) return {count};
+  if (dim.fills) return {count};
   if (!mirrors(dim)) return {count, place < 0 ? 0 : dim.size - 1, 1, 0};
   const Index residue = wrapped(place, period_of(dim));
   if (residue < dim.size) return {dim.size - residue, residue, 1};
@@ -58,7 +54,7 @@ inline Stretch rising_copies(const PadDim& dim, Index first, Index period) {
 }
 
 inline Stretch mirrored_copies(const PadDim& dim, Index at) {
-  const Index period = period_of(dim), edges = dim.mode == Mode::kReflect;
+  const Index period = period_of(dim), edges = dim.skip;
   Stretch rising = rising_copies(dim, wrapped(at + dim.lead, period), period);
   if (edges && (at == 0 || at == dim.size - 1)) return rising.count = 1, rising;
   const Index image = wrapped(mirror_of(dim) - at + dim.lead, period);
@@ -66,8 +62,7 @@ inline Stretch mirrored_copies(const PadDim& dim, Index at) {
   const Index until_next_image = std::min(image, image + images * period - dim.padded) + 1;
   rising.count = std::min({rising.count, dim.size - edges - at, until_next_image});
   if (!images) return rising;
-  if (dim.mode == Mode::kPole || rising.terms + images > 2)
-    return {rising.count, 0, Stretch::kUneven};
+  if (dim.rolls || rising.terms + images > 2) return {rising.count, 0, Stretch::kUneven};
   if (!rising.terms) return {rising.count, image, images, -1, period};
   // The two part from cell to cell, so a step of 0 marks them as true of the first alone.
   return {rising.count, std::min(rising.first, image), 2, 0, std::abs(rising.first - image)};
@@ -87,11 +82,10 @@ inline Stretch replicated_copies(const PadDim& dim, Index at) {
 // The copies of the input's cells from `at` on, in ascending order.
 inline Stretch copies(const PadDim& dim, Index at) {
   if (mirrors(dim)) return mirrored_copies(dim, at);
-  if (dim.mode > Mode::kCircular) return replicated_copies(dim, at);
+  if (dim.step <= 0) return replicated_copies(dim, at);
   const Index place = at - dim.start;
   if (place < 0 || place >= dim.kept) return {place < 0 ? -place : dim.size};
-  if (dim.mode == Mode::kConstant || dim.padded == dim.kept)
-    return {dim.kept - place, place + dim.lead, 1};
+  if (dim.fills || dim.padded == dim.kept) return {dim.kept - place, place + dim.lead, 1};
   Stretch found = rising_copies(dim, wrapped(place + dim.lead, dim.kept), dim.kept);
   found.count = std::min(found.count, dim.kept - place);
   return found;

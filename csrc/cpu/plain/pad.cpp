@@ -62,14 +62,14 @@ class Pad : Walker<PadDim> {
         continue;
       }
       // The whole periods of a wide wrap are one box.
-      const bool repeats = !backward_ && dim.mode == Mode::kCircular && reads == Reads::kInput;
+      const bool repeats = !backward_ && wraps(dim) && reads == Reads::kInput;
       const Index left = tile_[d].end - at;
       const Index periods = repeats && count == dim.kept && left > count ? left / count : 1;
       const Index stride = next.terms ? next.step * dim.src_stride : 0;
       box_.loops.push(periods, 0, 0, count * dim.dst_stride, item_);
       box_.loops.push(count, stride, item_, dim.dst_stride, item_);
       if (next.terms > 1) terms_.push(next.terms, dim.src_stride, next.gap * item_, dim.order, 1);
-      const bool crosses = dim.mode == Mode::kPole && next.step < 0;
+      const bool crosses = dim.rolls && next.step < 0;
       walk(d + 1, src + next.first * dim.src_stride, dst + at * dim.dst_stride,
            !next.terms ? Reads::kNothing
            : crosses   ? Reads::kAcrossPole

@@ -42,8 +42,8 @@ inline int plan_end(Ends& ends, int end, const PadDim& row, Index item, bool bac
 // Whether wrap.h takes the row, and needs no table.
 inline bool wraps_evenly(const PadDim& row, Index item, bool backward) {
   const Index edge = row.lead * item, widest = kHalfVectorBytes / (backward ? 2 : 1);
-  return row.mode == Mode::kCircular && row.padded == row.size + 2 * row.lead && edge > 1 &&
-         edge <= widest && !(edge & (edge - 1)) && row.size * item >= std::max<Index>(2 * edge, 8);
+  return wraps(row) && row.padded == row.size + 2 * row.lead && edge > 1 && edge <= widest &&
+         !(edge & (edge - 1)) && row.size * item >= std::max<Index>(2 * edge, 8);
 }
 
 // False if the row's edges do not fit its ends. It has no crop.
@@ -51,7 +51,7 @@ inline bool plan_ends(Ends& ends, const PadDim& row, Index item, bool backward) 
   const Index lanes = kHalfVectorBytes / item;
   if (row.size < lanes) return false;
   if (backward) {  // with a fill there is nothing to add, and a plain copy does
-    if (row.mode == Mode::kConstant) return false;
+    if (row.fills) return false;
     for (Index at = lanes; at < row.size - lanes;) {
       const Stretch middle = copies(row, at);
       if (middle.terms != 1) return false;

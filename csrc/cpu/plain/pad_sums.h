@@ -84,7 +84,7 @@ class RunningSums {
     for_each_run(dims_[d], cells, [&](Range padded, Index place, Index step) {
       cells_[d] = padded;
       Byte* const to = sums + place * pitches_[d] * sum_bytes_;
-      if (dims_[d].mode != Mode::kPole || step > 0) return add_run(level, to, step);
+      if (!dims_[d].rolls || step > 0) return add_run(level, to, step);
       const Range inner = cells_[d + 1];
       const Index size = dims_[d + 1].size;
       for (Index at = inner.begin; at < inner.end; at += cells_[d + 1].size()) {

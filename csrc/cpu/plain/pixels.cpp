@@ -18,7 +18,7 @@ void run_plain_pixels(const Call& call, int share, int shares) {
     const Index row_start = image * frames.dst_stride + y * rows.dst_stride;
     for (Index x = 0; x < columns.padded;) {
       Stretch next = row.terms ? sources(columns, x) : Stretch{columns.padded};
-      if (rows.mode == Mode::kPole && row.step < 0) next = across_pole(columns, next);
+      if (rows.rolls && row.step < 0) next = across_pole(columns, next);
       const Index count = std::min(next.count, columns.padded - x);
       const PixelRun run{frames, row.first, next.first, next.step, count, !next.terms};
       call.run_step(step, {call.input + image * frames.src_stride,

@@ -11,7 +11,7 @@ import torch_layoutops as lo
 from torch_layoutops._backends.ascend.gather import plan as planner
 from torch_layoutops._backends.ascend.gather.search import footprints
 from torch_layoutops._backends.ascend.runtime import bind
-from torch_layoutops._backends.ascend.simt import plan as fold_simt
+from torch_layoutops._backends.ascend.simt import plan as simt
 from torch_layoutops._geometry.windows import unfold_windows
 
 SUMMED = [torch.float32, torch.float16, torch.bfloat16]
@@ -73,7 +73,7 @@ def test_half_sums_do_not_saturate(device, chip, dtype):
 
 def run(plan, x, like, device):
     out = torch.empty(like.shape, dtype=like.dtype, device=device)
-    bind(plan, out.device)(x.to(device), out)
+    bind((plan,), out.device)(x.to(device), out)
     return out
 
 
@@ -82,7 +82,7 @@ def check(case, device, chip):
     image = case.image()
     expected = case.im2col(image)
     assert_bits(case.im2col(image.to(device)), expected, "im2col", case)
-    _, plan = planner.plan_gather(case.windows, case.dtype, chip, False)
+    (plan,) = planner.offer(case.windows, case.dtype, chip, False).launches()
     assert_bits(run(plan, image, expected, device), expected, plan.kernel, case)
     if case.dtype not in SUMMED:
         return
@@ -94,9 +94,9 @@ def check(case, device, chip):
 
 
 def other_folds(windows, dtype, chip):
-    yield planner.plan_gather(windows, dtype, chip, True)[1]
-    if chip.simt and fold_simt.fits_simt(windows):
-        yield fold_simt.plan_col2im_simt(windows, dtype, chip)
+    yield from planner.offer(windows, dtype, chip, True).launches()
+    if offer := simt.offer(windows, dtype, chip, True):
+        yield from offer.launches()
 
 
 def random_axis(rng, longest):
@@ -131,7 +131,7 @@ def test_any_cuts_give_the_same_result(device, chip, fold, seed):
     rng = random.Random(seed)
     for _ in range(25):
         case = random_case(rng, SUMMED if fold else MOVED, longest=(80, 18, 7))
-        job = planner.job_for(case.windows, case.dtype, chip, fold)
+        job = planner.call_for(case.windows, case.dtype, chip, fold)
         options = planner.options_for(job, case.windows)
         draws = ([rng.choice(choices) for choices in options] for _ in range(1000))
         usable = islice((cuts for cuts in draws if footprints(job, cuts, chip.ub_bytes)), 20)

@@ -39,7 +39,7 @@ def any_design(monkeypatch, device, chip):
         small = replace(chip, vector_cores=rng.choice([1, 2, 5]), ub_bytes=ub_bytes)
         if chosen := plan(small):
             out = torch.empty(expected.shape, dtype=expected.dtype, device=device)
-            bind(lanes.launch_for(chosen, small), out.device)(x.contiguous().to(device), out)
+            bind((lanes.launch_for(chosen, small),), out.device)(x.contiguous().to(device), out)
             assert_bits(out, expected.contiguous(), *context, chosen)
         return chosen is not None
 
@@ -75,7 +75,7 @@ def test_folds(any_design, fold, seed):
         x, last = case.columns() if fold else case.image(), not fold and rng.random() < 0.3
 
         def plan(chip, case=case, last=last):
-            return lanes_fold.plan_lanes(case.windows, case.dtype, chip, fold, last)
+            return lanes_fold.offer(case.windows, case.dtype, chip, fold, last)
 
         expected = case.col2im(x) if fold else case.im2col(x)
         ran += any_design(rng, plan, x.movedim(1, -1) if last else x, expected, case, last)
@@ -103,7 +103,7 @@ def test_pads(any_design, adds, seed):
         op = torch.ops.layoutops.pad_backward if adds else lo.pad
 
         def plan(chip, axes=axes, x=x):
-            return lanes_pad.plan_lanes(axes, x.dtype, adds, chip)
+            return lanes_pad.offer(axes, x.dtype, adds, chip)
 
         ran += any_design(rng, plan, x, op(x, pad, modes), shape, pad, modes)
     assert ran >= 12
@@ -134,7 +134,7 @@ def test_packing_and_unpacking(any_design, seed):
         reorder = transdata_reorder(x.shape, x.itemsize, src, dst, given, 1, c0, "stacked")
 
         def plan(chip, reorder=reorder, x=x):
-            return lanes_reorder.plan_lanes(reorder, x.itemsize, chip)
+            return lanes_reorder.offer(reorder, x.itemsize, chip)
 
         ran += any_design(rng, plan, x, lo.transdata(x, src, dst, shape=given, c0=c0), reorder)
     assert ran >= 5

@@ -11,8 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_layoutops as lo
-from torch_layoutops._backends import aten
-from torch_layoutops._ops import registration
+from torch_layoutops._ops import launches, registration
 
 # Each takes a (2, 18, 6, 10) tensor.
 OPS = {
@@ -99,19 +98,20 @@ def test_one_shape_at_addresses_of_every_alignment(device):
 
 
 @pytest.mark.parametrize(
-    ("function", "dtype", "op"),
+    ("dtype", "op"),
     [
-        ("col2im", torch.int32, OPS["fold"]),
-        ("im2col", torch.int64, OPS["unfold"]),
-        ("pad", torch.int64, OPS["circular_pad"]),
-        ("pad", torch.float32, lambda x: lo.circular_pad(x, (1,) * 8)),
-        ("reorder", torch.int64, OPS["transdata"]),
+        (torch.int32, OPS["fold"]),
+        (torch.int64, OPS["unfold"]),
+        (torch.int64, OPS["circular_pad"]),
+        (torch.float32, lambda x: lo.circular_pad(x, (1,) * 8)),
+        (torch.int64, OPS["transdata"]),
     ],
 )
-def test_what_has_no_kernel_takes_the_portable_path(device, function, dtype, op):
+def test_what_has_no_kernel_takes_the_portable_path(device, dtype, op):
     # Intercepted, because the emulator lacks the built-in ops that the portable path calls.
     with (
-        mock.patch.object(aten, function, side_effect=LookupError),
+        mock.patch.object(launches.Op, "in_aten", side_effect=LookupError),
+        mock.patch.dict(launches.CACHE, clear=True),
         pytest.raises(LookupError),
     ):
         op(sample(dtype=dtype).to(device))

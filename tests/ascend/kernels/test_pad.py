@@ -68,7 +68,7 @@ def seeded():
 @pytest.fixture(autouse=True)
 def without_lanes(monkeypatch):
     """That kernel has tests of its own, and would take many of these shapes."""
-    monkeypatch.setattr("torch_layoutops._backends.ascend.pad.plan.plan_lanes", lambda *args: None)
+    monkeypatch.setenv("LAYOUTOPS_ASCEND_KERNEL", "pad")
 
 
 def random_pair(rng, size):

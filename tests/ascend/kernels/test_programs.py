@@ -116,7 +116,7 @@ def test_without_kernels_stock_is_left_alone(
     device, environment, monkeypatch, soc, chip, library, cause
 ):
     def forget():
-        for cached in (runtime.host_chip, runtime.library, ascend.available):
+        for cached in (runtime.host_chip, runtime.library, ascend.load):
             cached.cache_clear()
 
     ascend, x = import_module("torch_layoutops._backends.ascend"), sample().to(device)

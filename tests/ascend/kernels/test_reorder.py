@@ -9,7 +9,7 @@ import torch
 
 import torch_layoutops as lo
 from torch_layoutops._backends.ascend.reorder import search as reorder_search
-from torch_layoutops._backends.ascend.reorder.plan import plan_boxes
+from torch_layoutops._backends.ascend.reorder.plan import offer
 from torch_layoutops._geometry.nests import Box, Loop, dense_strides
 
 DTYPES = [torch.int8, torch.uint8, torch.half, torch.bfloat16, torch.int16, torch.float, torch.int]
@@ -206,7 +206,7 @@ def test_many_tiles_a_core(device, chip, seed):
 
     box = Box(0, 0, tuple(map(Loop, extents, valids, view.stride(), dense_strides(extents))))
     small = replace(chip, vector_cores=2, ub_bytes=24 * 1024)
-    check_plan(device, plan_boxes([box], x.element_size(), small), x, expected)
+    check_plan(device, offer([box], x.element_size(), small).launches(), x, expected)
 
 
 def test_more_repeats_than_an_instruction_holds(device, chip, monkeypatch):
@@ -214,6 +214,6 @@ def test_more_repeats_than_an_instruction_holds(device, chip, monkeypatch):
     monkeypatch.setattr(reorder_search, "good_enough_cycles", lambda *_: math.inf)  # in one tile
     x = noise((263 * 32,), torch.int8)
     box = Box(0, 0, (Loop(len(x), len(x), 1, 1),))
-    (plan,) = plan_boxes([box], 1, replace(chip, vector_cores=1))
+    (plan,) = offer([box], 1, replace(chip, vector_cores=1)).launches()
     assert plan.tiling.programs[0].steps[0].loops[0].count > 255
     check_plan(device, plan, x, x)

@@ -8,12 +8,12 @@ from math import prod
 import pytest
 import torch
 
-from torch_layoutops._backends.ascend.choice import plan_col2im, plan_im2col
+from torch_layoutops._backends.ascend.choice import plan_windows
 from torch_layoutops._backends.ascend.common.chips import chip_named
 from torch_layoutops._backends.ascend.common.structs import BOX_DIMS, WINDOW_RANK
-from torch_layoutops._backends.ascend.gather.plan import plan_gather
+from torch_layoutops._backends.ascend.gather import plan as gather
 from torch_layoutops._backends.ascend.gather.structs import FOLD_SCRATCH_BYTES
-from torch_layoutops._backends.ascend.simt.plan import divisor, fits_simt
+from torch_layoutops._backends.ascend.simt.plan import divisor
 from torch_layoutops._geometry.windows import unfold_windows
 
 A2, A950 = chip_named("Ascend910B1"), chip_named("Ascend950PR_9599")
@@ -139,7 +139,7 @@ def source_cells(tiling, cell, itemsize):
 @pytest.mark.parametrize("name", HUGE)
 def test_sampled_cells_have_the_right_terms(name, fold, chip):
     windows = windows_of(*HUGE[name])
-    _, plan = plan_gather(windows, torch.float32, chip, fold)
+    (plan,) = gather.offer(windows, torch.float32, chip, fold).launches()
     tiling, rng = plan.tiling, random.Random(0)
     assert bytes(plan.tiling)  # every field fits its C++ type
     output_elems = prod(windows.image_shape if fold else windows.columns_shape)
@@ -166,15 +166,16 @@ def test_sampled_cells_have_the_right_terms(name, fold, chip):
 
 @pytest.mark.parametrize("name", HUGE)
 def test_the_chosen_plan_fits_a_launch(name):
-    for chip, plan in itertools.product((A2, A950), (plan_col2im, plan_im2col)):
-        assert len(bytes(plan(windows_of(*HUGE[name]), torch.bfloat16, chip).tiling)) <= 4096
+    for chip, fold in itertools.product((A2, A950), (True, False)):
+        (launch,) = plan_windows(windows_of(*HUGE[name]), torch.bfloat16, chip, fold)
+        assert len(bytes(launch.tiling)) <= 4096
 
 
 @pytest.mark.parametrize("name", HUGE)
 def test_buffers_fit_with_mean_and_tokens(name):
     windows = windows_of(*HUGE[name], reduce="mean", layout="nlc")
     for fold, image in ((True, "target"), (False, "source")):
-        _, launch = plan_gather(windows, torch.bfloat16, A2, fold)
+        (launch,) = gather.offer(windows, torch.bfloat16, A2, fold).launches()
         tiling = launch.tiling
         assert bytes(launch.tiling)
         queues_bytes = 2 * 2 * (tiling.source.ub_elems + tiling.target.ub_elems)
@@ -192,11 +193,11 @@ def test_buffers_fit_with_mean_and_tokens(name):
         (((1, 1), (9, 1, 1, 2**31 - 9, 0, 2**30)), False),  # a padded coordinate
     ],
 )
-def test_simt_serves_up_to_the_limit_of_its_division(geometry, simt):
+def test_simt_serves_up_to_the_limit_of_its_division(monkeypatch, geometry, simt):
     windows = windows_of(*geometry)
-    assert fits_simt(windows) == simt
-    assert simt or "simt" not in plan_col2im(windows, torch.float32, A950).kernel
-    assert "simt" not in plan_col2im(windows, torch.float32, A2).kernel
+    monkeypatch.setenv("LAYOUTOPS_ASCEND_KERNEL", "SIMT")
+    for chip, expected in ((A950, simt), (A2, False)):
+        assert ("simt" in plan_windows(windows, torch.float32, chip, True)[0].kernel) == expected
 
 
 def test_magic_division_is_exact_below_the_limit():
@@ -212,5 +213,22 @@ def test_magic_division_is_exact_below_the_limit():
 @pytest.mark.parametrize("cores", [1, 8, 40, 72])
 def test_one_plane_keeps_every_core_busy(cores):
     windows = windows_of((1, 1), (720, 3, 1, 1, 1, 1), (1440, 3, 1, 1, 1, 1))
-    for plan in (plan_col2im, plan_im2col):
-        assert plan(windows, torch.float32, replace(A2, vector_cores=cores)).blocks == cores
+    for fold in (True, False):
+        assert (
+            plan_windows(windows, torch.float32, replace(A2, vector_cores=cores), fold)[0].blocks
+            == cores
+        )
+
+
+def test_a_forced_kernel_runs_wherever_it_can(monkeypatch):
+    windows = unfold_windows((8, 64, 28, 28), (3, 3), (1, 1), (1, 1), (2, 2))
+
+    def chosen(forced, fold):
+        monkeypatch.setenv("LAYOUTOPS_ASCEND_KERNEL", forced)
+        return plan_windows(windows, torch.float32, A950, fold)[0].kernel
+
+    kernels = [chosen(name, True) for name in ("gather", "lanes", "simt")]
+    assert kernels == ["col2im_f32", "lanes_b32", "col2im_simt_f32"]
+    assert chosen("simt", False) == chosen("", False)
+    with pytest.raises(RuntimeError, match="LAYOUTOPS_ASCEND_KERNEL to be one of"):
+        chosen("quickest", True)

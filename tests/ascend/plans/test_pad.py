@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+from torch_layoutops._backends.ascend.choice import plan_pad, plan_pad_gradient
 from torch_layoutops._backends.ascend.common.chips import chip_named
-from torch_layoutops._backends.ascend.pad.plan import plan_pad, plan_pad_backward
 from torch_layoutops._geometry.padding import forward_padding
 
 CHIPS = [chip_named("Ascend910B1"), chip_named("Ascend910B4"), chip_named("Ascend950", 72)]
@@ -29,15 +29,15 @@ HUGE = [
 @pytest.fixture(autouse=True)
 def without_lanes(monkeypatch):
     """That kernel has tests of its own, and would take many of these shapes."""
-    monkeypatch.setattr("torch_layoutops._backends.ascend.pad.plan.plan_lanes", lambda *args: None)
+    monkeypatch.setenv("LAYOUTOPS_ASCEND_KERNEL", "pad")
 
 
 def plan(shape, pad, chip, backward, dtype=torch.float32):
     padding = forward_padding("pad", shape, pad, ("circular",) * (len(pad) // 2))
     dims = tuple(range(len(shape)))
     if backward:
-        return plan_pad_backward(padding, dims, dtype, chip)
-    return plan_pad(padding, dims, bytes(dtype.itemsize), 4, chip)
+        return plan_pad_gradient(padding, dims, dtype, chip)[0]
+    return plan_pad(padding, dims, bytes(dtype.itemsize), 4, chip)[0]
 
 
 def padded_shape(shape, pad):

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
+from torch_layoutops._backends.ascend.choice import plan_reorder
 from torch_layoutops._backends.ascend.common.chips import chip_named
-from torch_layoutops._backends.ascend.reorder.plan import plan_reorder
 from torch_layoutops._geometry.formats import transdata_reorder
 from torch_layoutops._geometry.nests import dense_strides
 
@@ -16,9 +16,7 @@ SOCS = ["Ascend910B1", "Ascend910B4", "Ascend950PR_9599"]
 @pytest.fixture(autouse=True)
 def without_lanes(monkeypatch):
     """That kernel has tests of its own, and would take many of these shapes."""
-    monkeypatch.setattr(
-        "torch_layoutops._backends.ascend.reorder.plan.plan_lanes", lambda *args: None
-    )
+    monkeypatch.setenv("LAYOUTOPS_ASCEND_KERNEL", "reorder")
 
 
 def plans(shape, itemsize, plain, blocked, chip):

@@ -108,8 +108,8 @@ class _AnnouncingLoader(SourceFileLoader):
         super().exec_module(module)
         bind = module.bind
 
-        def bind_announcing(plan: Any, device: Any) -> Any:
-            write, steps = bind(plan, device), (plan,) if isinstance(plan, module.Launch) else plan
+        def bind_announcing(steps: Any, device: Any) -> Any:
+            write = bind(steps, device)
             if not steps:
                 raise RuntimeError("npu_sim: never written: the plan has no launch")
 

@@ -116,10 +116,9 @@ def noting_launches() -> Iterator[list[Launch]]:
         _noted.reset(token)
 
 
-def bind(plan: Launch | tuple[Launch, ...], device: torch.device) -> Write:
+def bind(launches: tuple[Launch, ...], device: torch.device) -> Write:
     """Does all that does not depend on the tensors' addresses."""
     submit = library().layoutops_submit
-    launches = (plan,) if isinstance(plan, Launch) else plan
     if (noted := _noted.get()) is not None:
         noted += launches
     steps = [(launch.kernel, step_for(launch, device)) for launch in launches]
@@ -130,8 +129,3 @@ def bind(plan: Launch | tuple[Launch, ...], device: torch.device) -> Write:
                 raise RuntimeError(f"launching {kernel} failed: {error.decode(errors='replace')}")
 
     return write
-
-
-def after_copy(write: Write, dims: tuple[int, ...]) -> Write:
-    """For a source that must first be made dense, with its dims in this order in memory."""
-    return lambda src, dst: write(src.permute(dims).contiguous(), dst)

@@ -47,6 +47,12 @@ def _parse(text: bytes) -> Stored:
     return Stored(tag, itemsize, whole)
 
 
+def reader() -> Callable[[Tensor], bytes | None]:
+    """From a tensor to the text of its tag."""
+    read = library().layoutops_read_tag
+    return lambda x: read(x._cdata)
+
+
 def stored(x: Tensor) -> Stored | None:
     """None if the strides describe the storage."""
     text = library().layoutops_read_tag(x._cdata)

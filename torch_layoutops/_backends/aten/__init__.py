@@ -1,11 +1,6 @@
-"""The ops in ATen calls: for other devices, for export, and for a machine with no compiler.
+"""The ops in ATen calls. Sizes may be symbolic.
 
-Sizes may be symbolic.
+These forms serve the devices that have no kernels, export, and a compiler that fuses. For that last
+use, each is a gather whose indices are arithmetic on `arange`, so that no table or partial copy
+exists. Sums are otherwise scatters, which no compiler fuses, so they have a second form.
 """
-
-from .layouts import reorder
-from .padding import pad, pad_backward
-from .pixels import from_pixels
-from .windows import col2im, im2col
-
-__all__ = ["col2im", "from_pixels", "im2col", "pad", "pad_backward", "reorder"]

@@ -1,4 +1,4 @@
-"""The back end for results that read no input: empty ones, all-fill ones, and fake tensors."""
+"""New tensors, and the results that read no input."""
 
 from collections.abc import Callable
 from operator import methodcaller
@@ -6,18 +6,16 @@ from operator import methodcaller
 import torch
 from torch import Tensor
 
-from ..._geometry.checks import Shape
-from ..._geometry.layouts import Reorder
+from ..._geometry.checks import Shape, known_empty
 from ..._geometry.nests import channels_last_order, dense_strides
-from ..._geometry.padding import Padding
-from ..._geometry.pixels import Pixels
-from ..._geometry.windows import Windows
+from ..._geometry.tasks import FromPixels, Task
+from .dtypes import movable, moved
 
 
 def allocator(
     shape: Shape, layout: torch.memory_format, dtype: torch.dtype | None = None
 ) -> Callable[[Tensor], Tensor]:
-    """Of tensors with the device of its argument, and by default its dtype."""
+    """Makes tensors on the device of its argument, and by default with its dtype."""
     if dtype is not None:
         return methodcaller("new_empty", shape, dtype=dtype)
     if layout is torch.contiguous_format:
@@ -27,36 +25,46 @@ def allocator(
     return methodcaller("new_empty_strided", shape, strides)
 
 
-def allocate(x: Tensor, shape: Shape, layout: torch.memory_format) -> Tensor:
-    return allocator(shape, layout)(x)
+def meta_twin(x: Tensor) -> Tensor:
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
 
 
-def col2im(x: Tensor, windows: Windows) -> Tensor:
-    return x.new_empty(windows.image_shape)
+def uninitialised(task: Task, x: Tensor) -> Tensor:
+    return allocator(task.shape, task.layout, task.dtype)(x)
 
 
-def im2col(x: Tensor, windows: Windows) -> Tensor:
-    return x.new_empty(windows.columns_shape)
+def on_device(fill: Tensor, like: Tensor) -> Tensor:
+    """A copy from the host could not be captured in a device's graph."""
+    return fill if like.is_cpu else torch.fill(like.new_empty(()), fill)
 
 
-def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
-    out = allocate(x, padding.output_shape, layout)
-    return out.zero_() if fill is None else out.fill_(fill)  # a copy could not be captured
+def all_fill(task: Task, x: Tensor, *_: Tensor) -> Tensor:
+    if known_empty(task.shape):
+        return uninitialised(task, x)
+    zero = movable(x.new_empty((), dtype=task.dtype)).new_zeros(())
+    cells = zero if task.fill is None else on_device(movable(task.fill), zero)
+    if isinstance(task, FromPixels) and len(task.shape) == 5:  # the spare lanes are zero
+        lanes = torch.arange(task.shape[1] * task.shape[4], device=x.device) < len(
+            task.pixels.channels
+        )
+        cells = torch.where(lanes.view(-1, 1, 1, task.shape[4]), cells, zero)
+    return moved(fresh(cells.expand(task.shape), task.layout), task.dtype or x.dtype)
 
 
-def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:
-    return allocate(grad, padding.input_shape, layout).zero_()
+def fresh(result: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
+    """A copy with the exact strides of a new tensor, on dims of size 1 too."""
+    if layout is not torch.contiguous_format and result.device.type == "npu":
+        return allocator(result.shape, layout)(result).copy_(result)  # its clone takes no format
+    return result.clone(memory_format=layout)
 
 
-def from_pixels(x: Tensor, pixels: Pixels, fill: Tensor | None) -> Tensor:
-    out = x.new_zeros(pixels.dst.shape, dtype=pixels.dtype)
-    if fill is not None and len(pixels.dst.dims) == 4:
-        out.fill_(fill)
-    elif fill is not None:  # the lanes beyond the channels stay zero
-        for channel in range(len(pixels.channels)):
-            out[:, channel // out.shape[-1], ..., channel % out.shape[-1]].fill_(fill)
-    return out.view(pixels.output_shape)
-
-
-def reorder(x: Tensor, reorder: Reorder) -> Tensor:
-    return x.new_empty(reorder.output_shape)
+def as_new(result: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
+    """As `fresh`, for a result on memory of its own. It is copied only if its strides differ."""
+    layout_now = result.storage_offset(), *result.stride()
+    concrete = all(type(n) is int for n in (*result.shape, *layout_now))
+    fits = concrete and layout is torch.contiguous_format
+    return (
+        result
+        if fits and layout_now == (0, *dense_strides(result.shape))
+        else fresh(result, layout)
+    )

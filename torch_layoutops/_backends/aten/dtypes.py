@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._geometry.nests import dense_strides
-from .blank import allocate
-
+ONNX_FLOATS = torch.float16, torch.bfloat16, torch.float32  # that its runtimes pad and fold
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _INDEXABLE = {
     *_SIGNED.values(),
@@ -26,7 +24,7 @@ def moved(x: Tensor, dtype: torch.dtype) -> Tensor:
 def summable(x: Tensor) -> Tensor:
     """The same values, in the real dtype they add in. Complex gains a last dim of 2."""
     if x.is_complex():
-        x = torch.view_as_real(x)
+        x = torch.view_as_real(x.flatten()).reshape(*x.shape, 2)  # an unused stride may be huge
     if x.is_floating_point():
         return x if x.itemsize >= 4 else x.float()
     return movable(x)
@@ -37,17 +35,3 @@ def summed(x: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype.is_complex:
         return torch.view_as_complex(x.to(dtype.to_real()).contiguous())
     return x.to(dtype) if dtype.is_floating_point else moved(x, dtype)
-
-
-def laid_out_as_new(result: Tensor, layout: torch.memory_format) -> bool:
-    """Whether `fresh` would surely change no stride. This puts no guard on symbolic sizes."""
-    concrete = all(isinstance(n, int) for n in (*result.shape, *result.stride()))
-    contiguous = layout is torch.contiguous_format
-    return concrete and contiguous and result.stride() == dense_strides(result.shape)
-
-
-def fresh(result: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
-    """A copy with the exact strides of a new tensor, on dims of size 1 too."""
-    if layout is not torch.contiguous_format and result.device.type == "npu":
-        return allocate(result, result.shape, layout).copy_(result)  # its clone takes no format
-    return result.clone(memory_format=layout)

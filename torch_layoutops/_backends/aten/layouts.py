@@ -5,7 +5,9 @@ from torch import Tensor
 
 from ..._geometry.checks import Shape
 from ..._geometry.layouts import Layout, Reorder
-from .dtypes import fresh, movable, moved
+from ..._geometry.tasks import Move
+from .blank import fresh
+from .dtypes import movable, moved
 
 
 def _resized(x: Tensor, dim: int, size: int) -> Tensor:
@@ -51,10 +53,14 @@ def _to_matrices(x: Tensor, layout: Layout) -> Tensor:
     return torch.where(own, x, x.new_zeros(())).flatten(3, 4).flatten(0, 2)
 
 
-def reorder(x: Tensor, reorder: Reorder) -> Tensor:
+def reordered(x: Tensor, reorder: Reorder) -> Tensor:
     logical = _unpack(movable(x), reorder.src)
     if reorder.src.diagonal > 1:
         logical = _from_matrices(logical, reorder.sizes, reorder.groups, reorder.src.diagonal)
     if reorder.dst.diagonal > 1:
         logical = _to_matrices(logical, reorder.dst)
     return moved(_pack(logical, reorder.dst), x.dtype)
+
+
+def move(task: Move, x: Tensor) -> Tensor:
+    return reordered(x, task.reorder)

@@ -1,101 +1,99 @@
-"""A pad and its gradient, one axis at a time."""
+"""A pad: torch's own pads where they have its modes, and otherwise one gather."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._geometry.padding import MIRRORS, PadAxis, Padding
-from .dtypes import fresh, laid_out_as_new, movable, moved, summable, summed
+from ..._geometry.checks import always
+from ..._geometry.modes import CONSTANT, MODES, Mode, PadAxis
+from ..._geometry.padding import Padding
+from ..._geometry.tasks import Pad
+from .blank import as_new, fresh
+from .dtypes import ONNX_FLOATS, movable, moved
+from .gathers import along, exporting_to_onnx, fused_gather, gathered, within
+
+_STOCK_NAMES = {MODES[name]: name for name in ("constant", "circular", "reflect", "replicate")}
 
 
-def _places(axis: PadAxis, device: torch.device) -> Tensor:
-    """For each output index, its distance from the first kept cell."""
-    return torch.arange(axis.padded, device=device) - axis.lead
+def _stock_has(axis: PadAxis, x: Tensor) -> bool:
+    # Stock wraps only once, but ONNX as often as it needs to, so there the example will do.
+    holds, sides = bool if exporting_to_onnx() else always, (axis.lead, axis.trail)
+    step, skip, _, fills = axis.mode
+    if axis.mode not in _STOCK_NAMES:
+        return False
+    if step < 1 and not (x.dtype in ONNX_FLOATS and all(always(side >= 0) for side in sides)):
+        return False
+    return fills or step == 0 or all(holds(side <= axis.kept - skip) for side in sides)
 
 
-def _sources(axis: PadAxis, device: torch.device) -> Tensor:
-    """For each output index, the kept cell that it reads. The fill reads any of them."""
-
-    def number(n: int) -> Tensor:  # the ONNX exporter rejects a tensor modulo a symbolic int
-        return torch.full((), n, dtype=torch.int64, device=device)
-
-    places = _places(axis, device)
-    if axis.mode == "replicate":
-        return places.clamp(min=0).minimum(number(axis.size - 1))
-    places = places.remainder(number(axis.period))
-    return places.minimum(axis.mirror - places) if axis.mode in MIRRORS else places
-
-
-def _inside(axis: PadAxis, dim: int, like: Tensor) -> Tensor:
-    places = _along(_places(axis, like.device), dim, like.dim())
-    return (places >= 0) & (places < axis.kept)
-
-
-def _across_pole(x: Tensor, dim: int, axis: PadAxis) -> Tensor:
-    """Roll the added rows by half the next dim, which is its own inverse."""
-    half = x.shape[dim + 1] // 2
-    rolled = torch.cat([x.narrow(dim + 1, half, half), x.narrow(dim + 1, 0, half)], dim + 1)
-    return torch.where(_inside(axis, dim, x), x, rolled)
-
-
-def _along(vector: Tensor, dim: int, rank: int) -> Tensor:
-    return vector.reshape(-1, *[1] * (rank - dim - 1))
+def _by_stock(task: Pad, x: Tensor) -> Tensor | None:
+    """One of torch's pads for each mode. ONNX has a node for each."""
+    axes = task.padding.axes
+    # The ONNX exporter that traces gets some circular pads wrong.
+    if torch.jit.is_tracing() or movable(x) is not x or not all(_stock_has(a, x) for a in axes):
+        return None
+    by_mode: dict[Mode, list[int]] = {}
+    for back, axis in enumerate(reversed(axes), 1):
+        if not always(axis.kept == axis.size):
+            x = x.narrow(-back, axis.start, axis.kept)
+        if not (always(axis.lead == 0) and always(axis.trail == 0)):
+            grown = by_mode.setdefault(axis.mode, [])
+            grown += [*[0] * (2 * back - 2 - len(grown)), axis.lead, axis.trail]
+    if not by_mode:
+        return fresh(x, task.layout)
+    filled = by_mode.pop(CONSTANT, None)
+    if any(len(sides) > 6 for sides in by_mode.values()):
+        return None
+    for mode, sides in by_mode.items():
+        leading = x.dim() - len(sides) // 2  # stock wants one or two
+        planes = x if leading in (1, 2) else x.reshape(-1, *x.shape[leading:])
+        out = torch.ops.aten.pad(planes, sides, _STOCK_NAMES[mode])
+        x = out if planes is x else out.reshape(*x.shape[:leading], *out.shape[1:])
+    return as_new(torch.constant_pad_nd(x, filled, task.value) if filled else x, task.layout)
 
 
-def _numbered(padding: Padding) -> list[tuple[int, PadAxis]]:
-    return list(enumerate(padding.axes, len(padding.input_shape) - len(padding.axes)))
+def as_operand(like: Tensor) -> Callable[[int], Tensor]:
+    """The ONNX exporter rejects a tensor modulo a symbolic int, so sizes become tensors."""
+    return lambda n: torch.full((), n, dtype=torch.int64, device=like.device)
 
 
-def _padded(x: Tensor, dim: int, axis: PadAxis, fill: Tensor | None) -> Tensor:
-    """Pad one dim that is already cropped."""
-    *numbers, mode = axis
-    kept, lead, trail = axis.kept, axis.lead, axis.trail
-    # Joining slices is several times faster than a gather, but would put guards on symbolic sizes.
-    if mode == "circular" and all(type(n) is int for n in numbers) and max(lead, trail) <= kept:
-        return torch.cat([x.narrow(dim, kept - lead, lead), x, x.narrow(dim, 0, trail)], dim)
-    out = x.index_select(dim, _sources(axis, x.device))
-    if mode != "constant":
-        return _across_pole(out, dim, axis) if mode == "pole" else out
-    if fill is None:
-        value = out.new_zeros(())
-    else:  # a copy from the host could not be captured in a device's graph
-        value = movable(fill) if x.is_cpu else out.new_empty(()).fill_(movable(fill))
-    return torch.where(_inside(axis, dim, x), out, value)
+def _indices(padding: Padding, x: Tensor, fusing: bool) -> tuple[list[Tensor], list[Tensor | None]]:
+    axes, indices, masks = padding.axes, [], []
+    number: Any = (lambda n: n) if fusing else as_operand(x)
+    roll: Any = None
+    for d, a in enumerate(axes):
+        places = along(a.padded, d, len(axes), x) - a.lead
+        index, inside = a.sources(places, number), None
+        if a.may_grow and (a.mode.fills or a.mode.rolls):
+            inside = within(places, a.kept, a.padded + abs(a.lead) if fusing else None)
+        indices.append(index if roll is None else (index + roll) % number(a.size))
+        masks.append(inside if a.mode.fills else None)
+        crosses = a.mode.rolls and inside is not None
+        roll = torch.where(inside, 0, axes[d + 1].size // 2) if crosses else None  # type: ignore[arg-type]
+    return indices, masks
 
 
-def _adds_cells(axis: PadAxis) -> bool:
-    """Or may do so, or shifts them."""
-    return not all(type(n) is int and n == 0 for n in (axis.lead, axis.trail))
+def gathered_pad(x: Tensor, padding: Padding, fill: Tensor | None) -> Tensor:
+    return gathered(x, *_indices(padding, x, False), fill)
 
 
-def pad(x: Tensor, padding: Padding, fill: Tensor | None, layout: torch.memory_format) -> Tensor:
-    out, is_new = movable(x), False
-    for dim, axis in _numbered(padding):
-        out, is_new = out.narrow(dim, axis.start, axis.kept), _adds_cells(axis)
-        out = _padded(out, dim, axis, fill) if is_new else out
-    if not is_new or not laid_out_as_new(out, layout):
-        out = fresh(out, layout)  # torch.cat keeps channels_last
-    return moved(out, x.dtype)
+def pad(task: Pad, x: Tensor) -> Tensor:
+    if not task.padding.axes:
+        return moved(fresh(movable(x), task.layout), x.dtype)
+    if (out := _by_stock(task, x)) is not None:
+        return out
+    out = gathered_pad(movable(x), task.padding, None if task.fill is None else movable(task.fill))
+    return moved(as_new(out, task.layout), x.dtype)
 
 
-def _reduced(sums: Tensor, dim: int, axis: PadAxis) -> Tensor:
-    if axis.mode == "constant":
-        sums = sums.narrow(dim, axis.lead, axis.kept)
-    else:
-        sums = _across_pole(sums, dim, axis) if axis.mode == "pole" else sums
-        sources, rank = _sources(axis, sums.device), sums.dim()
-        # -0.0 is the one start that leaves every first term as it is. A cell with none gets +0.
-        start = sums.new_zeros(axis.kept).scatter(0, sources, sums.new_full((axis.padded,), -0.0))
-        shape = (*sums.shape[:dim], axis.kept, *sums.shape[dim + 1 :])
-        index = _along(sources, dim, rank).expand(sums.shape)
-        sums = _along(start, dim, rank).expand(shape).scatter_add(dim, index, sums)
-    cropped = [axis.start, axis.size - axis.start - axis.kept]
-    if all(type(n) is int and n == 0 for n in cropped):
-        return sums
-    return torch.constant_pad_nd(sums, [0, 0] * (sums.dim() - dim - 1) + cropped)
-
-
-def pad_backward(grad: Tensor, padding: Padding, layout: torch.memory_format) -> Tensor:
-    sums = summable(grad)
-    for dim, axis in sorted(_numbered(padding), key=lambda each: each[1].mode == "pole"):
-        sums = _reduced(sums, dim, axis)
-    return fresh(summed(sums, grad.dtype), layout)
+def fused_pad(task: Pad, x: Tensor) -> Tensor | None:
+    fill = task.value
+    is_wide_float = x.is_floating_point() and x.itemsize >= 4
+    if not (is_wide_float or (fill.is_integer() and 0 <= fill < 128)):
+        return None  # it would have to be cast as stock casts it
+    if task.padding.axes:
+        indices = _indices(task.padding, x, True)
+        x = fused_gather(x, *indices, fill if x.is_floating_point() else int(fill))
+    return fresh(x, task.layout)

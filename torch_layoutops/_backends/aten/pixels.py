@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from ..._geometry.pixels import Pixels
-from .layouts import reorder
-from .padding import pad
+from ..._geometry.tasks import FromPixels
+from .layouts import reordered
+from .padding import gathered_pad
 
 
 def _from_yuv(frames: Tensor, pixels: Pixels) -> list[Tensor]:
@@ -18,7 +19,8 @@ def _from_yuv(frames: Tensor, pixels: Pixels) -> list[Tensor]:
     return [each.clamp(0, 65535) >> 8 for each in sums]
 
 
-def from_pixels(x: Tensor, pixels: Pixels, fill: Tensor | None) -> Tensor:
+def from_pixels(task: FromPixels, x: Tensor) -> Tensor:
+    pixels = task.pixels
     frames = x if pixels.batched else x.unsqueeze(0)
     if pixels.luma:
         planes = _from_yuv(frames, pixels)
@@ -26,5 +28,5 @@ def from_pixels(x: Tensor, pixels: Pixels, fill: Tensor | None) -> Tensor:
         planes = [frames[..., c.place] if pixels.has_byte_dim else frames for c in pixels.channels]
     values = [(v.float() - c.mean) * c.scale for v, c in zip(planes, pixels.channels, strict=True)]
     image = torch.stack(values, 1).to(pixels.dtype)
-    padded = pad(image, pixels.padding, fill, torch.contiguous_format)
-    return reorder(padded, pixels.packing).reshape(pixels.output_shape)
+    padded = gathered_pad(image, pixels.padding, task.fill)
+    return reordered(padded, pixels.packing).reshape(pixels.output_shape)

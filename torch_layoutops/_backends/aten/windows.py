@@ -1,111 +1,135 @@
-"""col2im and im2col as a scatter and a gather through one table of pixel indices."""
+"""col2im and im2col: torch's own where they can do the job, or else a scatter and a gather."""
 
+from collections.abc import Sequence
 from math import prod
 
 import torch
 from torch import Tensor
 
-from ..._geometry.checks import is_whole
-from ..._geometry.windows import Windows
-from .dtypes import fresh, movable, moved, summable, summed
+from ..._geometry.checks import always, is_whole
+from ..._geometry.tasks import Fold, Unfold
+from ..._geometry.windows import WindowAxis, whole_axis
+from .blank import as_new, fresh
+from .dtypes import ONNX_FLOATS, movable, moved, summable, summed
+from .gathers import along, exporting_to_onnx, flat_table, fused_gather, gathered, within
 from .integers import limbs, rounded_mean
 
-_STOCK_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_Axes = Sequence[WindowAxis]
 _STOCK_LIMIT = 2**31  # some of stock's kernels index in 32 bits
 
 
-def _stock_arguments(x: Tensor, windows: Windows) -> list[list[int]] | None:
-    """(kernel_size, dilation, padding, stride), where stock's 2-D kernels can do the job."""
-    if len(windows.axes) != 2 or x.dtype not in _STOCK_DTYPES:
-        return None
-    numbers = [prod(windows.columns_shape), prod(windows.image_shape)]
-    numbers += [n for a in windows.axes for n in (*a, a.size + a.before + a.after)]
-    if not all(isinstance(n, int) and n < _STOCK_LIMIT for n in numbers):
-        return None
-    if any(a.before != a.after for a in windows.axes):
-        return None
-    per_axis = [(a.kernel, a.dilation, a.before, a.stride) for a in windows.axes]
+def _suits_stock(x: Tensor, axes: _Axes, cells: int) -> bool:
+    """`cells` is the size of the result."""
+    if x.dtype not in ONNX_FLOATS and (x.dtype != torch.float64 or exporting_to_onnx()):
+        return False
+    if torch.jit.is_tracing():  # the ONNX exporter that traces gets some of their paddings wrong
+        return False
+    numbers = x.numel(), cells, *(n for a in axes for n in (*a, a.size + a.before + a.after))
+    is_plain = all(type(n) is int for a in axes for n in (a.kernel, a.dilation, a.stride))
+    return is_plain and not any(type(n) is int and n >= _STOCK_LIMIT for n in numbers)
+
+
+def _is_even(a: WindowAxis) -> bool:
+    return type(a.before) is type(a.after) is int and a.before == a.after
+
+
+def _stock_window(axes: _Axes) -> list[list[int]]:
+    """(kernel_size, dilation, padding, stride), with no padding where its two sides differ."""
+    per_axis = [(a.kernel, a.dilation, a.before if _is_even(a) else 0, a.stride) for a in axes]
     return [list(pair) for pair in zip(*per_axis, strict=True)]
 
 
-def _as_batch(x: Tensor, windows: Windows) -> Tensor:
-    """The ONNX exporter mistranslates stock's kernels on an input with no batch dim."""
-    return x if windows.batched else x.unsqueeze(0)
+def _stock_fold(columns: Tensor, axes: _Axes) -> Tensor:
+    """A line is a plane of one row. A volume is its slices, and then its depth."""
+    if len(axes) == 3:
+        depth, *plane = axes
+        taps, windows = prod(a.kernel for a in plane), prod(a.windows for a in plane)
+        slices = columns.reshape(-1, depth.kernel, taps, depth.windows, windows).transpose(2, 3)
+        pixels = prod(a.size for a in plane)
+        columns = _stock_fold(slices.reshape(-1, taps, windows), plane)
+        columns = columns.reshape(-1, depth.kernel, depth.windows * pixels)
+        axes = depth, whole_axis(pixels)
+    axes = (whole_axis(1), *axes)[-2:]
+    size = [a.size if _is_even(a) else a.size + a.before + a.after for a in axes]
+    image = torch.ops.aten.col2im(columns, size, *_stock_window(axes))
+    for dim, a in enumerate(axes, 2):
+        image = image if _is_even(a) else image.narrow(dim, a.before, a.size)
+    return image
 
 
-def _pixel_count(windows: Windows) -> int:
-    return prod(a.size for a in windows.axes)
+def _pixels(
+    axes: _Axes, like: Tensor, fusing: bool = False
+) -> tuple[list[Tensor], list[Tensor | None]]:
+    """The pixel under each tap of each window along each axis, and whether that is in the image."""
+    rank, pixels, masks = len(axes), [], []
+    for d, a in enumerate(axes):
+        taps, starts = (
+            along(a.kernel, d, 2 * rank, like),
+            along(a.windows, rank + d, 2 * rank, like),
+        )
+        pixels.append(pixel := taps * a.dilation + starts * a.stride - a.before)
+        unpadded, reach = (
+            always(a.before == 0) and always(a.after == 0),
+            a.size + a.before + a.after,
+        )
+        masks.append(None if unpadded else within(pixel, a.size, reach if fusing else None))
+    return pixels, masks
 
 
-def _pixel_table(windows: Windows, device: torch.device) -> Tensor:
-    """The flat pixel under each (tap, window); one past the last pixel stands for the padding."""
-    rank = len(windows.axes)
-    flat = torch.zeros((), dtype=torch.int64, device=device)
-    inside = torch.ones((), dtype=torch.bool, device=device)
-    for dim, a in enumerate(windows.axes):
-        taps = torch.arange(a.kernel, device=device) * a.dilation
-        starts = torch.arange(a.windows, device=device) * a.stride - a.before
-        shape = [1] * (2 * rank)
-        shape[dim], shape[rank + dim] = a.kernel, a.windows
-        pixel = (taps.unsqueeze(1) + starts).reshape(shape)
-        flat, inside = flat * a.size + pixel, inside & (pixel >= 0) & (pixel < a.size)
-    return torch.where(inside, flat, _pixel_count(windows)).flatten()
+def _sums(columns: Tensor, planes: int, axes: _Axes) -> Tensor:
+    """From (N, C*K, L) to (planes, pixels). The parts of complex numbers are one more dim."""
+    sizes, parts = [a.size for a in axes], columns.shape[3:]
+    in_one_pass = len(axes) < 3 or exporting_to_onnx()  # two passes add in another order
+    if in_one_pass and not parts and _suits_stock(columns, axes, planes * prod(sizes)):
+        return _stock_fold(columns, axes).reshape(planes, prod(sizes))
+    terms = columns.reshape(planes, prod(a.kernel * a.windows for a in axes), *parts)
+    table = flat_table(sizes, *_pixels(axes, columns)).reshape(1, -1, *[1] * len(parts))
+    sums = terms.new_zeros((planes, prod(sizes) + 1, *parts))
+    return sums.scatter_add(1, table.expand(terms.shape), terms).narrow(1, 0, prod(sizes))
 
 
-def _scatter(terms: Tensor, table: Tensor, pixels: int) -> Tensor:
-    """Sum (planes, taps * windows, ...) into (planes, pixels, ...)."""
-    index = table.reshape(1, -1, *[1] * (terms.dim() - 2)).expand(terms.shape)
-    sums = terms.new_zeros((terms.shape[0], pixels + 1, *terms.shape[2:]))
-    return sums.scatter_add(1, index, terms).narrow(1, 0, pixels)
+def _cover(like: Tensor, axes: _Axes) -> Tensor:
+    """The number of windows on each pixel, or 1 for none. `like` is (planes, pixels, ...)."""
+    taps, windows = prod(a.kernel for a in axes), prod(a.windows for a in axes)
+    exact = like.dtype if always(taps < 2**24) else torch.int64
+    cover = _sums(like.new_ones((1, taps, windows), dtype=exact), 1, axes).clamp(min=1)
+    return cover.to(like.dtype).reshape(1, -1, *[1] * (like.dim() - 2))
 
 
-def _cover(table: Tensor, windows: Windows) -> Tensor:
-    """The number of windows on each pixel, or 1 for none."""
-    return _scatter(torch.ones_like(table).unsqueeze(0), table, _pixel_count(windows)).clamp(min=1)
+def col2im(task: Fold, x: Tensor) -> Tensor:
+    windows, axes = task.windows, task.windows.axes
+    # The ONNX exporter mistranslates stock's kernels on an input with no batch dim.
+    columns, planes = x if windows.batched else x.unsqueeze(0), windows.batch * windows.channels
+    columns = columns.transpose(1, 2) if windows.tokens else columns
+    if windows.mean and is_whole(x.dtype):
+        totals = [_sums(limb, planes, axes) for limb in limbs(columns)]
+        return as_new(rounded_mean(totals, _cover(totals[0], axes), x).reshape(task.shape))
+    sums = _sums(summable(columns), planes, axes)
+    sums = sums / _cover(sums, axes) if windows.mean else sums
+    return as_new(summed(sums, x.dtype).reshape(task.shape))
 
 
-def _over_cover(planes: Tensor, windows: Windows) -> Tensor:
-    """Divide (planes, pixels, ...) by that number."""
-    cover = _cover(_pixel_table(windows, planes.device), windows)
-    return planes / cover.to(planes.dtype).reshape(1, -1, *[1] * (planes.dim() - 2))
+def _as_columns(task: Unfold, cells: Tensor) -> Tensor:
+    """From a dim for each axis's taps, and then one for its windows."""
+    rank = len(task.windows.axes)
+    columns = cells.flatten(-rank).flatten(-rank - 2, -2)
+    return columns.transpose(-1, -2) if task.windows.tokens else columns
 
 
-def _integer_mean(terms: Tensor, windows: Windows) -> Tensor:
-    table = _pixel_table(windows, terms.device)
-    sums = [_scatter(limb, table, _pixel_count(windows)) for limb in limbs(terms)]
-    return rounded_mean(sums, _cover(table, windows), terms)
-
-
-def col2im(x: Tensor, windows: Windows) -> Tensor:
-    columns = x.transpose(-1, -2) if windows.tokens else x
-    planes, pixels = windows.batch * windows.channels, _pixel_count(windows)
-    stock = _stock_arguments(x, windows)
-    if stock:
-        size = [a.size for a in windows.axes]
-        sums = torch.ops.aten.col2im(summable(_as_batch(columns, windows)), size, *stock)
-        sums = sums.reshape(planes, pixels)
-    else:
-        terms = columns.reshape(planes, prod(a.kernel * a.windows for a in windows.axes))
-        if windows.mean and is_whole(x.dtype):
-            return fresh(_integer_mean(terms, windows).reshape(windows.image_shape))
-        sums = _scatter(summable(terms), _pixel_table(windows, x.device), pixels)
+def im2col(task: Unfold, x: Tensor) -> Tensor:
+    windows, axes = task.windows, task.windows.axes
     if windows.mean:
-        sums = _over_cover(sums, windows)
-    image = summed(sums, x.dtype).reshape(windows.image_shape)
-    return image if stock else fresh(image)
+        planes = summable(x.reshape(windows.batch * windows.channels, prod(a.size for a in axes)))
+        x = summed(planes / _cover(planes, axes), x.dtype).reshape(x.shape)
+    # Stock's would tie an exported program to its example's sizes.
+    fits = len(axes) == 2 and all(map(_is_even, axes)) and all(type(n) is int for n in task.shape)
+    if fits and _suits_stock(x, axes, prod(task.shape)):
+        columns = torch.ops.aten.im2col(x if windows.batched else x[None], *_stock_window(axes))
+        return as_new((columns.mT if windows.tokens else columns).reshape(task.shape))
+    return moved(as_new(_as_columns(task, gathered(movable(x), *_pixels(axes, x), None))), x.dtype)
 
 
-def im2col(x: Tensor, windows: Windows) -> Tensor:
-    flat_shape = windows.batch * windows.channels, _pixel_count(windows)
-    if windows.mean:
-        x = summed(_over_cover(summable(x.reshape(flat_shape)), windows), x.dtype).reshape(x.shape)
-    stock = _stock_arguments(x, windows)
-    if stock:
-        columns = torch.ops.aten.im2col(_as_batch(x, windows), *stock)
-        columns = columns if windows.batched else columns.squeeze(0)
-    else:
-        planes = torch.constant_pad_nd(movable(x).reshape(flat_shape), (0, 1))
-        *leading, first, second = windows.columns_shape
-        shape = (*leading, second, first) if windows.tokens else windows.columns_shape
-        columns = planes.index_select(1, _pixel_table(windows, x.device)).reshape(shape)
-    return moved(fresh(columns.transpose(-1, -2)) if windows.tokens else columns, x.dtype)
+def fused_im2col(task: Unfold, x: Tensor) -> Tensor | None:
+    if task.windows.mean:
+        return None
+    return fresh(_as_columns(task, fused_gather(x, *_pixels(task.windows.axes, x, True))))

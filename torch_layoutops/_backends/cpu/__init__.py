@@ -15,14 +15,15 @@ from torch import Tensor, contiguous_format, get_num_threads
 from ..._compat.names import empty_on_cpu
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.nests import channels_last_order, dense_strides, reach_elems
-from ..._geometry.tasks import Resize, Run, Task
-from .. import aten
+from ..._geometry.tasks import Fold, Task
+from ..interface import Explanation, Resize, Run
 from . import core, tuning
-from . import strategies as plan
+from .core import load as load
 from .job import Job
 from .lower.element import Element
 from .plain.any_size import filler
 from .program import FILL_BYTES, Number
+from .strategies import STRATEGIES, tuned
 
 _NUMBERS = {
     torch.bool: Number.BOOL,
@@ -61,19 +62,17 @@ def _element(dtype: torch.dtype, isa: str) -> Element:
     return Element(dtype.itemsize, _NUMBERS.get(dtype, Number.U8), tables)
 
 
-def job_for(task: Task, x: Tensor) -> Job:
+def job_for(task: Task, x: Tensor) -> Job[Task]:
     element, strides = _element(task.dtype or x.dtype, core.isa), x.stride()
-    if task.function == "col2im" and task.args[0].mean and x.dtype in _EXACT_NUMBERS:
+    if isinstance(task, Fold) and task.windows.mean and x.dtype in _EXACT_NUMBERS:
         element = element._replace(number=_EXACT_NUMBERS[x.dtype])
     size, cells = x.itemsize, x.numel()
     reach = cells if x.is_contiguous() else reach_elems(x.shape, strides)
-    written, last = prod(task.shape) * element.size_bytes, task.layout is not contiguous_format
-    fills = task.function in ("pad", "from_pixels") and task.args[1] is not None
-    sizes = reach * size, written, cells * size + written
-    return Job(task.args[0], strides, element, last, *sizes, fills)
+    written = prod(task.shape) * element.size_bytes
+    return Job(task, strides, element, reach * size, written, cells * size + written)
 
 
-def earning_call(job: Job) -> int:
+def earning_call(job: Job[Task]) -> int:
     """The number of the call that makes a tuned plan."""
     return ceil_div(tuning.EARNING_BYTES, max(job.traffic_bytes, tuning.LEAST_CALL_BYTES)) or 1
 
@@ -81,16 +80,15 @@ def earning_call(job: Job) -> int:
 class _Prepared:
     """Racing threads may both tune, which only wastes time. So there is no lock for a fork."""
 
-    __slots__ = ("calls_left", "encoded", "fill", "job", "output", "task")
+    __slots__ = ("calls_left", "encoded", "fallback", "fill", "job", "output")
     held: ClassVar[deque[tuple["_Prepared", int]]] = deque()  # tuned plans, the oldest first
     held_bytes = 0
 
-    def __init__(self, task: Task, x: Tensor) -> None:
-        shape, self.task, self.job, self.fill = task.shape, task, job_for(task, x), _ZEROS
-        order = channels_last_order(len(shape)) if self.job.channels_last else None
+    def __init__(self, task: Task, fallback: Run, x: Tensor) -> None:
+        shape, self.fallback, self.job, self.fill = task.shape, fallback, job_for(task, x), _ZEROS
+        order = None if task.layout is contiguous_format else channels_last_order(len(shape))
         self.output = tuple(shape), dense_strides(shape, order), task.dtype or x.dtype
-        if self.job.fills:
-            fill = task.args[1]
+        if (fill := task.fill) is not None:
             cell = ctypes.string_at(fill.data_ptr(), fill.itemsize)
             self.fill = cell * (FILL_BYTES // len(cell))
         self.encoded: bytes | None = None
@@ -103,7 +101,7 @@ class _Prepared:
             encoded = self._planned()
         if not encoded:
             del out
-            return self.task.run_on(aten, x)
+            return self.fallback(x)
         core.kernels.run(encoded, x.data_ptr(), out.data_ptr(), self.fill, get_num_threads())
         return out
 
@@ -113,12 +111,11 @@ class _Prepared:
         if self.calls_left > 0:
             if encoded := self.encoded:
                 return encoded
-            plain: Any = plan.STRATEGIES[self.task.function][-1].plan(self.job)
+            plain: Any = STRATEGIES[type(self.job.task)][-1].plan(self.job)
             if plain is not None:
                 self.encoded = encoded = plain.encode()
                 return encoded
-        program = plan.tuned(self.task.function, self.job)
-        self.encoded = encoded = program.encode() if program else b""
+        self.encoded = encoded = tuned(self.job).encoded
         self.calls_left, size = 0, len(encoded) + 2 * tuning.KIB  # with the call that it keeps
         _Prepared.held.append((self, size))
         _Prepared.held_bytes += size
@@ -142,7 +139,21 @@ def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resiz
     return lambda shape, cells: (found := fill(shape, cells)) and partial(_run_once, *found)
 
 
-def prepare(task: Task, x: Tensor) -> Run:
-    if not has_kernel(x.dtype, task.adds):
-        return partial(task.run_on, aten)
-    return _Prepared(task, x).run
+def _takes(task: Task, x: Tensor) -> bool:
+    return type(task) in STRATEGIES and has_kernel(x.dtype, task.adds)
+
+
+def prepare(task: Task, fallback: Run, x: Tensor, *_: Tensor) -> Run:
+    return _Prepared(task, fallback, x).run if _takes(task, x) else fallback
+
+
+def explain(op: str, task: Task, x: Tensor, *_: Tensor) -> Explanation | None:
+    if not _takes(task, x):
+        return None
+    job, plain = job_for(task, x), STRATEGIES[type(task)][-1]
+    passed_over, strategy, program, _encoded = tuned(job)
+    if strategy is None:
+        return Explanation(op, "portable", "ATen calls", "no strategy applies", passed_over)
+    calls = 0 if strategy is plain or plain.plan(job) is None else earning_call(job) - 1
+    reason = f"it applies when {strategy.when}"
+    return Explanation(op, "cpu", strategy.name, reason, passed_over, calls, str(program))

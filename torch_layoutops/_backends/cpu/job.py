@@ -1,27 +1,32 @@
 """What a strategy is, and what it is given."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.nests import simplify
+from ..._geometry.tasks import Task
 from . import tuning
 from .lower.element import Element
 from .lower.prefetch import prefetching
 from .lower.tiles import Tiled
 from .program import Form, Program, Stage
 
+_Task = TypeVar("_Task", bound=Task, covariant=True)
 
-class Job(NamedTuple):
-    geometry: Any  # a Windows, a Padding, a Reorder or a Pixels
+
+@dataclass(slots=True)
+class Job(Generic[_Task]):
+    """A task on one input."""
+
+    task: _Task
     strides: Shape  # of the input
     element: Element
-    channels_last: bool  # the order of the output
     input_bytes: int  # from its first element to the end of its last
     output_bytes: int
     traffic_bytes: int
-    fills: bool  # whether a pad has a value of its own, and not zero
 
     def program(
         self,
@@ -31,9 +36,11 @@ class Job(NamedTuple):
         item: int = 0,
         ahead: int = 0,
     ) -> Program:
-        _, _, (size, number, *_), _, input_bytes, output_bytes, traffic_bytes, _ = self
-        threads = ceil_div(traffic_bytes, tuning.THREAD_BYTES)
-        head = input_bytes, output_bytes, scratch_bytes, threads
+        threads, (size, number, *_) = (
+            ceil_div(self.traffic_bytes, tuning.THREAD_BYTES),
+            self.element,
+        )
+        head = self.input_bytes, self.output_bytes, scratch_bytes, threads
         return Program(*head, form, item or size, number, ahead, parts)
 
     def assembled(self, tiles: Iterable[Tiled]) -> Program:
@@ -52,7 +59,7 @@ class Job(NamedTuple):
         return self.program(Form.STAGES, stages, scratch_elems * size)
 
 
-Planner = Callable[[Job], Program | Iterable[Tiled] | None]  # None where it does not apply
+Planner = Callable[[Job[Any]], Program | Iterable[Tiled] | None]  # None where it does not apply
 
 
 class Strategy(NamedTuple):

@@ -37,7 +37,7 @@ class Kind(IntEnum):
     EDGES = 12  # rows of any pad: a run, between two ends that a table shuffles
     EDGES_SUM = 13  # rows of its gradient, for the same three
     PIXELS = 14  # one run of from_pixels, which its walker describes
-    # These need AVX-512. avx512/tables.py says what lines and moves are.
+    # These need AVX-512. lower/tables.py says what lines and moves are.
     SPLICE = 15  # lines, of moves that keep their lanes
     SPLICE_SUM = 16  # the same moves added up from +0, for F16, BF16 and F32
     PERMUTE = 17  # lines, of moves that each have a pattern
@@ -188,17 +188,8 @@ class Stage(NamedTuple):
 # A plain plan: the geometry itself, with a tile's extent along each dim. All is in elements.
 
 
-class Mode(IntEnum):
-    CONSTANT = 0
-    CIRCULAR = 1
-    REFLECT = 2
-    SYMMETRIC = 3
-    REPLICATE = 4
-    POLE = 5  # the dim inside it must be the plan's next
-
-
 class PadDim(NamedTuple):
-    """A geometry's PadAxis, after its place in memory."""
+    """A dim's place in memory, then the fields of its PadAxis, and then those of its Mode."""
 
     tile: int
     src_stride: int
@@ -208,7 +199,10 @@ class PadDim(NamedTuple):
     start: int
     kept: int
     lead: int
-    mode: Mode
+    step: int
+    skip: int
+    rolls: bool  # then the dim inside it must be the plan's next
+    fills: bool
     whole_rows: bool  # whether its rows may take their edges along. Only the last dim's can
     order: int  # the lowest is summed first
 

@@ -12,10 +12,11 @@ import torch
 from torch.fx import Node
 
 from ... import _backends
-from ..._backends.aten.fused_windows import term_count
+from ..._backends.aten.fused_fold import term_count
 from ..._geometry.checks import always
 from ..._geometry.padding import Padding
-from ..._geometry.tasks import Task
+from ..._geometry.tasks import Fold, FromPixels, Pad, PadGradient, Task
+from ..._geometry.windows import Windows
 
 _VIEWS = "view", "_unsafe_view", "reshape", "permute", "expand", "squeeze", "unsqueeze", "alias"
 _COPIES = "clone", "convert_element_type", "where"
@@ -25,6 +26,8 @@ _READERS = (
     *("var", "var_mean", "slice", "select", "avg_pool2d", "avg_pool3d"),
     *("_low_memory_max_pool_with_offsets", "_low_memory_max_pool2d_with_offsets"),
 )
+_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+_MOVED = *_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 _VECTOR_ELEMS = 16
 _MOST_FUSED_TAPS = 9  # of a fold on the CPU. Each is compiled on its own
 
@@ -82,7 +85,7 @@ def has_fusable_consumers(node: Node) -> bool:
     return all(is_elementwise(user) or aten_name(user) in _READERS for user in _consumers(node))
 
 
-def _fold_gains(node: Node, windows: Any) -> bool:
+def _fold_gains(node: Node, windows: Windows) -> bool:
     row, source = windows.axes[-1], _producer(node)
     tap_stride, window_stride = (
         node.all_input_nodes[0].meta["val"].stride()[-2:][:: -1 if windows.tokens else 1]
@@ -96,20 +99,20 @@ def _fold_gains(node: Node, windows: Any) -> bool:
 
 def _wraps_rows(padding: Padding) -> bool:
     """Then each cell of a row would take a division, which is slower than a trip through memory."""
-    rows = padding.axes[-1:]
-    return any(a.mode in ("circular", "symmetric") and not always(a.padded == a.kept) for a in rows)
+    grown = [a.mode for a in padding.axes[-1:] if not always(a.padded == a.kept)]
+    return any(mode.step and not (mode.skip or mode.fills) for mode in grown)
 
 
 def _may_fuse(node: Node, task: Task) -> bool:
     out = node.meta["val"]
     rounds = (task.adds or task.dtype) and out.itemsize < 4  # fused code would not round there
-    return task.reads and out.device.type != "npu" and not rounds
+    is_known = out.dtype in (_FLOATS if task.adds else _MOVED)
+    return task.reads and is_known and out.device.type != "npu" and not rounds
 
 
-def may_skip_columns(node: Node, task: Task) -> bool:
+def may_skip_columns(node: Node, task: Fold) -> bool:
     """Whether it is a fold that is fused wherever round_trip.py finds its unfold."""
-    is_short = task.function == "col2im" and term_count(task.args[0]) <= _MOST_FUSED_TAPS
-    return is_short and node.meta["val"].is_floating_point() and _may_fuse(node, task)
+    return term_count(task.windows) <= _MOST_FUSED_TAPS and _may_fuse(node, task)
 
 
 def fuses(node: Node, task: Task) -> bool:
@@ -117,15 +120,15 @@ def fuses(node: Node, task: Task) -> bool:
         return False
     if _backends.for_device(node.meta["val"].device.type)[1] is None:
         return True
-    if task.function == "from_pixels":
+    if isinstance(task, FromPixels):
         return False
-    if task.function == "col2im":
-        return _fold_gains(node, task.args[0])
-    if task.function == "pad_backward":
+    if isinstance(task, Fold):
+        return _fold_gains(node, task.windows)
+    if isinstance(task, PadGradient):
         return _is_conv2d(_producer(node)) and has_fusable_consumers(node)
-    if task.function == "pad" and all(map(_is_conv2d, _consumers(node))):
+    if isinstance(task, Pad) and all(map(_is_conv2d, _consumers(node))):
         return True
-    return _stays_in_registers(node) and not (task.function == "pad" and _wraps_rows(task.args[0]))
+    return _stays_in_registers(node) and not (isinstance(task, Pad) and _wraps_rows(task.padding))
 
 
 def may_be_saved(node: Node) -> bool:

@@ -17,15 +17,15 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
-from ..._backends.aten import fused
 from ..._compat.names import trace_for_inductor
-from ..._geometry.tasks import Task
+from ..._geometry.tasks import Fold, Pad, Task, Unfold
 from ..._geometry.windows import Windows
 from ..._ops import fold as fold_ops
-from ..._ops.registration import OPS, frozen
+from ..._ops.launches import frozen
+from ..._ops.registration import OPS
 from . import fusion, round_trip
 
-_OPS = {op.overload: op for op in OPS if op.name != "format_cast"}
+_OPS = {op.overload: op for op in OPS}
 _KEPT_META = "recompute", "ac_graph_id", "partitioner_tag", "stack_trace", "nn_module_stack"
 
 
@@ -38,16 +38,17 @@ def _example(node: Node) -> Any:
 
 
 def _task(node: Node, values: Callable[[Node], Any] = _example) -> Task:
-    return _OPS[node.target].check(*_arguments(node, values))
+    return _OPS[node.target].task(*_arguments(node, values))
 
 
 def _unfolding(node: Node, values: Callable[[Node], Any] = _example) -> Windows | None:
-    return _task(node, values).args[0] if node.target is fold_ops.im2col.overload else None
+    task = _task(node, values) if node.target in _OPS else None
+    return task.windows if isinstance(task, Unfold) else None
 
 
 def _fused_form(node: Node, values: Callable[[Node], Any]) -> Tensor | None:
-    (x, *args), task = _arguments(node, values), _task(node, values)
-    return fused.form(task, x, args[2] if task.function == "pad" and len(args) > 2 else None)
+    op, given = _OPS[node.target], _arguments(node, values)
+    return (op.spec.fused or op.spec.in_aten)(op.task(*given), *given[: op.tensor_count])
 
 
 def _as_tokens(node: Node, values: Callable[[Node], Any]) -> Tensor:
@@ -87,11 +88,9 @@ def _replace(node: Node, inputs: list[Node], form: Callable[..., Tensor | None])
 
 
 def _skip_columns(node: Node) -> None:
-    if node.target is not fold_ops.col2im.overload or not fusion.may_skip_columns(
-        node, task := _task(node)
-    ):
+    if not isinstance(task := _task(node), Fold) or not fusion.may_skip_columns(node, task):
         return
-    if trip := round_trip.find(node, task.args[0], _unfolding):
+    if trip := round_trip.find(node, task.windows, _unfolding):
         _replace(node, trip.inputs(), partial(trip.form, _unfolding))
         for each in [*trip.steps[::-1], *trip.unfolds]:
             if not each.users:
@@ -100,8 +99,8 @@ def _skip_columns(node: Node) -> None:
 
 def _choice(node: Node) -> Callable[..., Tensor | None] | None:
     task = _task(node)
-    fuses, unfolds = fusion.fuses(node, task), task.function == "im2col"
-    if task.function == "pad" and fusion.may_be_saved(node):
+    fuses, unfolds = fusion.fuses(node, task), isinstance(task, Unfold)
+    if isinstance(task, Pad) and fusion.may_be_saved(node):
         node.meta.pop("recompute", None)
     # As stock's gathers are, rather than kept for backward at several times their input's size.
     if not task.adds and (fuses or unfolds) and fusion.has_fusable_consumers(node):
@@ -113,7 +112,7 @@ def _choice(node: Node) -> Callable[..., Tensor | None] | None:
             _never_save(view, node.meta.get("ac_graph_id", 0))
     if fuses:
         return _fused_form
-    transposes = unfolds and not task.args[0].tokens and fusion.wants_tokens(node)
+    transposes = isinstance(task, Unfold) and not task.windows.tokens and fusion.wants_tokens(node)
     return _as_tokens if transposes else None
 
 

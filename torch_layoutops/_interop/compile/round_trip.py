@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from ..._backends.aten.fused_windows import Term, cells_at, summed
+from ..._backends.aten.fused_fold import Term, cells_at, summed
 from ..._backends.aten.gathers import assumed
 from ..._geometry.checks import Shape
 from ..._geometry.windows import Windows

@@ -27,7 +27,8 @@ from ..._api.arguments import ModeOrModes
 from ..._api.convs import halos, is_sharded, transposed_by
 from ..._api.twin import Twin
 from ..._compat.names import constant_to_dynamo
-from ..._geometry.padding import Modes, forward_padding
+from ..._geometry.modes import Modes
+from ..._geometry.padding import forward_padding
 from . import layers, methods, own_forward
 
 CONV_KINDS = convs.Conv1d, convs.Conv2d, convs.Conv3d

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..._api import arguments
 from ..._api.functions import fold, pad, unfold
 from ..._geometry.checks import ceil_div, is_fixed
-from ..._geometry.padding import Modes
+from ..._geometry.modes import Modes
 
 # Upsample's modes that read beyond the edge: their rank, and by how many cells at most.
 INTERPOLATIONS = {"linear": (1, 1), "bilinear": (2, 1), "bicubic": (2, 2), "trilinear": (3, 1)}

@@ -21,7 +21,7 @@ from ..._api import arguments, stock_calls
 from ..._api.convs import CONVS, TRANSPOSED_CONVS, conv, conv_transpose, halos, is_sharded
 from ..._compat import saved_hooks
 from ..._compat.names import builtin_pad, forward_grad_enabled, show_pads_to_traced_modes
-from ..._geometry.padding import Modes
+from ..._geometry.modes import Modes
 from ..._ops import pad as pad_ops
 from . import layers
 

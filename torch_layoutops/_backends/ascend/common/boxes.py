@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from ...._geometry.checks import ceil_div
 from .structs import BoxAxis, BoxLayout, BoxLoop, BoxStart
 
 
@@ -47,10 +48,6 @@ class Pitches(NamedTuple):
     index_elems: int
 
 
-def div_up(n: int, d: int) -> int:
-    return -(-n // d)
-
-
 def footprint(spans: Sequence[Span], block_elems: int) -> Footprint:
     """The size of a box and of its DMAs. `spans` are in memory order, outermost first."""
     extents = []
@@ -62,7 +59,7 @@ def footprint(spans: Sequence[Span], block_elems: int) -> Footprint:
             inner = 1
     burst_elems, *rows = *extents, inner
     bursts = prod(rows)
-    pitch_elems = div_up(burst_elems, block_elems) * block_elems
+    pitch_elems = ceil_div(burst_elems, block_elems) * block_elems
     return Footprint(pitch_elems * bursts, burst_elems, bursts, bursts // max(rows, default=1))
 
 
@@ -74,7 +71,7 @@ def pitches(spans: Sequence[Span], block_elems: int) -> list[Pitches]:
         index_elems = pitch_elems
         pitch_elems *= span.width
         if not span.whole:
-            pitch_elems = (div_up(pitch_elems, block_elems) | span.staggered) * block_elems
+            pitch_elems = (ceil_div(pitch_elems, block_elems) | span.staggered) * block_elems
         found.append(Pitches(pitch_elems, index_elems))
         pitch_elems *= span.runs
     return found[::-1]
@@ -119,5 +116,5 @@ def box(spans: Sequence[Span], slots: Sequence[int], block_elems: int, target: b
     else:
         rows.sort(key=lambda loop: loop.extent)
     ordered = (*(rows or [BoxLoop(0, 0, 1, 0)]), burst)
-    ub_elems = div_up(laid_out[0].run_elems * spans[0].runs, block_elems) * block_elems
+    ub_elems = ceil_div(laid_out[0].run_elems * spans[0].runs, block_elems) * block_elems
     return BoxLayout(ub_elems, len(axes), len(ordered), tuple(axes), ordered)

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from math import gcd
 from typing import NamedTuple
 
-from ...._geometry.windows import WindowAxis
-from ..common.boxes import Span, div_up
+from ...._geometry.checks import ceil_div
+from ...._geometry.windows import WindowAxis, canonical
+from ..common.boxes import Span
 from ..common.structs import BOX_LEVELS
 from .structs import FOLD_MAX_COORDINATE
 
@@ -42,21 +43,13 @@ class _Index(NamedTuple):
     step: int
 
 
-def canonical(axis: WindowAxis) -> WindowAxis:
-    """A step that is never taken becomes 1."""
-    return axis._replace(
-        dilation=axis.dilation if axis.kernel > 1 else 1,
-        stride=axis.stride if axis.windows > 1 else 1,
-    )
-
-
 def _sizes(total: int, unit: int = 1, growth: float = 1.3) -> list[int]:
     """Rising tile sizes that split `total` evenly: multiples of `unit`, then `total` itself."""
-    units = div_up(total, unit)
+    units = ceil_div(total, unit)
     sizes = []
     wanted = 1
     while wanted < units and wanted * unit <= _MAX_EXTENT:
-        sizes.append(div_up(units, div_up(units, wanted)) * unit)
+        sizes.append(ceil_div(units, ceil_div(units, wanted)) * unit)
         wanted = max(wanted + 1, int(wanted * growth))
     if total <= _MAX_EXTENT:
         sizes.append(total)
@@ -75,7 +68,7 @@ def plane_cuts(size: int, level: int) -> list[Cut]:
     """Cuts of the batch or the channels, which use the counter of one level."""
     cuts = []
     for width in _sizes(size, growth=1.15):
-        counts = tuple(div_up(size, width) if at == level else 1 for at in range(BOX_LEVELS))
+        counts = tuple(ceil_div(size, width) if at == level else 1 for at in range(BOX_LEVELS))
         span = Span(size, width, moves=_moves(counts, width, width, width))
         cuts.append(Cut(counts, span, Span(1, 1), Span(1, 1)))
     return cuts
@@ -92,7 +85,7 @@ def _im2col_cuts(axis: WindowAxis) -> Iterator[Cut]:
             if (taps - 1) * axis.dilation + (windows - 1) * axis.stride < FOLD_MAX_COORDINATE:
                 yield _im2col_band(axis, taps, windows)
     if axis.dilation == 1 and 1 < axis.stride < FOLD_MAX_COORDINATE:
-        for runs in _few_sizes(div_up(axis.kernel, axis.stride)):
+        for runs in _few_sizes(ceil_div(axis.kernel, axis.stride)):
             for phases, windows in _comb_sizes(min(axis.stride, axis.kernel), axis.windows):
                 if phases < axis.stride:
                     yield _im2col_comb(axis, runs, phases, windows)
@@ -106,7 +99,7 @@ def _comb_sizes(phases: int, periods: int) -> list[tuple[int, int]]:
 
 
 def _im2col_band(axis: WindowAxis, taps: int, windows: int) -> Cut:
-    counts = (div_up(axis.kernel, taps), 1, div_up(axis.windows, windows))
+    counts = (ceil_div(axis.kernel, taps), 1, ceil_div(axis.windows, windows))
     reach = (taps - 1) * axis.dilation + (windows - 1) * axis.stride + 1
     moves = _moves(counts, taps * axis.dilation, 0, windows * axis.stride)
     pixels, origin = Span(axis.size, reach, -axis.before, moves), 0
@@ -127,9 +120,9 @@ def _im2col_band(axis: WindowAxis, taps: int, windows: int) -> Cut:
 def _im2col_comb(axis: WindowAxis, runs: int, phases: int, windows: int) -> Cut:
     period = axis.stride
     counts = (
-        div_up(axis.kernel, runs * period),
-        div_up(min(period, axis.kernel), phases),
-        div_up(axis.windows, windows),
+        ceil_div(axis.kernel, runs * period),
+        ceil_div(min(period, axis.kernel), phases),
+        ceil_div(axis.windows, windows),
     )
     moves = _moves(counts, runs * period, phases, windows * period)
     pixels = Span(axis.size, phases, -axis.before, moves, runs + windows - 1, period)
@@ -148,7 +141,7 @@ def col2im_cuts(axis: WindowAxis) -> list[Cut]:
     taps, windows = _Index(axis.kernel, axis.dilation), _Index(axis.windows, axis.stride)
     cuts = list(_col2im_cuts(axis, taps, windows))
     # Steps over a few windows beat steps over many taps.
-    if div_up(windows.total, taps.step) < taps.total:
+    if ceil_div(windows.total, taps.step) < taps.total:
         cuts += map(_by_windows, _col2im_cuts(axis, windows, taps))
     return cuts
 
@@ -173,7 +166,7 @@ def _by_windows(cut: Cut) -> Cut:
 def _col2im_cuts(axis: WindowAxis, taps: _Index, windows: _Index) -> Iterator[Cut]:
     """Each step takes a chunk of the taps, with the windows that put them on the tile."""
     period = windows.step
-    periods = div_up(axis.size, period)
+    periods = ceil_div(axis.size, period)
     # After this many taps, they fall on the same phases again.
     cycle = period // gcd(period, taps.step)
     for runs in _sizes(periods, growth=2) if taps.step > 1 and period > 1 else [1]:
@@ -187,7 +180,7 @@ def _col2im_cuts(axis: WindowAxis, taps: _Index, windows: _Index) -> Iterator[Cu
         first = axis.before % period
         if first + min(period, axis.size) > period:
             first -= period
-        for chunk in _few_sizes(max(1, div_up(taps.total - first, period))):
+        for chunk in _few_sizes(max(1, ceil_div(taps.total - first, period))):
             for phases, runs in _comb_sizes(min(period, axis.size), periods):
                 if phases < period:
                     yield _col2im_comb(axis, taps, windows, runs, phases, first, chunk)
@@ -202,11 +195,11 @@ def _reached(windows: _Index, low: int, high: int, moves: tuple[int, ...]) -> Sp
 
 def _col2im_band(axis: WindowAxis, taps: _Index, windows: _Index, width: int, chunk: int) -> Cut:
     period = windows.step
-    counts = (div_up(axis.size, width), 1, div_up(taps.total, chunk))
+    counts = (ceil_div(axis.size, width), 1, ceil_div(taps.total, chunk))
     reach = (chunk - 1) * taps.step
     reached = _reached(
         windows,
-        div_up(axis.before - reach, period),
+        ceil_div(axis.before - reach, period),
         (axis.before + width - 1) // period,
         _moves(counts, width // period, 0, -chunk * taps.step // period),
     )
@@ -227,9 +220,9 @@ def _col2im_comb(
 ) -> Cut:
     period = windows.step
     counts = (
-        div_up(axis.size, runs * period),
-        div_up(min(period, axis.size), phases),
-        max(1, div_up(taps.total - first, chunk * period)),
+        ceil_div(axis.size, runs * period),
+        ceil_div(min(period, axis.size), phases),
+        max(1, ceil_div(taps.total - first, chunk * period)),
     )
     window = (axis.before - first) // period  # puts tap `first` on pixel 0
     moves = _moves(counts, runs, 0, -chunk)
@@ -248,7 +241,7 @@ def _col2im_comb(
 def _col2im_lattice(axis: WindowAxis, taps: _Index, windows: _Index, runs: int, cycle: int) -> Cut:
     """A comb of one phase, one tap at a step. It needs no relation between the two steps."""
     period = windows.step
-    counts = (div_up(axis.size, runs * period), min(period, axis.size), taps.total)
+    counts = (ceil_div(axis.size, runs * period), min(period, axis.size), taps.total)
     moves = _moves(counts, runs * period, 1, -taps.step)
     return Cut(
         counts,

@@ -6,10 +6,10 @@ import torch
 
 from ...._geometry.windows import Windows
 from ..common.chips import Chip
+from ..common.offers import Offer, type_name
 from ..common.records import Launch
-from ..simt.plan import SUM_NAMES
 from .cuts import Cut, col2im_cuts, im2col_cuts, plane_cuts
-from .search import Job, Side, choose, estimate
+from .search import GatherCall, TensorAxis, choose, estimate
 from .tiling import plane_level, tiling_for
 
 # What the best of these plans come to: so many times their bare gathers or GM's time, and a table.
@@ -23,22 +23,23 @@ def hoped_cycles(windows: Windows, dtype: torch.dtype, chip: Chip) -> float:
     return _HOPED_FACTOR * max(gm_cycles, columns * each / chip.vector_cores) + _HOPED_TABLE_CYCLES
 
 
-def plan_gather(
+def offer(
     windows: Windows, dtype: torch.dtype, chip: Chip, fold: bool, channels_last: bool = False
-) -> tuple[float, Launch]:
-    """With its estimate."""
-    job = job_for(windows, dtype, chip, fold, channels_last)
-    cuts = choose(job, options_for(job, windows))
-    return estimate(job, chip.ub_bytes, cuts), launch_for(job, windows, dtype, cuts)
+) -> Offer:
+    call = call_for(windows, dtype, chip, fold, channels_last)
+    cuts = choose(call, options_for(call, windows))
+    return Offer(
+        estimate(call, chip.ub_bytes, cuts), lambda: (launch_for(call, windows, dtype, cuts),)
+    )
 
 
-def job_for(
+def call_for(
     windows: Windows, dtype: torch.dtype, chip: Chip, fold: bool, channels_last: bool = False
-) -> Job:
+) -> GatherCall:
     rank = len(windows.axes)
-    batch, channels = Side(rank, "pixels"), Side(rank + 1, "pixels")
+    batch, channels = TensorAxis(rank, "pixels"), TensorAxis(rank + 1, "pixels")
     pixels, taps, places = (
-        [Side(dim, role) for dim in range(rank)] for role in ("pixels", "taps", "windows")
+        [TensorAxis(dim, role) for dim in range(rank)] for role in ("pixels", "taps", "windows")
     )
     image = (batch, *pixels, channels) if channels_last else (batch, channels, *pixels)
     columns = (batch, channels, *taps, *places)
@@ -48,23 +49,21 @@ def job_for(
     ends = (columns, image, columns_elems, image_elems)
     if not fold:
         ends = (image, columns, image_elems, columns_elems)
-    return Job(fold, windows.mean, dtype.itemsize, *ends, chip)
+    return GatherCall(fold, windows.mean, dtype.itemsize, *ends, chip)
 
 
-def options_for(job: Job, windows: Windows) -> list[list[Cut]]:
+def options_for(call: GatherCall, windows: Windows) -> list[list[Cut]]:
     """The cuts to choose from, for each dim."""
     batch, channels = windows.batch, windows.channels
-    if job.source[:2] == job.target[:2]:  # both start with the batch and the channels
+    if call.source[:2] == call.target[:2]:  # both start with the batch and the channels
         batch, channels = 1, batch * channels
-    level = plane_level(job)
-    spatial = [(col2im_cuts if job.fold else im2col_cuts)(axis) for axis in windows.axes]
+    level = plane_level(call)
+    spatial = [(col2im_cuts if call.fold else im2col_cuts)(axis) for axis in windows.axes]
     return [*spatial, plane_cuts(batch, level), plane_cuts(channels, level)]
 
 
-def launch_for(job: Job, windows: Windows, dtype: torch.dtype, cuts: list[Cut]) -> Launch:
-    if job.fold:
-        kernel = f"col2im_{SUM_NAMES[dtype]}"
-    else:
-        kernel = f"im2col_mean_{SUM_NAMES[dtype]}" if job.mean else f"im2col_b{8 * job.itemsize}"
-    tiling = tiling_for(job, windows.axes, cuts)
-    return Launch(kernel, min(tiling.tiles, job.chip.vector_cores), tiling)
+def launch_for(call: GatherCall, windows: Windows, dtype: torch.dtype, cuts: list[Cut]) -> Launch:
+    kernel = "col2im" if call.fold else "im2col_mean" if call.mean else "im2col"
+    kernel += f"_{type_name(dtype, call.fold or call.mean)}"
+    tiling = tiling_for(call, windows.axes, cuts)
+    return Launch(kernel, min(tiling.tiles, call.chip.vector_cores), tiling)

@@ -5,7 +5,8 @@ from functools import partial
 from math import inf, prod
 from typing import NamedTuple
 
-from ..common.boxes import Footprint, Span, div_up, footprint
+from ...._geometry.checks import ceil_div
+from ..common.boxes import Footprint, Span, footprint
 from ..common.chips import BLOCK_BYTES, Chip
 from ..common.rates import dma_cost
 from .cuts import Cut
@@ -17,21 +18,21 @@ _TABLE_STEPS_A_PASS = 32  # on each axis
 _PLACING_CYCLES = 200  # a guess at the scalar divisions that find a step's box to be empty
 
 
-class Side(NamedTuple):
+class TensorAxis(NamedTuple):
     """One axis of a tensor: the span named `role` of the cut of `dim`."""
 
     dim: int
     role: str
 
 
-class Job(NamedTuple):
+class GatherCall(NamedTuple):
     """Everything but the cuts. Dims are the spatial ones, then batch and channels."""
 
     fold: bool
     mean: bool
     itemsize: int
-    source: tuple[Side, ...]  # in memory order
-    target: tuple[Side, ...]
+    source: tuple[TensorAxis, ...]  # in memory order
+    target: tuple[TensorAxis, ...]
     source_elems: int
     target_elems: int
     chip: Chip
@@ -45,21 +46,21 @@ class Job(NamedTuple):
         return prod(prod(cut.counts) for cut in cuts) // steps, steps
 
 
-def spans(sides: Sequence[Side], cuts: Sequence[Cut]) -> list[Span]:
+def spans(sides: Sequence[TensorAxis], cuts: Sequence[Cut]) -> list[Span]:
     return [getattr(cuts[dim], role) for dim, role in sides]
 
 
-def _ub_bytes(job: Job, cuts: Sequence[Cut], source_elems: int, target_elems: int) -> int:
+def _ub_bytes(call: GatherCall, cuts: Sequence[Cut], source_elems: int, target_elems: int) -> int:
     """The buffers that the kernels set up."""
-    source_bytes = source_elems * job.itemsize + BLOCK_BYTES
+    source_bytes = source_elems * call.itemsize + BLOCK_BYTES
     table_bytes = 4 * target_elems * prod(cut.passes for cut in cuts)
-    total = FOLD_SCRATCH_BYTES + 2 * source_bytes + table_bytes + 2 * target_elems * job.itemsize
-    if job.fold and job.itemsize == 2:
+    total = FOLD_SCRATCH_BYTES + 2 * source_bytes + table_bytes + 2 * target_elems * call.itemsize
+    if call.fold and call.itemsize == 2:
         total += 4 * target_elems  # float32 sums
-    if job.itemsize == 1:
+    if call.itemsize == 1:
         total += 2 * source_bytes  # widened for Gather
-    if job.mean:
-        total += 4 * (target_elems if job.fold else source_elems)
+    if call.mean:
+        total += 4 * (target_elems if call.fold else source_elems)
         total += sum(4 * cut.pixels.extent + BLOCK_BYTES for cut in cuts[:-2])
     return total
 
@@ -74,51 +75,53 @@ def _keeps_tap_order(cuts: Sequence[Cut]) -> bool:
     return True
 
 
-def _dma_cost(job: Job, box: Footprint, stores: bool) -> tuple[float, float]:
-    rows, length_bytes = box.bursts // box.instructions, box.burst_elems * job.itemsize
-    cycles, gm_bytes = dma_cost(job.chip.rates, stores, rows, length_bytes, False, length_bytes)
+def _dma_cost(call: GatherCall, box: Footprint, stores: bool) -> tuple[float, float]:
+    rows, length_bytes = box.bursts // box.instructions, box.burst_elems * call.itemsize
+    cycles, gm_bytes = dma_cost(call.chip.rates, stores, rows, length_bytes, False, length_bytes)
     return cycles * box.instructions, gm_bytes * box.instructions
 
 
 def footprints(
-    job: Job, cuts: Sequence[Cut], budget_bytes: float
+    call: GatherCall, cuts: Sequence[Cut], budget_bytes: float
 ) -> tuple[Footprint, Footprint] | None:
     """Those of the source and the target, or None if the kernels cannot run these cuts."""
-    if job.fold and not _keeps_tap_order(cuts):
+    if call.fold and not _keeps_tap_order(cuts):
         return None
-    source = footprint(spans(job.source, cuts), job.block_elems)
-    target = footprint(spans(job.target, cuts), job.block_elems)
-    fits = _ub_bytes(job, cuts, source.ub_elems, target.ub_elems) <= budget_bytes
+    source = footprint(spans(call.source, cuts), call.block_elems)
+    target = footprint(spans(call.target, cuts), call.block_elems)
+    fits = _ub_bytes(call, cuts, source.ub_elems, target.ub_elems) <= budget_bytes
     return (source, target) if fits else None
 
 
-def estimate(job: Job, budget_bytes: float, cuts: Sequence[Cut]) -> float:
+def estimate(call: GatherCall, budget_bytes: float, cuts: Sequence[Cut]) -> float:
     """Infinite for cuts that do not fit."""
-    boxes = footprints(job, cuts, budget_bytes)
+    boxes = footprints(call, cuts, budget_bytes)
     if boxes is None:
         return inf
-    rates, (source, target) = job.chip.rates, boxes
-    tiles, steps = job.tiles_and_steps(cuts)
+    rates, (source, target) = call.chip.rates, boxes
+    tiles, steps = call.tiles_and_steps(cuts)
     loads = steps / prod([cut.skips for cut in cuts])
     passes, elems = prod([cut.passes for cut in cuts]), target.ub_elems
-    each = rates.gather_cycles_a_word if job.itemsize == 4 else rates.gather_cycles_a_half
-    if job.fold:
-        each += (rates.add.each + rates.cast.each * (job.itemsize < 4)) / 64
-    chunks = div_up(elems, 4 * FOLD_LANES) * (rates.gather_fixed + 2 * rates.add.fixed * job.fold)
+    each = rates.gather_cycles_a_word if call.itemsize == 4 else rates.gather_cycles_a_half
+    if call.fold:
+        each += (rates.add.each + rates.cast.each * (call.itemsize < 4)) / 64
+    chunks = ceil_div(elems, 4 * FOLD_LANES) * (
+        rates.gather_fixed + 2 * rates.add.fixed * call.fold
+    )
     step = passes * (elems * each + chunks) + rates.fill.fixed
     # Only the first of the outermost digit's repeats is computed, as a rule.
     seed_elems = elems // next(
-        (span.extent for span in spans(job.target, cuts) if span.extent > 1), 1
+        (span.extent for span in spans(call.target, cuts) if span.extent > 1), 1
     )
-    instructions = _TABLE_STEPS_A_DIGIT * len(job.target) + _TABLE_STEPS_A_PASS * sum(
+    instructions = _TABLE_STEPS_A_DIGIT * len(call.target) + _TABLE_STEPS_A_PASS * sum(
         [cut.passes for cut in cuts[:-2]]
     )
-    table = instructions * (div_up(seed_elems, FOLD_LANES) * rates.add.fixed + seed_elems / 64)
+    table = instructions * (ceil_div(seed_elems, FOLD_LANES) * rates.add.fixed + seed_elems / 64)
     (load, load_bytes), (store, store_bytes) = (
-        _dma_cost(job, source, False),
-        _dma_cost(job, target, True),
+        _dma_cost(call, source, False),
+        _dma_cost(call, target, True),
     )
-    turns = div_up(tiles, job.chip.vector_cores)
+    turns = ceil_div(tiles, call.chip.vector_cores)
     gm = tiles * (loads * load_bytes + store_bytes) / rates.gm_bytes_per_cycle
     skipping = (steps - loads) * _PLACING_CYCLES
     busiest = max(
@@ -127,20 +130,22 @@ def estimate(job: Job, budget_bytes: float, cuts: Sequence[Cut]) -> float:
     return busiest + min(table, gm) / 2 + step + (load + store) / 2
 
 
-def _improve(job: Job, options: Sequence[Sequence[Cut]], shares: Sequence[float]) -> list[Cut]:
+def _improve(
+    call: GatherCall, options: Sequence[Sequence[Cut]], shares: Sequence[float]
+) -> list[Cut]:
     """From single elements, take the best cut of one dim at a time, within each share of UB."""
     rank = len(options) - 2
     cuts = [choices[0] for choices in options]
     for share in shares:
-        budget_bytes = FOLD_SCRATCH_BYTES + (job.chip.ub_bytes - FOLD_SCRATCH_BYTES) * share
+        budget_bytes = FOLD_SCRATCH_BYTES + (call.chip.ub_bytes - FOLD_SCRATCH_BYTES) * share
         for dim in (*reversed(range(rank)), rank + 1, rank):
             trials = ([*cuts[:dim], cut, *cuts[dim + 1 :]] for cut in options[dim])
-            cuts = min(trials, key=partial(estimate, job, budget_bytes))
+            cuts = min(trials, key=partial(estimate, call, budget_bytes))
     return cuts
 
 
-def choose(job: Job, options: Sequence[Sequence[Cut]]) -> list[Cut]:
+def choose(call: GatherCall, options: Sequence[Sequence[Cut]]) -> list[Cut]:
     """One of each dim's options. Its first must be a single element."""
     # All of UB at once favours the last dim. A budget that grows lets the others grow with it.
-    found = [_improve(job, options, shares) for shares in ((1, 1), (1 / 16, 1 / 4, 1, 1))]
-    return min(found, key=partial(estimate, job, job.chip.ub_bytes))
+    found = [_improve(call, options, shares) for shares in ((1, 1), (1 / 16, 1 / 4, 1, 1))]
+    return min(found, key=partial(estimate, call, call.chip.ub_bytes))

@@ -3,50 +3,54 @@
 from collections.abc import Sequence
 from math import gcd, lcm, prod
 
-from ...._geometry.windows import WindowAxis
+from ...._geometry.windows import WindowAxis, canonical
 from ..common.boxes import Pitches, box, pitches
 from ..common.chips import BLOCK_BYTES
 from ..common.structs import BOX_COUNTERS, BOX_DIMS, WINDOW_RANK, BoxStart
-from .cuts import Cut, canonical
-from .search import Job, Side, spans
+from .cuts import Cut
+from .search import GatherCall, TensorAxis, spans
 from .structs import FoldCover, FoldDigit, FoldDigits, FoldIndex, FoldLookup, FoldTiling
 
 
-def plane_level(job: Job) -> int:
+def plane_level(call: GatherCall) -> int:
     """The level of the odometer that counts batches and channels.
 
     Planes change slowest, so that every core gets its share of the smaller tiles at the edges. For
     a mean they change fastest, short of col2im's steps, so that a tile's divisors serve many.
     """
-    if not job.mean:
+    if not call.mean:
         return 0
-    return 1 if job.fold else 2
+    return 1 if call.fold else 2
 
 
-def _slots(job: Job, rank: int) -> list[int]:
+def _slots(call: GatherCall, rank: int) -> list[int]:
     """Each dim's place within a level of the odometer: planes first, or last for a mean."""
-    return [*range(rank + 2)] if job.mean else [*range(2, rank + 2), 0, 1]
+    return [*range(rank + 2)] if call.mean else [*range(2, rank + 2), 0, 1]
 
 
-def tiling_for(job: Job, axes: Sequence[WindowAxis], cuts: Sequence[Cut]) -> FoldTiling:
+def tiling_for(call: GatherCall, axes: Sequence[WindowAxis], cuts: Sequence[Cut]) -> FoldTiling:
     rank = len(axes)
-    source_spans, target_spans = spans(job.source, cuts), spans(job.target, cuts)
-    source = dict(zip(job.source, pitches(source_spans, job.block_elems), strict=True))
-    target = dict(zip(job.target, pitches(target_spans, job.block_elems), strict=True))
-    tiles, steps = job.tiles_and_steps(cuts)
-    slots = _slots(job, rank)
+    source_spans, target_spans = spans(call.source, cuts), spans(call.target, cuts)
+    source = dict(zip(call.source, pitches(source_spans, call.block_elems), strict=True))
+    target = dict(zip(call.target, pitches(target_spans, call.block_elems), strict=True))
+    tiles, steps = call.tiles_and_steps(cuts)
+    slots = _slots(call, rank)
     counts = [1] * BOX_COUNTERS
     for slot, cut in zip(slots, cuts, strict=True):
         counts[slot::BOX_DIMS] = cut.counts
-    digits = _table_digits(job, cuts, source, target)
-    lookups = tuple(_lookup(job, dim, cuts[dim], source) for dim in range(rank))
-    target_box = box(target_spans, [slots[side.dim] for side in job.target], job.block_elems, True)
-    seed_elems, seed_shift_bytes = _seed(job, cuts, digits, lookups, target_box.ub_elems)
+    digits = _table_digits(call, cuts, source, target)
+    lookups = tuple(_lookup(call, dim, cuts[dim], source) for dim in range(rank))
+    target_box = box(
+        target_spans, [slots[side.dim] for side in call.target], call.block_elems, True
+    )
+    seed_elems, seed_shift_bytes = _seed(call, cuts, digits, lookups, target_box.ub_elems)
     return FoldTiling(
         tiles=tiles,
         steps=steps,
         counts=tuple(counts),
-        source=box(source_spans, [slots[side.dim] for side in job.source], job.block_elems, False),
+        source=box(
+            source_spans, [slots[side.dim] for side in call.source], call.block_elems, False
+        ),
         target=target_box,
         rank=rank,
         passes=prod(cut.passes for cut in cuts),
@@ -54,14 +58,16 @@ def tiling_for(job: Job, axes: Sequence[WindowAxis], cuts: Sequence[Cut]) -> Fol
         lookups=lookups,
         seed_elems=seed_elems,
         seed_shift_bytes=seed_shift_bytes,
-        mean=job.mean,
-        cover_digits=_cover_digits(cuts, target if job.fold else source),
+        mean=call.mean,
+        cover_digits=_cover_digits(cuts, target if call.fold else source),
         covers=tuple(_cover(slots[dim], canonical(axes[dim]), cuts[dim]) for dim in range(rank)),
     )
 
 
 def _digits(
-    cuts: Sequence[Cut], layout: dict[Side, Pitches], uses: dict[Side, list[tuple[int, int]]]
+    cuts: Sequence[Cut],
+    layout: dict[TensorAxis, Pitches],
+    uses: dict[TensorAxis, list[tuple[int, int]]],
 ) -> FoldDigits:
     """`uses` gives the (axis, weight) of each side's run number, then of the index in the run."""
     digits = [
@@ -73,24 +79,27 @@ def _digits(
     return FoldDigits(len(digits), tuple(digits))
 
 
-def _chunked_and_reached(job: Job, dim: int, cut: Cut) -> tuple[Side, Side]:
-    if not job.fold:
-        return Side(dim, "pixels"), Side(dim, "pixels")
-    taps, windows = Side(dim, "taps"), Side(dim, "windows")
+def _chunked_and_reached(call: GatherCall, dim: int, cut: Cut) -> tuple[TensorAxis, TensorAxis]:
+    if not call.fold:
+        return TensorAxis(dim, "pixels"), TensorAxis(dim, "pixels")
+    taps, windows = TensorAxis(dim, "taps"), TensorAxis(dim, "windows")
     return (windows, taps) if cut.by_windows else (taps, windows)
 
 
 def _table_digits(
-    job: Job, cuts: Sequence[Cut], source: dict[Side, Pitches], target: dict[Side, Pitches]
+    call: GatherCall,
+    cuts: Sequence[Cut],
+    source: dict[TensorAxis, Pitches],
+    target: dict[TensorAxis, Pitches],
 ) -> FoldDigits:
     uses = {}
     for side in target:
         cut = cuts[side.dim]
         if side.dim >= len(cuts) - 2:
-            index = (WINDOW_RANK, source[side].index_elems * _gather_bytes(job))
+            index = (WINDOW_RANK, source[side].index_elems * _gather_bytes(call))
         elif cut.comb and side.role != "windows":
-            chunked, _ = _chunked_and_reached(job, side.dim, cut)
-            index = (WINDOW_RANK, source[chunked].index_elems * _gather_bytes(job))
+            chunked, _ = _chunked_and_reached(call, side.dim, cut)
+            index = (WINDOW_RANK, source[chunked].index_elems * _gather_bytes(call))
         else:
             weights = {"pixels": 1, "taps": cut.tap_step, "windows": cut.window_step}
             index = (side.dim, weights[side.role])
@@ -98,31 +107,35 @@ def _table_digits(
     return _digits(cuts, target, uses)
 
 
-def _gather_bytes(job: Job) -> int:
+def _gather_bytes(call: GatherCall) -> int:
     """Atlas A2 and A3 cannot gather single bytes, so those are widened first."""
-    return max(job.itemsize, 2)
+    return max(call.itemsize, 2)
 
 
-def _lookup(job: Job, dim: int, cut: Cut, source: dict[Side, Pitches]) -> FoldLookup:
-    def index(side: Side, by_runs: bool) -> FoldIndex:
+def _lookup(call: GatherCall, dim: int, cut: Cut, source: dict[TensorAxis, Pitches]) -> FoldLookup:
+    def index(side: TensorAxis, by_runs: bool) -> FoldIndex:
         span, pitch = getattr(cut, side.role), source[side]
         step = {"pixels": 1, "taps": cut.tap_step, "windows": cut.window_step}[side.role]
         if by_runs:
-            return FoldIndex(step, span.runs, pitch.run_elems * _gather_bytes(job))
-        return FoldIndex(step, span.width, pitch.index_elems * _gather_bytes(job))
+            return FoldIndex(step, span.runs, pitch.run_elems * _gather_bytes(call))
+        return FoldIndex(step, span.width, pitch.index_elems * _gather_bytes(call))
 
-    chunked, reached = _chunked_and_reached(job, dim, cut)
+    chunked, reached = _chunked_and_reached(call, dim, cut)
     return FoldLookup(
         cut.origin,
         cut.passes,
         cut.by_windows,
-        index(chunked, cut.comb) if job.fold else FoldIndex(1, 1, 0),
-        index(reached, cut.comb and not job.fold),
+        index(chunked, cut.comb) if call.fold else FoldIndex(1, 1, 0),
+        index(reached, cut.comb and not call.fold),
     )
 
 
 def _seed(
-    job: Job, cuts: Sequence[Cut], digits: FoldDigits, lookups: Sequence[FoldLookup], box_elems: int
+    call: GatherCall,
+    cuts: Sequence[Cut],
+    digits: FoldDigits,
+    lookups: Sequence[FoldLookup],
+    box_elems: int,
 ) -> tuple[int, int]:
     """How much of the table must be computed, and what to add for each further copy of that."""
     if not digits.digits:
@@ -131,7 +144,7 @@ def _seed(
     elems, shift_bytes = outermost.ub_pitch_elems, outermost.weight
     if outermost.axis != WINDOW_RANK:
         cut = cuts[outermost.axis]
-        _, reached = _chunked_and_reached(job, outermost.axis, cut)
+        _, reached = _chunked_and_reached(call, outermost.axis, cut)
         if not any(getattr(cut, reached.role).moves):
             return box_elems, 0  # the image's edges are in the table
         index = lookups[outermost.axis].reached
@@ -140,7 +153,7 @@ def _seed(
     return (elems * copies, shift_bytes * copies) if elems * copies < box_elems else (box_elems, 0)
 
 
-def _cover_digits(cuts: Sequence[Cut], image: dict[Side, Pitches]) -> FoldDigits:
+def _cover_digits(cuts: Sequence[Cut], image: dict[TensorAxis, Pitches]) -> FoldDigits:
     """Each coordinate is a byte offset into its axis's line of int32 counts."""
     uses = {
         side: [(side.dim, 4 * cuts[side.dim].pixels.width), (side.dim, 4)]

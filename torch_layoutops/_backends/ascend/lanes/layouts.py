@@ -13,8 +13,9 @@ import torch
 from ...._geometry.layouts import BLOCK, LANE, Layout, Reorder
 from ...._geometry.windows import WindowAxis
 from ..common.chips import Chip
+from ..common.offers import Offer
 from ..common.structs import BOX_DIMS
-from .plan import Priced, cheapest, element_for
+from .plan import cheapest, element_for
 from .windows import Problem, designs
 
 
@@ -46,7 +47,7 @@ def _as_windows(plain: Layout, packed: Layout) -> tuple[list[WindowAxis], list[t
     return list(dims.values()), [(slots.index(axis), taps) for axis, taps in columns]
 
 
-def plan_lanes(reorder: Reorder, itemsize: int, chip: Chip) -> Priced | None:
+def offer(reorder: Reorder, itemsize: int, chip: Chip) -> Offer | None:
     """For a dense source. None for any other kind of reorder."""
     unpacks = _is_plain(reorder.dst)
     plain, packed = (reorder.dst, reorder.src) if unpacks else (reorder.src, reorder.dst)

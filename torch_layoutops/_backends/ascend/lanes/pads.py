@@ -9,11 +9,12 @@ from math import gcd, lcm, prod
 
 import torch
 
-from ...._geometry.padding import PadAxis
-from ..common.boxes import div_up
+from ...._geometry.checks import ceil_div
+from ...._geometry.modes import PadAxis
 from ..common.chips import BLOCK_BYTES, Chip
-from .plan import Design, Element, Priced, Work, cheapest, element_for, spread
-from .staging import Reach, Shares, stage
+from ..common.offers import Offer
+from .plan import Design, Element, Work, cheapest, element_for, spread
+from .staging import Holding, Shares, stage
 from .structs import LANES_EACH_ROUND, LANES_ON_ROWS
 from .sweeps import Axis, Sweep
 
@@ -27,28 +28,27 @@ def _edges(
 
     Each cell of an edge that does not rise is a tap, so that the terms add in their order.
     """
-    size, padded, _, _, lead, mode = axis
-    around, last, skipped = [Axis(n, n, step, step) for n, step in others], lead + size - 1, 0
-    if mode == "pole":  # the two halves of the next axis are taps too, which trade places
+    around, skipped = [Axis(n, n, step, step) for n, step in others], 0
+    if axis.mode.rolls:  # the two halves of the next axis are taps too, which trade places
         count, step = others[-1]
         half, skipped = count // 2, count // 2 * step
         around[-1] = Axis(count, half, step, step, 2, 2, half, tap_blocks=-skipped)
     sweeps = []
-    for count, front in ((lead, True), (axis.trail, False)) if mode != "constant" else ():
-        line, edge = Axis(count, 1, pitch, 0, count, count, tap_blocks=pitch), mode == "reflect"
-        if mode == "circular":
+    for edge in axis.edges():
+        count, cells, copies = edge.count, axis.lead + edge.first, edge.at
+        line = Axis(count, 1, pitch, 0, count, count, tap_blocks=pitch)
+        if edge.step > 0:
             line = Axis(count, count, pitch, pitch)
-            cells, copies = (size, 0) if front else (lead, last + 1)
-        elif mode != "replicate":
-            line = line._replace(tap_blocks=-pitch)
-            cells, copies = (
-                (lead + edge, lead - 1) if front else (last + 1 - edge - count, padded - 1)
+        elif edge.step < 0:
+            line, cells, copies = (
+                line._replace(tap_blocks=-pitch),
+                cells + 1 - count,
+                copies + count - 1,
             )
-        elif adds and front:  # each copy takes the sum so far, up to the cell itself
-            cells, copies = 1, 0
+        elif adds and edge.at == 0:  # each copy takes the sum so far, up to the cell itself
+            cells = 1
         else:
             line = line._replace(dilation=0)
-            cells, copies = (lead, 0) if front else (last, last + 1)
         places = at + cells * pitch, at + copies * pitch + skipped
         sweeps += [Sweep(when, adds, adds, *places, [*around, line])] * (count > 0)
     return sweeps
@@ -63,28 +63,28 @@ def _design(
     chip: Chip,
 ) -> Design:
     banded, side = lanes.lanes[1] > 1, element.side
-    plain = [Reach(d, a.size, a.size) for d, a in enumerate(axes)]
-    padded = [Reach(d, a.padded, a.padded) for d, a in enumerate(axes)]
-    plain[0] = padded[0] = Reach(0, axes[0].size, shares[0], shares[0])
+    plain = [Holding(d, a.size, a.size) for d, a in enumerate(axes)]
+    padded = [Holding(d, a.padded, a.padded) for d, a in enumerate(axes)]
+    plain[0] = padded[0] = Holding(0, axes[0].size, shares[0], shares[0])
     if banded:
         (size, longer, _, _, lead, _), rows = axes[1], shares[1]
         if adds:
             margins = lead, max(longer - lead - lanes.lanes[1] * rows, 0)
             plain[1], padded[1] = (
-                Reach(1, size, rows, rows),
-                Reach(1, longer, rows, rows, lead, 0, margins),
+                Holding(1, size, rows, rows),
+                Holding(1, longer, rows, rows, lead, 0, margins),
             )
         else:
             plain[1], padded[1] = (
-                Reach(1, size, rows, rows, -lead, 0, (0, 0)),
-                Reach(1, longer, rows, rows),
+                Holding(1, size, rows, rows, -lead, 0, (0, 0)),
+                Holding(1, longer, rows, rows),
             )
-    reaches = (padded, plain) if adds else (plain, padded)
+    holdings = (padded, plain) if adds else (plain, padded)
     if banded:
-        reaches[0][2] = reaches[0][2]._replace(apart=reaches[0][2].size % side != 0)
+        holdings[0][2] = holdings[0][2]._replace(apart=holdings[0][2].size % side != 0)
     source, target = (
         stage(each, lanes, element.itemsize, side, bool(stores), chip.rates)
-        for stores, each in enumerate(reaches)
+        for stores, each in enumerate(holdings)
     )
     at = (0, max(source.lanes_blocks, element.wide_blocks(target)))
     (small, small_at), (large, large_at) = list(zip((source, target), at, strict=True))[
@@ -92,8 +92,8 @@ def _design(
     ]
 
     # The gradient goes from the outermost axis in, but a pole is last. The pad goes backwards.
-    counts, pitches, sweeps = [reach.width for reach in padded], large.lanes_pitches, []
-    turned = sorted(range(1 + banded, len(axes)), key=lambda d: axes[d].mode == "pole")
+    counts, pitches, sweeps = [each.width for each in padded], large.lanes_pitches, []
+    turned = sorted(range(1 + banded, len(axes)), key=lambda d: axes[d].mode.rolls)
     for d in turned:
         others = [(counts[other], pitches[other]) for other in range(len(axes)) if other != d]
         sweeps += _edges(LANES_EACH_ROUND, adds, axes[d], large_at, pitches[d], others)
@@ -106,16 +106,16 @@ def _design(
     if banded:
         plane, row = (pitch // side for pitch in source.rows_pitches[:2])
         others = [(lanes.lanes[0], source.lane_steps.get(0, 0)), (shares[0], plane)]
-        others.append((div_up(reaches[0][2].size, side), 1))
+        others.append((ceil_div(holdings[0][2].size, side), 1))
         sweeps += _edges(LANES_ON_ROWS, adds, axes[1], 0, row, others)
-    fills = not adds and any(axes[d].mode == "constant" for d in turned)
+    fills = not adds and any(axes[d].mode.fills for d in turned)
     return Design(
         element=element,
         shares=lanes,
         rounds=[1] * len(axes),
         loads_each_round=True,
         fullness=axes[0].size / (lanes.tiles[0] * lanes.lanes[0] * shares[0]),
-        reaches=reaches,
+        holdings=holdings,
         source=source,
         target=target,
         work=Work(
@@ -135,41 +135,39 @@ def _designs(axes: Sequence[PadAxis], adds: bool, element: Element, chip: Chip) 
     unit = lcm(*(side // gcd(side, n) for n in (plane_elems, prod(a.size for a in axes[1:]))))
     cuts = [(1, 1)] * (plane_elems <= 1.5 * lane_blocks)  # (rows of a band, bands)
     # Before the turn, a pole can roll only by whole blocks, and cannot be summed last.
-    whole_planes = axes[1].mode == "pole" and (adds or axes[2].size % (2 * side) != 0)
+    whole_planes = axes[1].mode.rolls and (adds or axes[2].size % (2 * side) != 0)
     if len(axes) == 3 and plane_elems > lane_blocks / 2 and not whole_planes:
         rows, width = (axes[1].size, axes[2].size) if adds else (axes[1].padded, axes[2].padded)
-        evens = [div_up(rows, bands) for bands in (side, side // 2, side // 4)]
+        evens = [ceil_div(rows, bands) for bands in (side, side // 2, side // 4)]
         aligned = [
-            div_up(even, side // gcd(side, width)) * side // gcd(side, width) for even in evens
+            ceil_div(even, side // gcd(side, width)) * side // gcd(side, width) for even in evens
         ]
         options = dict.fromkeys((*aligned, *evens, evens[0] + 1))
         cuts += [
-            (n, div_up(rows, n)) for n in options if n < rows and n * width <= 1.5 * lane_blocks
+            (n, ceil_div(rows, n)) for n in options if n < rows and n * width <= 1.5 * lane_blocks
         ]
     for band, bands in cuts:
         lane_elems = band * axes[2].padded if bands > 1 else plane_elems
         most = [
-            min(div_up(planes, side // bands * cores * n), lane_blocks // lane_elems)
+            min(ceil_div(planes, side // bands * cores * n), lane_blocks // lane_elems)
             for n in _TILES_A_CORE
         ]
         step = 1 if bands > 1 else unit
         for share in dict.fromkeys(n // step * step or max(n, 1) for n in most):
             (lanes,), (tiles,) = spread(
-                [div_up(planes, share)], 0, None, side // bands, side, cores
+                [ceil_div(planes, share)], 0, None, side // bands, side, cores
             )
             shares = Shares([lanes, bands, 1][: len(axes)], [tiles, 1, 1][: len(axes)])
             yield _design(axes, (share, band), shares, adds, element, chip)
 
 
-def plan_lanes(
-    axes: Sequence[PadAxis], dtype: torch.dtype, adds: bool, chip: Chip
-) -> Priced | None:
+def offer(axes: Sequence[PadAxis], dtype: torch.dtype, adds: bool, chip: Chip) -> Offer | None:
     """`axes` are the leading dims as one, then the padded ones. None if the kernel cannot.
 
     The fill is zero.
     """
     once = all(
-        a.kept == a.size and 0 <= side <= a.size - (a.mode == "reflect")
+        a.kept == a.size and 0 <= side <= a.size - a.mode.skip
         for a in axes[1:]
         for side in (a.lead, a.trail)
     )

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import torch
 
-from ..common.boxes import box, div_up
+from ...._geometry.checks import ceil_div
+from ..common.boxes import box
 from ..common.chips import BLOCK_BYTES, SPARE_SQUARE_BYTES, Chip
+from ..common.offers import Offer, type_name
 from ..common.rates import Line, Rates, good_enough_cycles
 from ..common.records import Launch
 from ..common.structs import BOX_DIMS
-from .staging import Reach, Shares, Staging
+from .staging import Holding, Shares, Staging
 from .structs import LANES_EACH_ROUND, LANES_ON_ROWS, LanesLoop, LanesTiling, LanesTurn
 from .sweeps import Sweep
 
-_WIDENED = {torch.float16: "f16", torch.bfloat16: "bf16"}
 _MOST_REPEATS = 255
 _BUFFERS = ((2, 2), (2, 1), (1, 2), (1, 1))
 
@@ -38,9 +39,9 @@ class Element(NamedTuple):
 
 
 def element_for(dtype: torch.dtype, adds: bool) -> Element:
-    if adds and dtype in _WIDENED:
-        return Element(f"lanes_{_WIDENED[dtype]}", 2, BLOCK_BYTES // 4)
-    return Element(f"lanes_b{8 * dtype.itemsize}", dtype.itemsize, BLOCK_BYTES // dtype.itemsize)
+    widens = adds and dtype.itemsize < 4
+    side = BLOCK_BYTES // (4 if widens else dtype.itemsize)
+    return Element(f"lanes_{type_name(dtype, widens)}", dtype.itemsize, side)
 
 
 class Work(NamedTuple):
@@ -61,7 +62,7 @@ class Design(NamedTuple):
     rounds: Sequence[int]  # by dim
     loads_each_round: bool
     fullness: float  # of the mean tile
-    reaches: tuple[Sequence[Reach], Sequence[Reach]]
+    holdings: tuple[Sequence[Holding], Sequence[Holding]]
     source: Staging
     target: Staging
     work: Work
@@ -96,7 +97,7 @@ def _turn_cycles(design: Design, staging: Staging, rates: Rates) -> float:
     starts, side = design.starts(staging), design.element.side
     queue = max(Counter([start % 16 for start in starts]).values())
     count = staging.loops[0][0]
-    instructions = div_up(count, _MOST_REPEATS) + (side == 8 and count % 2)
+    instructions = ceil_div(count, _MOST_REPEATS) + (side == 8 and count % 2)
     each = max(side / 8 * rates.transpose.each, queue * 0.75 if side == 8 else queue)
     cycles = instructions * rates.transpose.fixed + count * each
     return cycles * prod([loop[0] for loop in staging.loops[1:]])
@@ -144,7 +145,7 @@ def priced(design: Design, chip: Chip) -> Priced:
 
     rounds, tiles = prod(design.rounds), prod(design.shares.tiles)
     loads, stores = (rounds, 1) if design.loads_each_round else (1, rounds)
-    turns, cores = div_up(tiles, chip.vector_cores), min(tiles, chip.vector_cores)
+    turns, cores = ceil_div(tiles, chip.vector_cores), min(tiles, chip.vector_cores)
     share = cores / rates.gm_bytes_per_cycle  # cycles a byte, while all cores move some
     load = max(source.pipe_cycles, source.gm_bytes * share)
     store = max(target.pipe_cycles, target.gm_bytes * share)
@@ -160,7 +161,7 @@ def priced(design: Design, chip: Chip) -> Priced:
     return Priced(cycles, design, buffers)
 
 
-def cheapest(designs: Iterable[Design], own_bytes: int, chip: Chip) -> Priced | None:
+def cheapest(designs: Iterable[Design], own_bytes: int, chip: Chip) -> Offer | None:
     """Or the first that is good enough. None if none fits UB."""
     good_enough, best = good_enough_cycles(own_bytes, chip.rates), None
     for design in designs:
@@ -169,7 +170,7 @@ def cheapest(designs: Iterable[Design], own_bytes: int, chip: Chip) -> Priced | 
             best = plan
             if plan.cycles <= good_enough:
                 break
-    return best
+    return best and Offer(best.cycles, lambda: (launch_for(best, chip),))
 
 
 def _turn(design: Design, end: int) -> LanesTurn:
@@ -198,8 +199,8 @@ def launch_for(plan: Priced, chip: Chip) -> Launch:
     counts = (*tile_counts, *design.rounds, *spare)
     block_elems = BLOCK_BYTES // element.itemsize
     source, target = (
-        box(staging.spans, [reach.dim for reach in reaches], block_elems, False)
-        for staging, reaches in zip((design.source, design.target), design.reaches, strict=True)
+        box(staging.spans, [each.dim for each in holdings], block_elems, False)
+        for staging, holdings in zip((design.source, design.target), design.holdings, strict=True)
     )
     tiling = LanesTiling(
         tiles=prod(design.shares.tiles),
@@ -229,12 +230,12 @@ def spread(
     """`extents` count each dim's lanes. Up to `most` of a tile's come from `cut`, and the rest from
     `partner`. They are as few as give each core no more tiles."""
     lanes = [1] * len(extents)
-    lanes[cut] = div_up(extents[cut], div_up(extents[cut], most))
+    lanes[cut] = ceil_div(extents[cut], ceil_div(extents[cut], most))
     last = cut
     if partner is not None and side // lanes[cut] > 1 and extents[partner] > 1:
         lanes[partner], last = min(side // lanes[cut], extents[partner]), partner
-    tiles = [div_up(extent, n) for extent, n in zip(extents, lanes, strict=True)]
+    tiles = [ceil_div(extent, n) for extent, n in zip(extents, lanes, strict=True)]
     others = prod(tiles) // tiles[last]
-    lanes[last] = div_up(extents[last], div_up(prod(tiles), cores) * cores // others)
-    tiles[last] = div_up(extents[last], lanes[last])
+    lanes[last] = ceil_div(extents[last], ceil_div(prod(tiles), cores) * cores // others)
+    tiles[last] = ceil_div(extents[last], lanes[last])
     return Shares(lanes, tiles)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
-from ..common.boxes import Span, div_up
+from ...._geometry.checks import ceil_div
+from ..common.boxes import Span
 from ..common.chips import BLOCK_BYTES
 from ..common.rates import Rates, bank_queue, dma_cost
 
@@ -12,7 +13,7 @@ _STAGGERED_FROM_BLOCKS = 8  # a shorter row would waste too much of UB on the sh
 _TOLERATED_QUEUE = 4  # of a transpose's 16 blocks in one bank group; 2 costs nothing
 
 
-class Reach(NamedTuple):
+class Holding(NamedTuple):
     """What a lane holds of one axis of a tensor."""
 
     dim: int
@@ -48,7 +49,7 @@ class Staging(NamedTuple):
 def _dma(
     loops: list[tuple[int, int]], aligned_elems: int, itemsize: int, stores: bool, rates: Rates
 ) -> tuple[float, float]:
-    """`loops` are (extent, GM pitch), the burst first. fold_boxes.box picks the same rows."""
+    """`loops` are (extent, GM pitch), the burst first. common/boxes.py picks the same rows."""
     (burst, _), *others = loops
     others = [loop for loop in others if loop[0] > 1]
     joined = not others or others[0][1] == burst
@@ -63,7 +64,7 @@ def _dma(
 
 
 def stage(
-    reaches: Sequence[Reach],
+    holdings: Sequence[Holding],
     shares: Shares,
     itemsize: int,
     side: int,
@@ -71,7 +72,7 @@ def stage(
     rates: Rates,
     may_stay: bool = False,
 ) -> Staging:
-    """`reaches` are in memory order, outermost first. A square has `side` elements each way.
+    """`holdings` are in memory order, outermost first. A square has `side` elements each way.
 
     A box is dense in UB wherever that lets each lane start on a block, and in other bank groups
     than its neighbours. Elsewhere each lane is a row of the DMA. The *run* is the part of a lane
@@ -85,7 +86,7 @@ def stage(
     aligned = first_lane = 0
     in_run, direct, last_burst = True, False, None
     may_stay = may_stay and sum([n > 1 for n in shares.lanes]) == 1
-    for dim, size, width, step, origin, round_move, margins, apart in reversed(reaches):
+    for dim, size, width, step, origin, round_move, margins, apart in reversed(holdings):
         before, after = margins or (0, 0)
         lanes, tiles = (shares.lanes[dim], shares.tiles[dim]) if step else (1, 1)
         move, reach = step * lanes * (tiles > 1), before + (lanes - 1) * step + width + after
@@ -109,18 +110,18 @@ def stage(
         if not in_run:
             loops.append((width, pitch // side, lanes_pitch))
         lanes_pitch *= width
-        if in_run and (ends_run or not whole or len(spans) == len(reaches)):
-            in_run, squares = False, div_up(lanes_pitch, side)
+        if in_run and (ends_run or not whole or len(spans) == len(holdings)):
+            in_run, squares = False, ceil_div(lanes_pitch, side)
             # Words turn two squares at a time. A spare one only reads the block after the run.
             squares += side == 8 and squares > 1 and not stores and squares % 2
             loops.append((squares, 1, side))
             lanes_pitch = squares * side
         lane_step = step * pitch
         pitch *= reach
-        if whole and len(spans) < len(reaches):
+        if whole and len(spans) < len(holdings):
             merged *= size
         else:
-            pitch = (div_up(pitch, block) | stagger) * block
+            pitch = (ceil_div(pitch, block) | stagger) * block
             lane_step = pitch if runs > 1 else lane_step
             pitch *= runs
             if stores and not dma_loops and runs == 1 and move and size % move * merged % block:
@@ -128,7 +129,7 @@ def stage(
             dma_loops.append((min(reach, size) * merged, gm_pitch))
             gm_pitch *= merged
             if runs > 1:
-                dma_loops.append((min(runs, div_up(size, step)), step * gm_pitch))
+                dma_loops.append((min(runs, ceil_div(size, step)), step * gm_pitch))
             aligned = gcd(
                 aligned, move * gm_pitch, round_move * gm_pitch, origin * gm_pitch * (tiles > 1)
             )

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import inf, prod
 from typing import NamedTuple
 
-from ..common.boxes import div_up
+from ...._geometry.checks import ceil_div
 from ..common.rates import Rates, bank_queue
 from .structs import LanesAxis, LanesSweep
 
@@ -40,7 +40,7 @@ class Sweep(NamedTuple):
     def choice(self, rates: Rates) -> tuple[float, int, int, int]:
         lines = tuple(
             [
-                (min(a.windows, div_up(a.pixels, a.stride)), a.period_blocks, a.window_blocks)
+                (min(a.windows, ceil_div(a.pixels, a.stride)), a.period_blocks, a.window_blocks)
                 for a in self.axes
             ]
         )
@@ -76,8 +76,8 @@ def _choose(
                 if across == along
                 else _REPEAT_BLOCKS
             )
-            pieces = div_up(count, widest)
-            width = div_up(count, pieces)
+            pieces = ceil_div(count, widest)
+            width = ceil_div(count, pieces)
             queues = bank_queue(width, pixel_step), bank_queue(width, window_step)
             # An add reads both, and their blocks meet in some bank group more often than not.
             repeat = max(each, sum(queues) if adds and width > 4 else max(queues))

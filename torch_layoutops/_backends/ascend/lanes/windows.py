@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import torch
 
-from ...._geometry.windows import WindowAxis, Windows
-from ..common.boxes import div_up
+from ...._geometry.checks import ceil_div
+from ...._geometry.windows import WindowAxis, Windows, canonical, whole_axis
 from ..common.chips import BLOCK_BYTES, Chip
+from ..common.offers import Offer
 from ..common.rates import SHORT_ROW_BYTES
 from ..common.structs import BOX_DIMS
-from ..gather.cuts import canonical
-from .plan import Design, Element, Priced, Work, cheapest, element_for, spread
-from .staging import Reach, Shares, Staging, stage
+from .plan import Design, Element, Work, cheapest, element_for, spread
+from .staging import Holding, Shares, Staging, stage
 from .structs import LANES_EACH_ROUND, LANES_LAST
 from .sweeps import Axis, Sweep
 
@@ -45,10 +45,6 @@ class Problem(NamedTuple):
         return None if self.fold or self.image[-1] == len(self.dims) - 1 else self.image[-1]
 
 
-def _plain(size: int) -> WindowAxis:
-    return WindowAxis(size, 1, 1, 0, 0, 1, size)
-
-
 def _phases(axis: WindowAxis) -> int:
     """Pixels and taps may come in groups of so many, whose members pass like channels. Or 1."""
     phases = gcd(axis.size, axis.kernel, axis.stride, axis.before)
@@ -66,11 +62,11 @@ def _problem(
 ) -> Problem:
     apart = (windows.tokens or channels_last) and windows.batch > 1
     sizes = (windows.batch, windows.channels) if apart else (windows.batch * windows.channels,)
-    dims = [*map(_plain, sizes)]
+    dims = [*map(whole_axis, sizes)]
     batch, channels, groups_dim = [0] * apart, [len(dims) - 1], None
     if grouped:
         groups = windows.channels // element.side
-        dims[-1:], groups_dim = (_plain(groups), _plain(element.side)), len(dims) - 1
+        dims[-1:], groups_dim = (whole_axis(groups), whole_axis(element.side)), len(dims) - 1
         channels.append(groups_dim + 1)
     pixels, taps, places = [], [], []
     for axis in map(canonical, windows.axes):
@@ -80,11 +76,11 @@ def _problem(
         taps.append((len(dims), True))
         places.append((len(dims), False))
         if phased and (n := _phases(axis)) > 1:
-            size, kernel, _, before, after, stride, _ = (div_up(each, n) for each in axis)
+            size, kernel, _, before, after, stride, _ = (ceil_div(each, n) for each in axis)
             dims.append(WindowAxis(size, kernel, 1, before, after, stride, axis.windows))
             pixels.append(len(dims))
             taps.append((len(dims), False))
-            dims.append(_plain(n))
+            dims.append(whole_axis(n))
         else:
             dims.append(axis)
     images, planes = ([(dim, False) for dim in each] for each in (batch, channels))
@@ -95,7 +91,7 @@ def _problem(
 
 def _extent(axis: WindowAxis, fold: bool) -> int:
     """In windows, or in periods of pixels: whichever is written."""
-    return div_up(axis.size, axis.stride) if fold else axis.windows
+    return ceil_div(axis.size, axis.stride) if fold else axis.windows
 
 
 class _Lane(NamedTuple):
@@ -123,7 +119,7 @@ def _lane(axis: WindowAxis, share: int, fold: bool, taps: int) -> _Lane:
     slide = 0
     if reach and taps == 1 and _can_slide(axis, share, fold):  # then it needs no halo
         reach, slide = 0, -axis.dilation // axis.stride
-    pixels, first = share * axis.stride, div_up(axis.before - reach, axis.stride)
+    pixels, first = share * axis.stride, ceil_div(axis.before - reach, axis.stride)
     count = (axis.before + pixels - 1) // axis.stride - first + 1
     return _Lane(pixels, 0, max(count, 1), first, axis.before - first * axis.stride, slide)
 
@@ -134,12 +130,12 @@ def _by_phase(axes: Sequence[Axis], order: Sequence[int]) -> tuple[list[Axis], l
     adding, last, blocks = list(axes), list(axes), 1
     for d in reversed(order):
         adding[d] = axes[d]._replace(period_blocks=blocks)
-        blocks *= div_up(axes[d].pixels, axes[d].stride)
+        blocks *= ceil_div(axes[d].pixels, axes[d].stride)
     for d in reversed(order):
         axis, stride = axes[d], axes[d].stride
         adding[d] = adding[d]._replace(phase_blocks=blocks)
         last[d] = axis._replace(
-            windows=div_up(axis.pixels, stride),
+            windows=ceil_div(axis.pixels, stride),
             window_blocks=adding[d].period_blocks,
             kernel=stride,
             taps=stride,
@@ -157,13 +153,15 @@ def _design(
     dims, fold, element, rates = problem.dims, problem.fold, problem.element, problem.chip.rates
     lanes = [_lane(a, n, fold, taps) for a, n, taps in zip(dims, shares, chunks, strict=True)]
     image = [
-        Reach(d, dims[d].size, lanes[d].pixels, shares[d] * dims[d].stride, lanes[d].first_pixel)
+        Holding(d, dims[d].size, lanes[d].pixels, shares[d] * dims[d].stride, lanes[d].first_pixel)
         for d in problem.image
     ]
     columns = [
-        Reach(d, axis.kernel, chunks[d], round_move=chunks[d] * (chunks[d] < axis.kernel))
+        Holding(d, axis.kernel, chunks[d], round_move=chunks[d] * (chunks[d] < axis.kernel))
         if taps
-        else Reach(d, axis.windows, lane.windows, shares[d], lane.first_window, lane.round_windows)
+        else Holding(
+            d, axis.windows, lane.windows, shares[d], lane.first_window, lane.round_windows
+        )
         for d, taps in problem.columns
         for axis, lane in [(dims[d], lanes[d])]
     ]
@@ -187,7 +185,7 @@ def _design(
         )
         for d, (axis, lane) in enumerate(zip(dims, lanes, strict=True))
     ]
-    rounds = [div_up(axis.kernel, chunk) for axis, chunk in zip(dims, chunks, strict=True)]
+    rounds = [ceil_div(axis.kernel, chunk) for axis, chunk in zip(dims, chunks, strict=True)]
     fullness = prod(
         [
             _extent(axis, fold) / (tiles * n * share)
@@ -228,7 +226,7 @@ def _chunks(dims: Sequence[WindowAxis], most_taps: int) -> list[int]:
     chunks = [1] * len(dims)
     for d in reversed(range(len(dims))):
         kernel = dims[d].kernel
-        chunks[d] = div_up(kernel, div_up(kernel, max(most_taps, 1)))
+        chunks[d] = ceil_div(kernel, ceil_div(kernel, max(most_taps, 1)))
         most_taps = most_taps // kernel
     return chunks
 
@@ -246,7 +244,7 @@ def _shares(problem: Problem, base: list[int], cut: int, most_lanes: int) -> lis
     """A few, from the largest that UB holds and that leaves no core idle. Most start on a block."""
     dims, fold, side = problem.dims, problem.fold, problem.element.side
     extent = _extent(dims[cut], fold)
-    lanes_in_all = prod([div_up(_extent(a, fold), n) for a, n in zip(dims, base, strict=True)])
+    lanes_in_all = prod([ceil_div(_extent(a, fold), n) for a, n in zip(dims, base, strict=True)])
     share = min(extent, max(1, lanes_in_all // (problem.chip.vector_cores * side // 2)))
     if cut == problem.unturned_dim:
         return [1]
@@ -261,12 +259,12 @@ def _shares(problem: Problem, base: list[int], cut: int, most_lanes: int) -> lis
     unit = side // gcd(side, row)
     found: list[int] = []
     while share > 0 and len(found) < _SHARES_TRIED:
-        bands = div_up(extent, share)
-        bands = div_up(bands, most_lanes) * most_lanes if bands > most_lanes else bands
-        even = div_up(extent, bands)
+        bands = ceil_div(extent, share)
+        bands = ceil_div(bands, most_lanes) * most_lanes if bands > most_lanes else bands
+        even = ceil_div(extent, bands)
         found += [
             n
-            for n in {div_up(even, unit) * unit, even}
+            for n in {ceil_div(even, unit) * unit, even}
             if n not in found and n < extent + (extent == 1)
         ]
         share = min(even - 1, even * 2 // 3)
@@ -298,7 +296,7 @@ def designs(problem: Problem) -> Iterator[Design]:
             unturned = problem.unturned_dim is not None
             for share in _shares(problem, base, cut, most):
                 shares = [*base[:cut], share, *base[cut + 1 :]]
-                counts = [div_up(e, n) for e, n in zip(extents, shares, strict=True)]
+                counts = [ceil_div(e, n) for e, n in zip(extents, shares, strict=True)]
                 room, tap_blocks = _room(problem, shares)
                 limits = [room // tap_blocks, min(room * 2 // 3, _ROUND_BLOCKS) // tap_blocks]
                 if dims[cut].kernel > 1 and _can_slide(dims[cut], share, fold):
@@ -309,9 +307,9 @@ def designs(problem: Problem) -> Iterator[Design]:
                         yield _design(problem, shares, lanes, chunks)
 
 
-def plan_lanes(
+def offer(
     windows: Windows, dtype: torch.dtype, chip: Chip, fold: bool, channels_last: bool = False
-) -> Priced | None:
+) -> Offer | None:
     """None if the kernel cannot take the call."""
     numbers = [n for a in windows.axes for n in (a.kernel * a.dilation, a.stride, a.before)]
     if windows.mean or dtype.itemsize == 1 or max(numbers) > _MOST_INDEX:

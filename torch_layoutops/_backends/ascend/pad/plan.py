@@ -3,17 +3,13 @@
 from bisect import bisect_left
 from itertools import pairwise
 from math import isqrt, prod
-from typing import NamedTuple
 
 import torch
 
-from ...._geometry.padding import Padding
 from ..common.chips import BLOCK_BYTES, Chip
-from ..common.rates import good_enough_cycles
+from ..common.offers import Offer, type_name
 from ..common.records import Launch
-from ..lanes import plan as lanes
-from ..lanes.pads import plan_lanes
-from .axes import Axes, Merged, axis_maps, is_padded, merged_axes, shortest_run, turns, widened
+from .axes import Axes, Merged, axis_maps, shortest_run, turns
 from .shares import Shares, elems_needed, elems_read, share_out
 from .structs import (
     PAD_AXES,
@@ -27,8 +23,6 @@ from .structs import (
     PadWalk,
 )
 
-_SUM_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-_MOVED = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 _FLOAT_BYTES = 4  # of a sum, and of a table entry
 _LAST = PAD_AXES - 1
 
@@ -45,19 +39,21 @@ _TURN_ELEMS = 1024
 _MIN_LANE_ELEMS = 2048  # below it, starting an instruction costs more than running it
 
 
-class _Job(NamedTuple):
-    axes: Axes
-    sum_order: tuple[int, ...]
-    itemsize: int
-    sums: bool
-    fill_bits: int
-    chip: Chip
-
-    @property
-    def traffic_bytes(self) -> int:
-        """At the least: each element that is needed is read once."""
-        written, read = prod(a.extent for a in self.axes), prod(map(elems_needed, self.axes))
-        return (written + read) * self.itemsize
+class PadCall:
+    def __init__(
+        self,
+        merged: list[Merged],
+        sum_order: tuple[int, ...],
+        dtype: torch.dtype,
+        sums: bool,
+        fill_bits: int,
+        chip: Chip,
+    ) -> None:
+        self.merged, self.sum_order, self.dtype, self.sums = merged, sum_order, dtype, sums
+        self.fill_bits, self.chip, self.itemsize = fill_bits, chip, dtype.itemsize
+        self.axes = axes = axis_maps(merged, sums)
+        written, read = prod(a.extent for a in axes), prod(map(elems_needed, axes))
+        self.traffic_bytes = (written + read) * self.itemsize  # if each element is read only once
 
     @property
     def cores(self) -> int:
@@ -95,23 +91,25 @@ def _partial_sums(axes: Axes) -> int:
     return sum(axis.sum_count > 0 for axis in axes)
 
 
-def _stream(job: _Job) -> PadStreamTiling:
-    width = job.axes[_LAST].extent
-    rows = share_out(job.axes[:_LAST], elems_read(job.axes[_LAST]), width, job.cores)
+def _stream(call: PadCall) -> PadStreamTiling:
+    width = call.axes[_LAST].extent
+    rows = share_out(call.axes[:_LAST], elems_read(call.axes[_LAST]), width, call.cores)
     if rows.imbalance <= _MAX_IMBALANCE:
         bounds = tuple(row * width for row in rows.bounds)
     else:
-        bounds = share_out(job.axes, 1, 1, job.cores).bounds
-    if job.sums:  # two queues of two tiles; a float32 total is made in the outgoing tile itself
-        queued, floats = 4, _partial_sums(job.axes) + (job.itemsize < _FLOAT_BYTES)
+        bounds = share_out(call.axes, 1, 1, call.cores).bounds
+    if call.sums:  # two queues of two tiles; a float32 total is made in the outgoing tile itself
+        queued, floats = 4, _partial_sums(call.axes) + (call.itemsize < _FLOAT_BYTES)
     else:  # one queue of two tiles, and a tile of fill
         queued, floats = 3, 0
-    turn_elems = _TURN_ELEMS * (turns(job.axes[_LAST]) and job.itemsize > 1)  # bytes have no Gather
-    room = job.chip.ub_bytes - 4 * BLOCK_BYTES - 3 * turn_elems * _FLOAT_BYTES
-    elems = room // (queued * job.itemsize + floats * _FLOAT_BYTES)
-    elems = min(elems, _MAX_STREAM_TILE_BYTES // job.itemsize) // BLOCK_BYTES * BLOCK_BYTES
+    turn_elems = _TURN_ELEMS * (
+        turns(call.axes[_LAST]) and call.itemsize > 1
+    )  # bytes have no Gather
+    room = call.chip.ub_bytes - 4 * BLOCK_BYTES - 3 * turn_elems * _FLOAT_BYTES
+    elems = room // (queued * call.itemsize + floats * _FLOAT_BYTES)
+    elems = min(elems, _MAX_STREAM_TILE_BYTES // call.itemsize) // BLOCK_BYTES * BLOCK_BYTES
     work_bytes = max(elems * floats * _FLOAT_BYTES, BLOCK_BYTES)
-    return PadStreamTiling(job.walk(bounds), elems, work_bytes, turn_elems)
+    return PadStreamTiling(call.walk(bounds), elems, work_bytes, turn_elems)
 
 
 def _unit_elems(axes: Axes, run_axis: int) -> tuple[int, int]:
@@ -146,32 +144,34 @@ def _regions(
     return regions, table_elems
 
 
-def _gather_tiling(job: _Job, run_axis: int, units: int, walk: PadWalk) -> PadGatherTiling | None:
+def _gather_tiling(
+    call: PadCall, run_axis: int, units: int, walk: PadWalk
+) -> PadGatherTiling | None:
     """The layout of UB for tiles of so many units, if they fit."""
-    src_unit, dst_unit = _unit_elems(job.axes, run_axis)
-    src_units = min(units, job.axes[run_axis].period)
+    src_unit, dst_unit = _unit_elems(call.axes, run_axis)
+    src_units = min(units, call.axes[run_axis].period)
     src_elems, dst_elems = _aligned(src_units * src_unit), _aligned(units * dst_unit)
     if max(src_elems, dst_elems) > _MAX_GATHER_ELEMS:
         return None
-    rolls = job.pole == run_axis
+    rolls = call.pole == run_axis
     regions, table_elems = _regions(
-        job.axes, run_axis, src_units, dst_elems + rolls * _aligned(dst_unit)
+        call.axes, run_axis, src_units, dst_elems + rolls * _aligned(dst_unit)
     )
     sum_elems = [_aligned(region.size_elems) for region in regions[1:]]
     hole_offset = src_elems + sum(sum_elems)
     total_offset = gathered_elems = hole_offset + BLOCK_BYTES
-    if job.sums:  # after the regions: partial sums, then terms, then the unrounded result
-        outer = tuple(axis for axis in job.axes[: run_axis + 1] if not axis.pole)
-        narrow, has_pole = job.itemsize < _FLOAT_BYTES, job.pole is not None
+    if call.sums:  # after the regions: partial sums, then terms, then the unrounded result
+        outer = tuple(axis for axis in call.axes[: run_axis + 1] if not axis.pole)
+        narrow, has_pole = call.itemsize < _FLOAT_BYTES, call.pole is not None
         spare = _partial_sums(outer) * src_elems, *sum_elems, dst_elems * (narrow or has_pole)
         total_offset += max(spare) * (narrow and has_pole)
         needed_bytes = (
             total_offset + (dst_elems if narrow and has_pole else max(spare))
         ) * _FLOAT_BYTES
     else:  # bytes are gathered as float16
-        needed_bytes = (gathered_elems + dst_elems) * 2 if job.itemsize == 1 else 0
-    queue_bytes = 2 * (src_elems + BLOCK_BYTES + dst_elems) * job.itemsize + 2 * BLOCK_BYTES
-    work_bytes = job.chip.ub_bytes - queue_bytes - table_elems * _FLOAT_BYTES
+        needed_bytes = (gathered_elems + dst_elems) * 2 if call.itemsize == 1 else 0
+    queue_bytes = 2 * (src_elems + BLOCK_BYTES + dst_elems) * call.itemsize + 2 * BLOCK_BYTES
+    work_bytes = call.chip.ub_bytes - queue_bytes - table_elems * _FLOAT_BYTES
     lanes = PAD_AXES - run_axis + PAD_SPARE_LANES
     lane_elems = work_bytes // (lanes * _FLOAT_BYTES) // 64 * 64
     if work_bytes < needed_bytes or lane_elems < _MIN_LANE_ELEMS:
@@ -194,14 +194,14 @@ def _gather_tiling(job: _Job, run_axis: int, units: int, walk: PadWalk) -> PadGa
     )
 
 
-def _gather(job: _Job, run_axis: int, shares: Shares) -> PadGatherTiling | None:
-    walk, axis = job.walk(shares.bounds), job.axes[run_axis]
-    wanted = -(-job.tile_elems // max(_unit_elems(job.axes, run_axis)))
+def _gather(call: PadCall, run_axis: int, shares: Shares) -> PadGatherTiling | None:
+    walk, axis = call.walk(shares.bounds), call.axes[run_axis]
+    wanted = -(-call.tile_elems // max(_unit_elems(call.axes, run_axis)))
     longest = min(max(b - a for a, b in pairwise(shares.bounds)), axis.hi - axis.lo)
     longest = longest if axis.edge == PAD_WRAPS else min(longest, axis.src_extent)
     candidates = range(1, min(wanted, longest) + 1)
     units = bisect_left(
-        candidates, True, key=lambda n: _gather_tiling(job, run_axis, n, walk) is None
+        candidates, True, key=lambda n: _gather_tiling(call, run_axis, n, walk) is None
     )
     if units == 0:
         return None
@@ -210,7 +210,7 @@ def _gather(job: _Job, run_axis: int, shares: Shares) -> PadGatherTiling | None:
     elif units < axis.period:  # as many tiles, but of one size: the table shrinks
         run = min(longest, axis.period)
         units = -(-run // -(-run // units))
-    return _gather_tiling(job, run_axis, units, walk)
+    return _gather_tiling(call, run_axis, units, walk)
 
 
 def _fit_regions(axes: Axes) -> bool:
@@ -219,93 +219,62 @@ def _fit_regions(axes: Axes) -> bool:
     return at_home and sum(a.sum_count for a in axes) < PAD_MOST_REGIONS
 
 
-def _run_axes(job: _Job) -> range:
+def _run_axes(call: PadCall) -> range:
     """Where the gathering kernel might cut units, largest unit first. None has a pole inside."""
-    summed = [a for a in job.sum_order if job.axes[a].sum_count and a != job.pole]
-    last = job.axes[_LAST]
+    summed = [a for a in call.sum_order if call.axes[a].sum_count and a != call.pole]
+    last = call.axes[_LAST]
     if summed != sorted(summed):
         return range(0)  # it can sum only in memory order
-    outermost = next((i for i, a in enumerate(job.axes) if a.extent * a.src_extent > 1), _LAST)
-    outermost = max(outermost, job.pole or 0)
-    while not _fit_regions(job.axes[outermost + 1 :]):
+    outermost = next((i for i, a in enumerate(call.axes) if a.extent * a.src_extent > 1), _LAST)
+    outermost = max(outermost, call.pole or 0)
+    while not _fit_regions(call.axes[outermost + 1 :]):
         outermost += 1
     if last.hi - last.lo > 3 * last.period and not turns(last):
         return range(outermost, _LAST + 1)  # a row too long for UB is still many periods a tile
-    if shortest_run(last) * job.itemsize >= _LONG_RUN_BYTES:
+    if shortest_run(last) * call.itemsize >= _LONG_RUN_BYTES:
         return range(outermost, _LAST - 1)  # streaming handles one padded axis as well, and cheaper
     return range(outermost, _LAST)
 
 
-def _mostly_skipped(job: _Job, run_axis: int) -> bool:
+def _mostly_skipped(call: PadCall, run_axis: int) -> bool:
     """Whether whole units would bring in so much that nothing reads that shorter copies win."""
-    read = prod(map(elems_needed, job.axes[run_axis + 1 :]))
-    skipped = _unit_elems(job.axes, run_axis)[0] - read
+    read = prod(map(elems_needed, call.axes[run_axis + 1 :]))
+    skipped = _unit_elems(call.axes, run_axis)[0] - read
     # Streaming takes many rows in one copy, but never more than one plane.
     tolerated_bytes = _LONG_RUN_BYTES if run_axis == _LAST - 1 else _GOOD_COPY_BYTES
-    return skipped > read and skipped * job.itemsize > tolerated_bytes
+    return skipped > read and skipped * call.itemsize > tolerated_bytes
 
 
-def _plan(job: _Job, name: str, suffix: str) -> Launch:
-    for run_axis in _run_axes(job):
-        unit_elems = _unit_elems(job.axes, run_axis)
-        if max(unit_elems) > _MAX_GATHER_ELEMS or _mostly_skipped(job, run_axis):
+def _launch(call: PadCall) -> Launch:
+    name, suffix = "pad_backward" if call.sums else "pad", type_name(call.dtype, call.sums)
+    for run_axis in _run_axes(call):
+        unit_elems = _unit_elems(call.axes, run_axis)
+        if max(unit_elems) > _MAX_GATHER_ELEMS or _mostly_skipped(call, run_axis):
             continue
-        if max(unit_elems) > 2 * job.tile_elems and run_axis + 1 in _run_axes(job):
+        if max(unit_elems) > 2 * call.tile_elems and run_axis + 1 in _run_axes(call):
             continue
-        shares = share_out(job.axes[: run_axis + 1], *unit_elems, job.cores)
-        worth_splitting = sum(unit_elems) * job.itemsize > _GOOD_COPY_BYTES
+        shares = share_out(call.axes[: run_axis + 1], *unit_elems, call.cores)
+        worth_splitting = sum(unit_elems) * call.itemsize > _GOOD_COPY_BYTES
         if worth_splitting and shares.imbalance > _MAX_IMBALANCE:
             continue
-        if tiling := _gather(job, run_axis, shares):
-            return Launch(f"{name}_gather_{suffix}", job.cores, tiling)
-    return Launch(f"{name}_stream_{suffix}", job.cores, _stream(job))
+        if tiling := _gather(call, run_axis, shares):
+            return Launch(f"{name}_gather_{suffix}", call.cores, tiling)
+    return Launch(f"{name}_stream_{suffix}", call.cores, _stream(call))
 
 
-def _by_lanes(axes: list[Merged], dtype: torch.dtype, job: _Job) -> Launch | None:
-    """If that beats Gather, which on the 950 or for 4-byte items nearly keeps up with GM."""
-    chip, rates = job.chip, job.chip.rates
-    elems = prod(a.extent for a in job.axes) / job.cores
+def offer(call: PadCall) -> Offer:
+    """Priced as if it gathers, which on the 950 or for 4-byte items nearly keeps up with GM."""
+    rates = call.chip.rates
+    elems = prod(a.extent for a in call.axes) / call.cores
     each = (
-        rates.gather_cycles_a_word if job.sums or job.itemsize == 4 else rates.gather_cycles_a_half
+        rates.gather_cycles_a_word
+        if call.sums or call.itemsize == 4
+        else rates.gather_cycles_a_half
     )
-    each += job.sums * (rates.add.each + 2 * rates.cast.each) / 64
-    tile = min(elems, job.tile_elems)
-    table_cycles = job.table_steps * (tile / 64 + rates.add.fixed * -(-tile // _MIN_LANE_ELEMS))
-    gm_cycles = job.traffic_bytes / rates.gm_bytes_per_cycle
+    each += call.sums * (rates.add.each + 2 * rates.cast.each) / 64
+    tile = min(elems, call.tile_elems)
+    table_cycles = call.table_steps * (tile / 64 + rates.add.fixed * -(-tile // _MIN_LANE_ELEMS))
+    gm_cycles = call.traffic_bytes / rates.gm_bytes_per_cycle
     vector_cycles = elems * each + table_cycles
     gathering = max(gm_cycles, vector_cycles) + min(gm_cycles, vector_cycles) * tile / elems
-    if gathering <= good_enough_cycles(job.traffic_bytes, rates):
-        return None
-    if job.fill_bits or any(grain > 1 for _, grain in axes):
-        return None
-    first = next((i for i, (axis, _) in enumerate(axes) if is_padded(axis)), PAD_AXES)
-    plan = plan_lanes([axis for axis, _ in axes[first - 1 :]], dtype, job.sums, chip)
-    return lanes.launch_for(plan, chip) if plan and plan.cycles < gathering else None
-
-
-def plan_pad(
-    padding: Padding, dims: tuple[int, ...], fill: bytes, alignment_bytes: int, chip: Chip
-) -> Launch:
-    """Pad a dense tensor whose dims are stored in the order `dims`, outermost first.
-
-    `fill` is one element. `alignment_bytes` (1, 2 or 4) divides the input's address.
-    """
-    # Gather moves as many wide elements a cycle as narrow ones.
-    axes, sum_order = merged_axes(padding, dims)
-    axes, factor = widened(axes, max(1, alignment_bytes // len(fill)))
-    itemsize = len(fill) * factor
-    fill_bits = int.from_bytes(fill * (4 // len(fill)), "little")
-    job = _Job(axis_maps(axes, backward=False), sum_order, itemsize, False, fill_bits, chip)
-    return _by_lanes(axes, _MOVED[itemsize], job) or _plan(job, "pad", f"b{8 * itemsize}")
-
-
-def plan_pad_backward(
-    padding: Padding, dims: tuple[int, ...], dtype: torch.dtype, chip: Chip
-) -> Launch:
-    """Sum a dense gradient whose dims are stored in the order `dims`, outermost first."""
-    axes, sum_order = merged_axes(padding, dims)
-    job = _Job(axis_maps(axes, backward=True), sum_order, dtype.itemsize, True, 0, chip)
-    in_order = list(sum_order) == sorted(sum_order)
-    return (in_order and _by_lanes(axes, dtype, job)) or _plan(
-        job, "pad_backward", _SUM_TYPES[dtype]
-    )
+    return Offer(gathering, lambda: (_launch(call),))

@@ -6,12 +6,12 @@ from itertools import accumulate
 from math import gcd, prod
 from typing import NamedTuple
 
-import torch
-
 from ...._geometry.checks import Shape, ceil_div
+from ...._geometry.modes import CIRCULAR
 from ...._geometry.nests import dense_strides
 from ...._geometry.pixels import Pixels
 from ..common.chips import BLOCK_BYTES, SPARE_SQUARE_BYTES, Chip
+from ..common.offers import type_name
 from ..common.records import Launch
 from ..pad.axes import forward_map
 from .structs import (
@@ -26,7 +26,6 @@ from .structs import (
 )
 
 MOST_PIXEL_BYTES = 16  # from one to the next. All of them are loaded
-_KERNELS = {torch.float32: "pixels_f32", torch.float16: "pixels_f16", torch.bfloat16: "pixels_bf16"}
 _CORE_BYTES = 16 << 10  # of the result: less is not worth starting a core for
 # No store starts before a core's first tile is done, but each tile has a fixed cost.
 _TILES_A_CORE, _LEAST_CELLS = 8, 1024
@@ -59,7 +58,7 @@ class _Planner:
             PIXEL_TRANSPOSED if whole else PIXEL_GATHERED if self.lanes > 1 else PIXEL_PLANAR
         )
         self.adds_columns = self.across.lead > 0 or self.across.trail > 0
-        self.has_fill = self.adds_columns and self.across.mode == "constant"
+        self.has_fill = self.adds_columns and self.across.mode.fills
         # Chroma comes in pairs, so an odd first column takes one more pixel on either side.
         self.is_shifted = bool(pixels.luma) and (self.across.start - self.across.lead) % 2 == 1
         offsets = [channel.place * self.byte for channel in pixels.channels]
@@ -74,7 +73,7 @@ class _Planner:
             self.streams = [PixelStream(offset, 1, False) for offset in offsets]
 
     def is_in_order(self, tile: _Tile) -> bool:
-        moves = self.adds_columns or self.is_shifted or self.down.mode == "pole"
+        moves = self.adds_columns or self.is_shifted or self.down.mode.rolls
         return self.step == 1 and tile.columns == tile.window and not moves
 
     def stream_bytes(self, tile: _Tile) -> int:
@@ -110,7 +109,7 @@ class _Planner:
         """Whole rows if one fits, since those are stored as one run."""
         batch, _, height, width = self.pixels.padding.output_shape
         slack = 2 * bool(self.pixels.luma) * (self.is_shifted or self.adds_columns)
-        reach = self.across.size if self.across.mode == "circular" else width + slack
+        reach = self.across.size if self.across.mode == CIRCULAR else width + slack
         is_one_run = height == 1 or self.dst_strides[2] == width * self.lanes
         tile = _Tile(
             1,
@@ -187,4 +186,4 @@ def plan_pixels(pixels: Pixels, strides: Shape, fill: float, chip: Chip) -> Laun
         channels=planner.channels(tile),
         places=planner.places(tile),
     )
-    return Launch(_KERNELS[pixels.dtype], cores, tiling)
+    return Launch(f"pixels_{type_name(pixels.dtype, True)}", cores, tiling)

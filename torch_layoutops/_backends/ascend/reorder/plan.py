@@ -5,14 +5,11 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from math import prod
 
-from ...._geometry.checks import Shape
-from ...._geometry.layouts import Reorder
-from ...._geometry.nests import Box, Loop, boxes, dense_strides
+from ...._geometry.nests import Box, Loop
 from ..common.chips import BLOCK_BYTES, SPARE_SQUARE_BYTES, Chip
-from ..common.rates import Rates, good_enough_cycles
+from ..common.offers import Offer
+from ..common.rates import Rates
 from ..common.records import Launch
-from ..lanes import plan as lanes
-from ..lanes.layouts import plan_lanes
 from .routes import Nest, Step
 from .search import choose
 from .structs import (
@@ -97,12 +94,8 @@ def _program(
     )
 
 
-def plan_boxes(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[Launch, ...]:
-    """Launches that write these boxes, of elements of 1, 2 or 4 bytes."""
-    return _priced(nests, itemsize, chip)[1]
-
-
-def _priced(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[float, tuple[Launch, ...]]:
+def offer(nests: Iterable[Box], itemsize: int, chip: Chip) -> Offer:
+    """To write these boxes, of elements of 1, 2 or 4 bytes."""
     alike: dict[tuple[Loop, ...], list[Box]] = defaultdict(list)
     for nest in nests:
         for box in _shallow(nest):
@@ -128,7 +121,7 @@ def _priced(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[float, tup
                 programs.append(program)
             placed.append(ReorderBox(box.src_offset, box.dst_offset, len(programs) - 1))
 
-    return max(longest, mean), tuple(
+    launches = tuple(
         Launch(
             f"reorder_b{8 * itemsize}",
             min(sum(programs[box.program].tiles for box in placed), chip.vector_cores),
@@ -136,15 +129,4 @@ def _priced(nests: Iterable[Box], itemsize: int, chip: Chip) -> tuple[float, tup
         )
         for programs, placed in batches
     )
-
-
-def plan_reorder(reorder: Reorder, strides: Shape, itemsize: int, chip: Chip) -> tuple[Launch, ...]:
-    """`strides` are the input's, in elements."""
-    dense = strides == dense_strides(reorder.src.shape)
-    rival = plan_lanes(reorder, itemsize, chip) if dense else None
-    own_bytes = (prod(reorder.src.shape) + prod(reorder.dst.shape)) * itemsize
-    if rival is None or rival.cycles > good_enough_cycles(own_bytes, chip.rates):
-        cycles, launches = _priced(boxes(reorder, strides), itemsize, chip)
-        if rival is None or cycles <= rival.cycles:
-            return launches
-    return (lanes.launch_for(rival, chip),)
+    return Offer(max(longest, mean), lambda: launches)

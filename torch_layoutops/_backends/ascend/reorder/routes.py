@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ...._geometry.nests import Loop
 from ..common.chips import BLOCK_BYTES
 from ..common.rates import bank_queue
-from .staging import Side, Staging, round_up
+from .staging import Staging, TileInGm, round_up
 
 _COPY_BLOCKS = 8  # in one repeat of a Copy
 
@@ -29,7 +29,7 @@ class Nest(NamedTuple):
     def block_elems(self) -> int:
         return BLOCK_BYTES // self.itemsize
 
-    def sides(self, tile: Sequence[int], trimmed: Sequence[int] = ()) -> tuple[Side, Side]:
+    def sides(self, tile: Sequence[int], trimmed: Sequence[int] = ()) -> tuple[TileInGm, TileInGm]:
         """The load and the store. The load leaves no room for the padding of trimmed axes."""
         extents, valids, src_strides, dst_strides = zip(*self.axes, strict=True)
         every = range(len(tile))
@@ -39,8 +39,8 @@ class Nest(NamedTuple):
         src_order = [a for a in self.src_order if counts[a] > 1]
         dst_order = [a for a in every if tile[a] > 1]
         return (
-            Side(src_order, counts, src_strides, steady, self.itemsize, reads=True),
-            Side(dst_order, tile, dst_strides, whole, self.itemsize, reads=False),
+            TileInGm(src_order, counts, src_strides, steady, self.itemsize, reads=True),
+            TileInGm(dst_order, tile, dst_strides, whole, self.itemsize, reads=False),
         )
 
 
@@ -62,11 +62,11 @@ class Step(NamedTuple):
 class Passage(NamedTuple):
     """One tile's way through UB."""
 
-    load: Side
+    load: TileInGm
     loaded: Staging
     steps: tuple[Step, ...]
     stored: Staging
-    store: Side
+    store: TileInGm
 
 
 Route = Callable[[Nest, Sequence[int]], Passage | None]
@@ -106,7 +106,7 @@ def _transpose(rows: Walk, loops: Iterable[Walk]) -> Step:
     return Step(True, rows, _fused(loops))
 
 
-def _across(side: Side, src: Staging, dst: Staging, inner: Iterable[int]) -> list[Walk]:
+def _across(side: TileInGm, src: Staging, dst: Staging, inner: Iterable[int]) -> list[Walk]:
     """The loops over the axes that lie outside `inner`, whose strides are whole blocks."""
     block = side.block_elems
     outer = set(side.order).difference(inner)
@@ -131,7 +131,7 @@ def by_blocks(nest: Nest, tile: Sequence[int]) -> Passage:
     return Passage(load, loaded, (step,), stored, store)
 
 
-def _matrices(side: Side, columns: Staging, rows: Staging) -> tuple[Staging, int]:
+def _matrices(side: TileInGm, columns: Staging, rows: Staging) -> tuple[Staging, int]:
     """A stack of matrices, each a whole number of squares, and the blocks in one of their rows."""
     pitch = side.pitch(columns, next(iter(rows.strides)))
     strides = columns.strides | {axis: pitch * row for axis, row in rows.strides.items()}
@@ -169,7 +169,7 @@ class _Lanes(NamedTuple):
     step: Step  # from the staging to that form
 
 
-def _lanes(side: Side, axis: int, share: int, in_run: bool) -> _Lanes:
+def _lanes(side: TileInGm, axis: int, share: int, in_run: bool) -> _Lanes:
     lanes, place = side.block_elems, side.order.index(axis)
     counts, steady = list(side.counts), list(side.steady)
     steady[axis] &= counts[axis] == lanes * share
@@ -203,7 +203,7 @@ def by_lanes(nest: Nest, tile: Sequence[int], axis: int) -> Passage | None:
     share = -(-tile[axis] // lanes)
 
     # A lane starts on a block. Where DMA rows run across the axis, its share must see to that.
-    def unit(side: Side) -> int:
+    def unit(side: TileInGm) -> int:
         return lanes // gcd(lanes, side.run(side.order).strides.get(axis, lanes))
 
     units = unit(load), unit(store)

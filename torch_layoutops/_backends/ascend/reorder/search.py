@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..common.rates import Rates, bank_queue, dma_cost, good_enough_cycles
 from .routes import Nest, Passage, Route, Step, routes
-from .staging import Side, Transfer, round_up, transfer
+from .staging import TileInGm, Transfer, round_up, transfer
 from .structs import REORDER_STEP_LOOPS
 
 Tile = tuple[int, ...]
@@ -45,7 +45,7 @@ class _Search(NamedTuple):
     route: Route
     lane_axis: int | None
 
-    def dma(self, side: Side, dma: Transfer, tile: Tile) -> tuple[float, float]:
+    def dma(self, side: TileInGm, dma: Transfer, tile: Tile) -> tuple[float, float]:
         """A tile's cycles in the pipe, and its bytes of GM's time."""
         joined = dma.row_count == 1 or dma.gm_pitch_elems * side.itemsize == dma.row_bytes
         aligned = gcd(

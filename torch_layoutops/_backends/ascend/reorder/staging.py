@@ -28,7 +28,7 @@ class Staging(NamedTuple):
     size: int
 
 
-class Side(NamedTuple):
+class TileInGm(NamedTuple):
     """A tile as the load sees it, or as the store does. Sequences are indexed by axis."""
 
     order: Sequence[int]  # the axes with more than one index, by rising GM stride
@@ -113,7 +113,7 @@ class Transfer(NamedTuple):
         )
 
 
-def transfer(side: Side, ub_strides: Mapping[int, int]) -> Transfer:
+def transfer(side: TileInGm, ub_strides: Mapping[int, int]) -> Transfer:
     """The longest row, then the most rows, that one instruction can take."""
     counts, gm_strides = side.counts, side.gm_strides
     axes = sorted(side.order, key=ub_strides.__getitem__)

@@ -4,15 +4,13 @@ from math import prod
 
 import torch
 
-from ...._geometry.windows import WindowAxis, Windows
-from ..common.boxes import div_up
+from ...._geometry.checks import ceil_div
+from ...._geometry.windows import WindowAxis, Windows, canonical
 from ..common.chips import BLOCK_BYTES, Chip
+from ..common.offers import Offer, type_name
 from ..common.rates import Rates
 from ..common.records import Launch
-from ..gather.cuts import canonical
 from .structs import SIMT_THREADS, SimtAxis, SimtDivisor, SimtTiling
-
-SUM_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 
 # Division by a magic number adds two 32-bit terms, and their sum wraps for a larger dividend.
 _MAX_DIVIDEND = 2**31 - 1
@@ -26,7 +24,7 @@ def divisor(value: int) -> SimtDivisor:
     return SimtDivisor(value, ((2**shift - value) << 32) // value + 1, shift)
 
 
-def fits_simt(windows: Windows) -> bool:
+def _fits(windows: Windows) -> bool:
     """Whether every index can be divided by a magic number, and the result is a plain sum.
 
     A mean needs correctly rounded division, which only the vector unit documents.
@@ -50,7 +48,7 @@ def _grouping(windows: Windows, itemsize: int, rates: Rates) -> tuple[float, int
     """
     axis, (tap_pitch, window_pitch) = canonical(windows.axes[-1]), _pitches(windows)
     reads = prod(
-        min(div_up(a.kernel * a.dilation, a.stride), a.kernel, a.windows) for a in windows.axes
+        min(ceil_div(a.kernel * a.dilation, a.stride), a.kernel, a.windows) for a in windows.axes
     )
 
     def lines(count: int, pitch: int) -> float:
@@ -62,7 +60,9 @@ def _grouping(windows: Windows, itemsize: int, rates: Rates) -> tuple[float, int
     options = []
     for shift in range(_WARP_THREADS.bit_length()):
         row_slots = (
-            div_up(axis.size, axis.stride << shift) * (axis.stride << shift) if shift else axis.size
+            ceil_div(axis.size, axis.stride << shift) * (axis.stride << shift)
+            if shift
+            else axis.size
         )
         phases = min(_WARP_THREADS >> shift, axis.stride)
         periods = _WARP_THREADS // phases
@@ -73,25 +73,26 @@ def _grouping(windows: Windows, itemsize: int, rates: Rates) -> tuple[float, int
     return min(options)
 
 
-def simt_cycles(windows: Windows, dtype: torch.dtype, chip: Chip) -> float:
+def offer(windows: Windows, dtype: torch.dtype, chip: Chip, fold: bool) -> Offer | None:
+    if not (fold and chip.simt and _fits(windows)):
+        return None
     image, columns = prod(windows.image_shape), prod(windows.columns_shape)
     accesses = image * _grouping(windows, dtype.itemsize, chip.rates)[0] / chip.vector_cores
-    return max(
-        accesses, _CACHE_WASTE * (image + columns) * dtype.itemsize / chip.rates.gm_bytes_per_cycle
-    )
+    gm = _CACHE_WASTE * (image + columns) * dtype.itemsize / chip.rates.gm_bytes_per_cycle
+    return Offer(max(accesses, gm), lambda: (launch_for(windows, dtype, chip),))
 
 
-def plan_col2im_simt(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch:
+def launch_for(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch:
     axes = windows.axes
     taps, places = prod(a.kernel for a in axes), prod(a.windows for a in axes)
     tap_pitch, window_pitch = _pitches(windows)
     row, shift = canonical(axes[-1]), _grouping(windows, dtype.itemsize, chip.rates)[1]
     group = row.stride << shift if shift else 1
-    row_slots = div_up(row.size, group) * group
+    row_slots = ceil_div(row.size, group) * group
     slots = prod(windows.image_shape) // row.size * row_slots
     # No more threads than the rounds of the loop need, so that the last round is nearly full.
-    rounds = div_up(slots, chip.vector_cores * SIMT_THREADS)
-    threads = div_up(slots, chip.vector_cores * rounds * _WARP_THREADS) * _WARP_THREADS
+    rounds = ceil_div(slots, chip.vector_cores * SIMT_THREADS)
+    threads = ceil_div(slots, chip.vector_cores * rounds * _WARP_THREADS) * _WARP_THREADS
     tiling = SimtTiling(
         slots=slots,
         threads=threads,
@@ -110,9 +111,9 @@ def plan_col2im_simt(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch
             for dim, axis in enumerate(axes)
         ),
     )
-    blocks = min(chip.vector_cores, div_up(slots, threads))
-    tiling_bytes = div_up(len(bytes(tiling)), BLOCK_BYTES) * BLOCK_BYTES
-    return Launch(f"col2im_simt_{SUM_NAMES[dtype]}", blocks, tiling, tiling_bytes)
+    blocks = min(chip.vector_cores, ceil_div(slots, threads))
+    tiling_bytes = ceil_div(len(bytes(tiling)), BLOCK_BYTES) * BLOCK_BYTES
+    return Launch(f"col2im_simt_{type_name(dtype, True)}", blocks, tiling, tiling_bytes)
 
 
 def _axis(

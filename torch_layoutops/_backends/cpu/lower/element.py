@@ -57,7 +57,7 @@ class Element(NamedTuple):
 
     size_bytes: int
     number: Number  # what it is made of, which matters where the op adds
-    tables: bool = False  # whether the kernels run the steps of avx512/tables.py
+    tables: bool = False  # whether the kernels run the steps of tables.py
     budget: Budget | None = None
 
     def spend(self, steps: float) -> None:

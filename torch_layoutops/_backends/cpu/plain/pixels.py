@@ -1,12 +1,13 @@
-"""from_pixels has only a plain plan, which csrc/cpu/plain_pixels.cpp runs."""
+"""from_pixels has only a plain plan, which csrc/cpu/plain/pixels.cpp runs."""
 
 import struct
 
 from ...._geometry.nests import dense_strides
+from ...._geometry.tasks import FromPixels
 from .. import tuning
 from ..job import Job, strategy
-from ..program import Form, Frames, PadDim, PixelChannel, Program
-from .windows import MODES
+from ..program import Form, Frames, PixelChannel, Program
+from .pads import pad_dim
 
 
 def _bits(value: float) -> int:
@@ -14,8 +15,8 @@ def _bits(value: float) -> int:
 
 
 @strategy("the result is float32 or a half type")
-def pixel_rows(job: Job) -> Program | None:
-    pixels, strides, element = job[:3]
+def pixel_rows(job: Job[FromPixels]) -> Program | None:
+    pixels, strides, element = job.task.pixels, job.strides, job.element
     if not element.trained:
         return None
     # A stride that is never taken may be too large to multiply.
@@ -26,10 +27,7 @@ def pixel_rows(job: Job) -> Program | None:
         for stride, count in zip(pixels.source_strides(strides), counts, strict=True)
     )
     lanes, to_image, to_group, *to_plane = pixels.destination(dense_strides(pixels.dst.shape))
-    dims = tuple(
-        PadDim._make((0, src, dst, *axis[:5], MODES[axis.mode], False, 0))
-        for src, dst, axis in zip((row, pixel), to_plane, pixels.padding.axes, strict=True)
-    )
+    dims = tuple(map(pad_dim, pixels.padding.axes, (row, pixel), to_plane))
     channels = tuple(
         PixelChannel(place * byte, _bits(mean), _bits(scale), first, second, bias)
         for mean, scale, place, (first, second), bias in pixels.channels

@@ -1,100 +1,20 @@
-"""Plain plans: the geometry as it is, and the extents of a tile. csrc/cpu/plain_*.cpp run them.
+"""The plain plans of folds, unfolds and reorders, which csrc/cpu/plain/windows.cpp runs."""
 
-One takes microseconds to make, and its size depends on nothing but the number of dims. Every new
-shape pays for this code, so it calls and allocates as little as it can.
-"""
-
-from collections.abc import Sequence
 from math import prod
 
 from ...._geometry.checks import Shape
 from ...._geometry.layouts import BLOCK, GROUP, LANE, Layout
-from ...._geometry.nests import channels_last_order, dense_strides
-from ...._geometry.padding import PadAxis
+from ...._geometry.nests import dense_strides
+from ...._geometry.tasks import Fold, Move, Task, Unfold
 from ...._geometry.windows import Windows
 from .. import tuning
 from ..job import Job, strategy
-from ..lower.element import Element
-from ..program import LINE_BYTES, PAD_SUMS, Form, Mode, PadDim, Program, WindowDim
+from ..program import LINE_BYTES, Form, Program, WindowDim
+from .tiles import tile_extents
 
-_Side = tuple[int, int, int]  # the count, spacing and stride of taps or of windows
-_Sliding = tuple[int, int, int, _Side, _Side, bool]  # a WindowDim before it is tiled
-_ONE: _Side = 1, 1, 0
-MODES = {mode.name.lower(): mode for mode in Mode}
-
-
-def _extents(loops: Sequence[tuple[int, int, int]], size: int) -> list[int]:
-    """Of a tile, for loops as (dst_stride, src_stride, count). It takes a few lines of the input in
-    a row, and then grows in the output's order."""
-    extents, cells = [1] * len(loops), 1
-    for _, i in sorted([(src, i) for i, (_, src, n) in enumerate(loops) if src and n > 1]):
-        if (wanted := -(-tuning.PLAIN_READ_BYTES // (cells * size))) == 1:
-            break
-        extents[i] = count if (count := loops[i][2]) < 2 * wanted else wanted
-        cells *= extents[i]
-    for (_, _, count), i in sorted(zip(loops, range(len(loops)), strict=True)):
-        cells //= extents[i]
-        room = tuning.PLAIN_TILE_BYTES // (cells * size)
-        extents[i] = count if count < 2 * room else max(room, extents[i])
-        cells *= extents[i]
-    return extents
-
-
-def has_thin_edges(before: int, after: int, element: Element, backward: bool) -> bool:
-    """Whether one kernel can take a dense row with its edges, in one pass."""
-    widest = max(before, after) * element.size_bytes
-    return min(before, after) >= 0 < widest <= tuning.EDGE_BYTES and (
-        element.trained or not backward
-    )
-
-
-def rides_along(row: PadAxis, element: Element, backward: bool) -> bool:
-    whole = row.kept == row.size <= tuning.TILE_BYTES // element.size_bytes
-    return whole and has_thin_edges(row.lead, row.trail, element, backward)
-
-
-def sums_bytes(element: Element, padded_dims: int) -> int:
-    """A gradient with a mirror may need a running sum for each."""
-    return padded_dims * PAD_SUMS * element.size_bytes * element.sum_bytes // element.number_bytes
-
-
-def _pad(job: Job, backward: bool) -> Program:
-    (shape, _, axes), strides, element = job[:3]
-    size, rank = element.size_bytes, len(shape)
-    first, room = rank - len(axes), tuning.LONG_TILE_BYTES // size
-    dims: list[PadDim] = []
-    pitch, summed = 1, 0
-    for d in reversed(channels_last_order(rank) if job.channels_last else range(rank)):
-        n = shape[d]
-        *axis, mode = axes[d - first] if d >= first else (n, n, 0, n, 0, "circular")
-        extent, order = n if backward else axis[1], d + rank * (mode == "pole")
-        if n > 1 or axis[1] > 1 or mode == "pole":
-            whole = not dims and d >= first and strides[d] == 1
-            whole = whole and (d == rank - 1 or not backward)  # the row must be summed last
-            whole = whole and rides_along(axes[d - first], element, backward)
-            tile = extent if extent < 2 * room or whole else room or 1
-            dims.append(PadDim._make((tile, strides[d], pitch, *axis, MODES[mode], whole, order)))
-            room, pitch, summed = room // extent, pitch * extent, summed + (d >= first)
-    if dims and dims[0].src_stride > 1:
-        loops = [(x.dst_stride, x.src_stride, x.size if backward else x.padded) for x in dims]
-        dims = [PadDim(n, *x[1:]) for n, x in zip(_extents(loops, size), dims, strict=True)]
-    if job.channels_last and any(axis.mode == "pole" for axis in axes[: max(2 - first, 0)]):
-        dims.sort(key=lambda dim: -(dim.order % rank))  # the channels are next to a pole
-        dims = [dim._replace(whole_rows=False) for dim in dims]
-    ahead = tuning.RUNS_AHEAD_BYTES * (job.traffic_bytes >= tuning.PREFETCH_RUNS_BYTES)
-    if backward:
-        return job.program(Form.PAD_BACKWARD, dims[::-1], sums_bytes(element, summed), size, ahead)
-    return job.program(Form.PAD, dims[::-1], 0, size, ahead)
-
-
-@strategy("nothing else does")
-def plain_pad(job: Job) -> Program:
-    return _pad(job, False)
-
-
-@strategy("nothing else does")
-def plain_pad_backward(job: Job) -> Program:
-    return _pad(job, True)
+_Index = tuple[int, int, int]  # the count, spacing and stride of taps or of windows
+_Sliding = tuple[int, int, int, _Index, _Index, bool]  # a WindowDim before it is tiled
+_ONE: _Index = 1, 1, 0
 
 
 def _plane(size: int, pixel_stride: int, stride: int) -> _Sliding:
@@ -124,7 +44,7 @@ def _sliding(windows: Windows, columns: Shape, image: Shape, parts: int = 1) -> 
     return dims
 
 
-def _copying(job: Job, dims: list[_Sliding], form: Form) -> Program:
+def _copying(job: Job[Task], dims: list[_Sliding], form: Form) -> Program:
     loops = [
         (stride, spacing * dim[2], count)
         if form is Form.UNFOLD
@@ -132,7 +52,7 @@ def _copying(job: Job, dims: list[_Sliding], form: Form) -> Program:
         for dim in dims
         for count, spacing, stride in dim[3:5]
     ]
-    extents = iter(_extents(loops, job.element.size_bytes))
+    extents = iter(tile_extents(loops, job.element.size_bytes))
     tiled = [
         WindowDim(size, before, pixel, *outer, *inner, descending, next(extents), next(extents))
         for size, before, pixel, outer, inner, descending in dims
@@ -141,16 +61,16 @@ def _copying(job: Job, dims: list[_Sliding], form: Form) -> Program:
 
 
 @strategy("nothing else does, and it is no mean's adjoint")
-def plain_unfold(job: Job) -> Program | None:
-    windows = job.geometry
+def plain_unfold(job: Job[Unfold]) -> Program | None:
+    windows = job.task.windows
     dims = _sliding(windows, dense_strides(windows.columns_shape), job.strides)
     return None if windows.mean else _copying(job, dims, Form.UNFOLD)
 
 
 @strategy("nothing else does, and the sums of an integer mean fit a wider type")
-def plain_fold(job: Job) -> Program | None:
+def plain_fold(job: Job[Fold]) -> Program | None:
     """A tile takes small planes together, to stay in L1. One plane may fill much of L2."""
-    windows, strides, element = job[:3]
+    windows, strides, element = job.task.windows, job.strides, job.element
     item, sum_bytes = element.number_bytes, element.sum_bytes
     if element.exact:
         most_terms = prod(min(axis.kernel, axis.windows) for axis in windows.axes)
@@ -186,9 +106,9 @@ def _is_split(layout: Layout) -> bool:
 
 
 @strategy("nothing else does, one layout is plain, and no groups are diagonal")
-def plain_reorder(job: Job) -> Program | None:
+def plain_reorder(job: Job[Move]) -> Program | None:
     """The plain layout is the image, and the other one's blocks are the windows."""
-    _, src, dst, _, output_shape = job.geometry
+    _, src, dst, _, output_shape = job.task.reorder
     unpacks = _is_split(src)
     if (unpacks and _is_split(dst)) or src.diagonal > 1 or dst.diagonal > 1:
         return None

@@ -6,6 +6,7 @@ from math import prod
 
 from ...._geometry.checks import ceil_div
 from ...._geometry.nests import between, joined
+from ...._geometry.tasks import Fold
 from .. import tuning
 from ..job import Job, strategy
 from ..lower.element import INPUT, OUTPUT, SCRATCH, Element
@@ -46,13 +47,13 @@ def _tiled(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled] | 
 
 
 @strategy("a row's phases are shorter than half a vector, and there are planes to fill one")
-def across_planes(job: Job) -> Iterator[Tiled] | None:
-    return _tiled(folded(job), job.element, job.geometry.mean)
+def across_planes(job: Job[Fold]) -> Iterator[Tiled] | None:
+    return _tiled(folded(job), job.element, job.task.windows.mean)
 
 
 @strategy("a row has few windows, and a stride that fills a vector")
-def phases_as_planes(job: Job) -> Iterator[Tiled] | None:
-    problem, element, mean = folded(job), job.element, job.geometry.mean
+def phases_as_planes(job: Job[Fold]) -> Iterator[Tiled] | None:
+    problem, element, mean = folded(job), job.element, job.task.windows.mean
     size, row = element.size_bytes, problem.axes[-1] if problem.axes else None
     if not row or not row.windows * size < tuning.VECTOR_BYTES <= row.stride * size:
         return None

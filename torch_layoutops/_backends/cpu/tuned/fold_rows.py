@@ -9,6 +9,7 @@ from math import prod
 
 from ...._geometry.checks import Shape, ceil_div
 from ...._geometry.nests import Box, between, dense_strides, full, joined
+from ...._geometry.tasks import Fold
 from .. import tuning
 from ..job import Job, strategy
 from ..lower.element import INPUT, OUTPUT, SCRATCH, Element, Mask, Place
@@ -107,6 +108,6 @@ def tiled_rows(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled
 
 
 @strategy("windows slide along some axis")
-def along_rows(job: Job) -> Iterator[Tiled] | None:
+def along_rows(job: Job[Fold]) -> Iterator[Tiled] | None:
     problem = folded(job)
-    return tiled_rows(problem, job.element, job.geometry.mean) if problem.axes else None
+    return tiled_rows(problem, job.element, job.task.windows.mean) if problem.axes else None

@@ -10,6 +10,7 @@ from math import prod
 
 from ...._geometry.checks import ceil_div
 from ...._geometry.nests import Box, joined
+from ...._geometry.tasks import Fold
 from .. import tuning
 from ..job import Job, strategy
 from ..lower.copies import tiled_box, tiled_copy
@@ -41,7 +42,7 @@ def tiled_runs(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled
 
 
 @strategy("a pixel has too many terms to gather in a register")
-def running_sums(job: Job) -> Program | Iterable[Tiled] | None:
+def running_sums(job: Job[Fold]) -> Program | Iterable[Tiled] | None:
     terms = prod(min(ceil_div(a.kernel, a.period), a.windows) for a in folded(job).axes)
     return plain_fold.plan(job) if terms > tuning.MOST_TERMS else None
 
@@ -59,7 +60,7 @@ def _has_runs(problem: Sliding, size: int) -> bool:
 
 
 @strategy("no windows overlap, or some loop is dense in both the columns and the image")
-def dense_runs(job: Job) -> Iterator[Tiled] | None:
+def dense_runs(job: Job[Fold]) -> Iterator[Tiled] | None:
     problem = folded(job)
     applies = not problem.axes or _has_runs(problem, job.element.size_bytes)
-    return tiled_runs(problem, job.element, job.geometry.mean) if applies else None
+    return tiled_runs(problem, job.element, job.task.windows.mean) if applies else None

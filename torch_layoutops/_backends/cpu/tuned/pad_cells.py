@@ -3,31 +3,33 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
-from ...._geometry.checks import Shape
+from ...._geometry.modes import PadAxis
 from ...._geometry.nests import Loop, between, dense_strides, simplify
-from ...._geometry.padding import MIRRORS, PadAxis
+from ...._geometry.tasks import Pad, PadGradient
 from ..job import Job
 from ..lower.cells import NOTHING, Cells, crossed, ramp
 
 
-def planes_and_cells(job: Job, shape: Shape) -> tuple[Sequence[Loop], Sequence[Loop]] | None:
-    """The loops of an output of this shape, if it is contiguous and no dim has a pole."""
-    axes, loops = job.geometry.axes, between(shape, job.strides, dense_strides(shape))
-    if not axes or job.channels_last or any(axis.mode == "pole" for axis in axes):
+def planes_and_cells(job: Job[Pad | PadGradient]) -> tuple[Sequence[Loop], Sequence[Loop]] | None:
+    """The loops of the output, if it is contiguous and no dim has a pole."""
+    shape = job.task.shape
+    axes, loops = job.task.padding.axes, between(shape, job.strides, dense_strides(shape))
+    if (
+        not axes
+        or job.task.layout is not torch.contiguous_format
+        or any(axis.mode.rolls for axis in axes)
+    ):
         return None
     return simplify(loops[: -len(axes)]), loops[-len(axes) :]
 
 
 def sources_along(axis: PadAxis, stride: int = 1) -> Cells:
-    places = ramp(axis.padded, 1) - axis.lead
-    if axis.mode == "replicate":
-        return places.clip(0, axis.size - 1) * stride
-    cells = places % axis.period
-    if axis.mode in MIRRORS:
-        cells = np.minimum(cells, axis.mirror - cells)
-    filled = (cells != places) & (axis.mode == "constant")
-    return np.where(filled, NOTHING, (axis.start + cells) * stride)
+    cells = axis.sources(places := ramp(axis.padded, 1) - axis.lead) * stride
+    return (
+        np.where((places >= 0) & (places < axis.kept), cells, NOTHING) if axis.mode.fills else cells
+    )
 
 
 def sources(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells:

@@ -1,21 +1,22 @@
 """A pad of small planes, and its gradient, from a table of every cell's source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from math import gcd, prod
 
 import numpy as np
 
+from ...._geometry.modes import CIRCULAR, PadAxis, unpadded
 from ...._geometry.nests import Box, Loop, full, joined
-from ...._geometry.padding import PadAxis
+from ...._geometry.tasks import Pad, PadGradient
 from .. import tuning
 from ..job import Job, strategy
 from ..lower.cells import NOTHING, Cells, crossed, ramp
 from ..lower.element import INPUT, OUTPUT
 from ..lower.tables import permute, targets_of
 from ..lower.tiles import Tile, Tiled, tiled_planes
-from ..plain.windows import rides_along
-from ..program import LINE_BYTES
+from ..plain.pads import rides_along
+from ..program import LINE_BYTES, Program
 from .pad_cells import planes_and_cells, sources, sources_along
 
 
@@ -24,7 +25,7 @@ def _terms(axes: Sequence[PadAxis], loops: Sequence[Loop]) -> Cells | None:
     own, other = [], []
     for a, loop in zip(axes, loops, strict=True):
         cells, twins = sources_along(a), np.full(a.size, NOTHING)
-        added = np.r_[: a.lead, a.lead + a.size : a.padded][: a.padded * (a.mode != "constant")]
+        added = np.r_[: a.lead, a.lead + a.size : a.padded][: a.padded * (not a.mode.fills)]
         twins[cells[added]] = added * loop.src_stride
         if np.count_nonzero(twins < NOTHING) < len(added):
             return None  # some cell has more
@@ -55,10 +56,13 @@ def _edges(axis: PadAxis, loop: Loop) -> list[Box]:
     return [box for box in (head, tail) if box.points]
 
 
-def _by_table(job: Job, backward: bool) -> Iterator[Tiled] | None:
-    (shape, padded_shape, axes), element, size = job.geometry, job.element, job.element.size_bytes
-    found = planes_and_cells(job, shape if backward else padded_shape)
-    if not element.tables or not found or len(axes) > 3 or job.fills:
+@strategy(
+    "AVX-512 runs, and small planes with no pole or value have wide items or edges, or short rows"
+)
+def pad_by_table(job: Job[Pad | PadGradient]) -> Iterator[Tiled] | None:
+    axes, element, size = job.task.padding.axes, job.element, job.element.size_bytes
+    found, backward = planes_and_cells(job), job.task.adds
+    if not element.tables or not found or len(axes) > 3 or job.task.fill is not None:
         return None
     (*outer, last), inside = found
     cells, row_bytes = prod(loop.extent for loop in inside), inside[-1].extent * size
@@ -74,7 +78,7 @@ def _by_table(job: Job, backward: bool) -> Iterator[Tiled] | None:
     # Of less than two lines, too much would be stored twice.
     if group_bytes > tuning.TABLE_PAD_BYTES or LINE_BYTES != group_bytes < 2 * LINE_BYTES:
         return None
-    spelled = (PadAxis(count, count, 0, count, 0, "constant"), *axes), (group, *inside)
+    spelled = (unpadded(count), *axes), (group, *inside)
     read = _terms(*spelled) if backward else sources(*spelled)
     if read is None or not (table := permute(read, targets_of(spelled[1]), size, adds=backward)):
         return None
@@ -92,16 +96,9 @@ def _by_table(job: Job, backward: bool) -> Iterator[Tiled] | None:
     return tiled_planes(groups, len(outer), together, make_tile)
 
 
-@strategy(
-    "AVX-512 runs, and small planes with no pole or value have wide items or edges, or short rows"
-)
-def pad_by_table(job: Job) -> Iterator[Tiled] | None:
-    return _by_table(job, False)
-
-
 @strategy("AVX-512 runs, and such planes of a float type have no crop, and few copies of a cell")
-def pad_backward_by_table(job: Job) -> Iterator[Tiled] | None:
-    axes = job.geometry.axes
+def pad_backward_by_table(job: Job[PadGradient]) -> Program | Iterable[Tiled] | None:
+    axes = job.task.padding.axes
     once = all(a.kept == a.size >= a.padded / 2 and min(a.lead, a.trail) >= 0 for a in axes)
-    corners_fit = len(axes) < 3 or all(a.mode == "circular" for a in axes)
-    return _by_table(job, True) if once and corners_fit and job.element.sums_by_tables else None
+    corners_fit = len(axes) < 3 or all(a.mode == CIRCULAR for a in axes)
+    return pad_by_table.plan(job) if once and corners_fit and job.element.sums_by_tables else None

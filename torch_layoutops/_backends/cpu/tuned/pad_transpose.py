@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from itertools import chain
 from math import prod
 
+from ...._geometry.modes import CIRCULAR, CONSTANT, PadAxis
 from ...._geometry.nests import Box, Loop, full, joined
-from ...._geometry.padding import PadAxis
+from ...._geometry.tasks import Pad
 from .. import tuning
 from ..job import Job, strategy
 from ..lower.element import INPUT, OUTPUT
@@ -31,16 +32,16 @@ def _wrapped(axis: PadAxis, loop: Loop) -> list[Box]:
 
 
 @strategy("the input is channels_last, the result is contiguous, and no dim has a fill or a pole")
-def listed_transpose(job: Job) -> Iterator[Tiled] | None:
-    if not (found := planes_and_cells(job, job.geometry.output_shape)):
+def listed_transpose(job: Job[Pad]) -> Iterator[Tiled] | None:
+    if not (found := planes_and_cells(job)):
         return None
-    ((*batch, across), inside), size, axes = found, job.element.size_bytes, job.geometry.axes
+    ((*batch, across), inside), size, axes = found, job.element.size_bytes, job.task.padding.axes
     counts = [prod(loop.extent for loop in inside[d:]) for d in range(len(axes))]
     first = next((d for d, n in enumerate(counts) if n <= tuning.MOST_LISTED_CELLS), None)
     if first is None or across.src_stride != 1 or size > 8:
         return None
     modes, cells = [axis.mode for axis in axes], counts[first]
-    if "constant" in modes or set(modes[:first]) - {"circular"}:
+    if CONSTANT in modes or set(modes[:first]) - {CIRCULAR}:
         return None
     if min(cells, across.extent) * size < tuning.VECTOR_BYTES:
         return None

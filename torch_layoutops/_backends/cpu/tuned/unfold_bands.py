@@ -13,6 +13,7 @@ from typing import Any
 
 from ...._geometry.checks import Shape, ceil_div
 from ...._geometry.nests import Box, Loop, between, dense_strides, full, joined, simplify
+from ...._geometry.tasks import Unfold
 from .. import tuning
 from ..job import Job, strategy
 from ..lower.element import INPUT, OUTPUT, SCRATCH, Element, OverBudget, Place
@@ -119,8 +120,8 @@ def _lane_loop(problem: Sliding, size: int) -> int | None:
     return None if run * size >= tuning.SHORT_ROW_BYTES else lane
 
 
-def _in_bands(job: Job, problem: Sliding, lane: int | None) -> Iterator[Tiled]:
-    element, mean, axes = job.element, job.geometry.mean, problem.axes
+def _in_bands(job: Job[Unfold], problem: Sliding, lane: int | None) -> Iterator[Tiled]:
+    element, mean, axes = job.element, job.task.windows.mean, problem.axes
     size, inner = element.size_bytes, len(problem.planes) - 1 if lane is None else lane
     least, budget = 1, tuning.UNFOLD_BAND_BYTES
     if lane is not None or problem.planes[inner].dst_stride == 1:
@@ -164,7 +165,7 @@ def _in_bands(job: Job, problem: Sliding, lane: int | None) -> Iterator[Tiled]:
 
 
 @strategy("a row has fewer windows than its stride")
-def phases_as_planes(job: Job) -> Iterator[Tiled] | None:
+def phases_as_planes(job: Job[Unfold]) -> Iterator[Tiled] | None:
     problem, size = unfolded(job), job.element.size_bytes
     lanes, rows = HALF_VECTOR_BYTES // size, problem.axes[-1:]
     if not any(row.windows < row.stride >= lanes and peels_well(row, lanes) for row in rows):
@@ -174,13 +175,13 @@ def phases_as_planes(job: Job) -> Iterator[Tiled] | None:
 
 
 @strategy("rows are short, and there are planes to fill half a vector")
-def across_planes(job: Job) -> Iterator[Tiled] | None:
+def across_planes(job: Job[Unfold]) -> Iterator[Tiled] | None:
     problem = unfolded(job)
     lane = _lane_loop(problem, job.element.size_bytes) if problem.axes else None
     return None if lane is None else _in_bands(job, problem, lane)
 
 
 @strategy("windows slide along some axis")
-def along_rows(job: Job) -> Iterator[Tiled] | None:
+def along_rows(job: Job[Unfold]) -> Iterator[Tiled] | None:
     problem = unfolded(job)
     return _in_bands(job, problem, None) if problem.axes else None

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...._geometry.checks import ceil_div
 from ...._geometry.nests import Loop, between, dense_strides
+from ...._geometry.tasks import Fold, Unfold
 from .. import tuning
 from ..job import Job, strategy
 from ..lower import tables
@@ -78,10 +79,10 @@ def _phased(axes: Sequence[Axis], size: int) -> tuple[tuple[_Phased, ...], int]:
     return phased, elems + -elems % (LINE_BYTES // size)
 
 
-def _planes(job: Job, problem: Sliding, least: int) -> int:
+def _planes(job: Job[Fold | Unfold], problem: Sliding, least: int) -> int:
     """That a tile takes. 0 if tables do not suit them."""
     axes, size = problem.axes, job.element.size_bytes
-    if not job.element.tables or job.geometry.mean or not axes or axes[-1].pixel_step != 1:
+    if not job.element.tables or job.task.windows.mean or not axes or axes[-1].pixel_step != 1:
         return 0
     if axes[-1].stride > tuning.TABLE_STRIDE * (
         1 + (axes[-1].windows * size < tuning.VECTOR_BYTES)
@@ -110,7 +111,7 @@ def _passes(
 
 
 @strategy("AVX-512 runs, and small planes of a float type have a small stride")
-def fold_by_tables(job: Job) -> Iterator[Tiled] | None:
+def fold_by_tables(job: Job[Fold | Unfold]) -> Iterator[Tiled] | None:
     """Columns that are not dense along the windows are transposed into scratch first."""
     problem, element, size = folded(job), job.element, job.element.size_bytes
     if not element.sums_by_tables or not (count := _planes(job, problem, tuning.TABLE_FOLD_PLANES)):
@@ -145,7 +146,7 @@ def fold_by_tables(job: Job) -> Iterator[Tiled] | None:
 
 
 @strategy("AVX-512 runs, and small planes have overlapping windows in short rows")
-def unfold_by_tables(job: Job) -> Iterator[Tiled] | None:
+def unfold_by_tables(job: Job[Fold | Unfold]) -> Iterator[Tiled] | None:
     problem, element, size = unfolded(job), job.element, job.element.size_bytes
     if not (count := _planes(job, problem, tuning.TABLE_PLANES)) or not any(
         a.kernel > a.stride for a in problem.axes

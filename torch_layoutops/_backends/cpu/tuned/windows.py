@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ...._geometry.checks import Shape, ceil_div
 from ...._geometry.nests import Box, Loop, between, dense_strides, full, simplify
+from ...._geometry.tasks import Fold, Unfold
 from ...._geometry.windows import Windows
 from .. import tuning
 from ..job import Job
@@ -257,12 +258,12 @@ def _describe(windows: Windows, columns_strides: Shape, image_strides: Shape) ->
     return Sliding(simplify(planes), tuple(axes))
 
 
-def folded(job: Job) -> Sliding:
-    return _describe(job.geometry, job.strides, dense_strides(job.geometry.image_shape))
+def folded(job: Job[Fold | Unfold]) -> Sliding:
+    return _describe(job.task.windows, job.strides, dense_strides(job.task.windows.image_shape))
 
 
-def unfolded(job: Job) -> Sliding:
-    return _describe(job.geometry, dense_strides(job.geometry.columns_shape), job.strides)
+def unfolded(job: Job[Fold | Unfold]) -> Sliding:
+    return _describe(job.task.windows, dense_strides(job.task.windows.columns_shape), job.strides)
 
 
 def innermost(shape: Shape, lane: int | None) -> Shape:

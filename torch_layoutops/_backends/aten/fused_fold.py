@@ -1,4 +1,4 @@
-"""im2col as one gather, and col2im as a short sum of masked ones."""
+"""col2im for a compiler to fuse: a short sum of masked gathers."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -11,22 +11,10 @@ import torch
 from torch import Tensor
 
 from ..._geometry.checks import always, ceil_div
+from ..._geometry.tasks import Fold
 from ..._geometry.windows import WindowAxis, Windows
-from .dtypes import fresh
-from .gathers import MOST_TERMS, along, gathered, within
-
-
-def im2col(x: Tensor, windows: Windows) -> Tensor | None:
-    if windows.mean:
-        return None
-    rank, pixels, masks = len(windows.axes), [], []
-    for d, a in enumerate(windows.axes):
-        taps, starts = along(a.kernel, d, 2 * rank, x), along(a.windows, rank + d, 2 * rank, x)
-        pixels.append(pixel := taps * a.dilation + starts * a.stride - a.before)
-        unpadded = always(a.before == 0) and always(a.after == 0)
-        masks.append(None if unpadded else within(pixel, a.size, a.size + a.before + a.after))
-    columns = gathered(x, pixels, masks).flatten(-rank).flatten(-rank - 2, -2)
-    return fresh(columns.mT if windows.tokens else columns)
+from .blank import fresh
+from .gathers import MOST_TERMS, along, fused_gather, within
 
 
 def _terms(a: WindowAxis, pixel: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -72,7 +60,7 @@ def cells_at(columns: Tensor, windows: Windows, term: Term) -> Tensor:
     # Inductor would compute an index along an expanded dim, only to drop it.
     steps = zip(term.indices, cells.stride()[-2 * rank :], strict=True)
     indices = [torch.zeros_like(index) if always(step == 0) else index for index, step in steps]
-    return gathered(cells, indices, [term.exists])
+    return fused_gather(cells, indices, [term.exists])
 
 
 def summed(windows: Windows, like: Tensor, value_of: Callable[[Term], Tensor]) -> Tensor:
@@ -88,8 +76,8 @@ def summed(windows: Windows, like: Tensor, value_of: Callable[[Term], Tensor]) -
     return fresh(torch.where(sums == 0, 0, sums))
 
 
-def col2im(x: Tensor, windows: Windows) -> Tensor | None:
-    if term_count(windows) > MOST_TERMS:
+def fused_col2im(task: Fold, x: Tensor) -> Tensor | None:
+    if term_count(windows := task.windows) > MOST_TERMS:
         return None
     columns = x.float() if x.itemsize < 4 else x
     return summed(windows, x, lambda term: cells_at(columns, windows, term)).to(x.dtype)

@@ -34,7 +34,7 @@ def drawn_convs(mesh):
         dims = rng.sample(spatial, mesh.ndim)
         sharded = distribute_tensor(x.detach(), mesh, [*map(Shard, dims)]).requires_grad_()
         out, expected = lo.conv(sharded, *parameters, **call.options), call.expected(*call.tensors)
-        rolled = [dim + 1 for dim, mode in zip(spatial, modes, strict=True) if mode == "pole"]
+        rolled = [dim + 1 for dim, mode in zip(spatial, modes, strict=True) if "pole" in mode]
         assert out.placements == tuple(Replicate() if d in rolled else Shard(d) for d in dims)
         own = distribute_tensor(expected.detach(), mesh, out.placements)
         torch.testing.assert_close(out.to_local(), own.to_local())

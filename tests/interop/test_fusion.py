@@ -52,7 +52,10 @@ def test_the_pads_forms_give_the_oracle_s_bits():
             for _ in "ab"
         ]
         if seed % 8 == 0 and shape[-1] > 1:
-            modes, sides = ["circular", "pole"], [*sides[:2], 1, shape[-2] // 2]
+            modes, sides = (
+                ["circular", "pole_reflect" if seed % 16 and shape[-2] > 1 else "pole"],
+                [*sides[:2], 1, shape[-2] // 2],
+            )
         args, value = (tuple(sides), tuple(modes)), -2.5 if "constant" in modes else None
         x = terms(*shape, seed=seed)
         assert_same_bits(out := formed(pad.pad, x, *args, value), oracles.pad(x, *args, value))
@@ -88,7 +91,7 @@ def test_the_windows_forms_give_the_oracle_s_bits():
 def every_form(x):
     """x is (N, 2, H, W). Each op is on its own, so that nothing else rounds."""
     sides, size = [2, 1, 1, 2], x.shape[-2:]
-    mixes = [[mode] * 2 for mode in MODES] + [["circular", "pole"]]
+    mixes = [[mode] * 2 for mode in MODES] + [["circular", "pole"], ["circular", "pole_reflect"]]
     results = [OPS.pad(x, sides, modes, -0.0) for modes in mixes]
     results += [OPS.pad_backward(x, [1, 1, 1, 0], modes) for modes in mixes]
     results += [lo.pad(x, (-1, 40), "symmetric"), lo.transdata(x, "NCHW", "NC1HWC0", c0=3)]

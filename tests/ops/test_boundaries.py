@@ -35,6 +35,10 @@ def test_known_values(device, backend):
     globe = torch.arange(1.0, 9).view(2, 4).to(device)
     assert lo.pad(globe, (1,) * 4, ("circular", "reflect"))[0].tolist() == [8, 5, 6, 7, 8, 5]
     assert lo.pad(globe, (1,) * 4, ("circular", "pole"))[0].tolist() == [2, 3, 4, 1, 2, 3]
+    poles = lo.pad(
+        torch.arange(1.0, 13).view(3, 4).to(device), (1,) * 4, ("circular", "pole_reflect")
+    )
+    assert poles[0].tolist() == poles[-1].tolist() == [6, 7, 8, 5, 6, 7]
     assert lo.pad(globe[0, :3], (0, 4), "reflect").tolist() == [1, 2, 3, 2, 1, 2, 3]
     patches = torch.tensor([[0.0, 0, 0, 8]] * 2).to(device)
     ring = {"padding": [(0, 1)], "padding_mode": "circular", "reduce": "mean"}
@@ -62,6 +66,21 @@ def test_every_pad_of_one_dim(mode, size, device, backend):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("rows", [1, 2, 3, 5])
+@pytest.mark.parametrize("mode", ["pole", "pole_reflect"])
+def test_every_pad_of_a_pole(mode, rows, backend):
+    x, modes = torch.randn(2, rows, 6), ["circular", mode]
+    for sides in product(range(-rows, rows + (mode == "pole")), repeat=2):
+        if rows + sum(sides) > 0:
+            out = lo.pad(x, pad := (1, 2, *sides), modes)
+            assert_same_bits(out, oracles.pad(x, pad, modes))
+            grad = random_terms(out.numel(), x.dtype, subnormals=False).view(out.shape)
+            assert_same_sums(
+                OPS.pad_backward(grad, pad, modes), oracles.pad_backward(grad, pad, modes)
+            )
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [torch.float32, *HALVES, torch.cfloat, torch.uint8], ids=str)
 @pytest.mark.parametrize(
     ("shape", "pad", "modes"),
@@ -72,6 +91,7 @@ def test_every_pad_of_one_dim(mode, size, device, backend):
         ((300, 8, 8), (1, 1, 1, 1), ["circular", "constant"]),
         ((3, 9000), (5000, 20), ["reflect"]),
         ((40, 6, 130), (2, 2, 2, 2), ["circular", "pole"]),
+        ((40, 6, 130), (2, 2, 4, 1), ["circular", "pole_reflect"]),
         ((2, 4, 3, 2), (1, 0, 2, 1, 1, 1, 2, 1), ["circular", "pole"] * 2),
     ],
     ids=str,
@@ -116,6 +136,7 @@ def test_a_single_mode_equals_stock_with_its_strides_and_its_autocast(mode):
         ((1, 1, 1, 1), ["reflect", "pole"], "just inside it, but got a 'reflect' one"),
         ((0, 0, 1, 1, 1, 1), ["zeros", "circular", "pole"], "to be even, but its size is 3"),
         ((1, 1, 4, 0), ["circular", "pole"], "to add at most 3 to a side"),
+        ((1, 1, 0, 3), ["circular", "pole_reflect"], "to add at most 2 to a side"),
         ((2**62, -(2**62)), "symmetric", "to fit in int64"),
     ],
 )

@@ -64,7 +64,9 @@ def test_no_sum_overflows(dtype, terms, environment):
 
 
 @pytest.mark.parametrize(
-    "modes", [("pole", "circular"), ("reflect", "zeros"), "replicate"], ids=str
+    "modes",
+    [("pole", "circular"), ("pole_reflect", "circular"), ("reflect", "zeros"), "replicate"],
+    ids=str,
 )
 @pytest.mark.parametrize("layout", ["ncl", "nlc"])
 def test_a_large_image_with_a_boundary_widens_only_its_edges(modes, layout):

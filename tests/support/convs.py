@@ -23,7 +23,8 @@ def drawn_modes(rng, size, sides):
     modes = [rng.choice(MODES) for _ in size]
     for d in range(len(size) - 1):
         if size[d + 1] % 2 == 0 and max(sides[d]) <= size[d] and rng.random() < 0.5:
-            modes[d : d + 2] = "pole", "circular"
+            on_the_pole = max(sides[d]) < size[d] and sum(size) % 2
+            modes[d : d + 2] = "pole_reflect" if on_the_pole else "pole", "circular"
             break
     return modes
 

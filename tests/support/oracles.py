@@ -72,6 +72,7 @@ _NUMPY_MODES = {
     "reflect": "reflect",
     "symmetric": "symmetric",
     "pole": "symmetric",
+    "pole_reflect": "reflect",
     "replicate": "edge",
 }
 
@@ -86,7 +87,7 @@ def pad_sources(size, before, after, mode):
         return [max(-before, 0) + (o - max(before, 0)) % kept for o in outputs]
     if max(abs(before), abs(after)) > 10**6:  # a crop undoes it. NumPy gives one period instead
         cycle = np.pad(
-            np.arange(size), (0, max(size - 2 * (mode == "reflect"), 0)), _NUMPY_MODES[mode]
+            np.arange(size), (0, max(size - 2 * ("reflect" in mode), 0)), _NUMPY_MODES[mode]
         )
         places = [o - before for o in outputs]
         return [
@@ -127,7 +128,7 @@ def pad(x, pad, modes, value=None):
         sources, rows = pad_sources(x.shape[dim], before, after, mode), np.moveaxis(cells, dim, 0)
         rows = np.concatenate([rows, np.broadcast_to(fill, (1, *rows.shape[1:]))])
         rows = rows[[-1 if i is None else i for i in sources]]
-        rows = _cross_pole(rows, dim, before, x.shape[dim]) if mode == "pole" else rows
+        rows = _cross_pole(rows, dim, before, x.shape[dim]) if "pole" in mode else rows
         cells = np.moveaxis(rows, 0, dim)
     return from_cells(cells, x.dtype)
 
@@ -138,9 +139,9 @@ def pad_backward(grad, pad, modes):
     if grad.numel() == 0:
         return from_cells(np.zeros(shape, f"V{grad.itemsize}"), grad.dtype)
     sums = to_numbers(grad)
-    for dim, before, after, mode in sorted(_pad_axes(pad, modes), key=lambda a: a[3] == "pole"):
+    for dim, before, after, mode in sorted(_pad_axes(pad, modes), key=lambda a: "pole" in a[3]):
         terms = np.moveaxis(sums, dim, 0)
-        terms = _cross_pole(terms, dim, before, shape[dim]) if mode == "pole" else terms
+        terms = _cross_pole(terms, dim, before, shape[dim]) if "pole" in mode else terms
         rows, started = np.zeros((shape[dim], *terms.shape[1:]), terms.dtype), set()
         for term, i in zip(terms, pad_sources(shape[dim], before, after, mode), strict=True):
             if i is not None:

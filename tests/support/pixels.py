@@ -62,7 +62,8 @@ def _boundary(rng, height, width):
         pad += rng.choices(sides, k=2)
     if width % 2 == 0 and rng.random() < 0.15:
         modes, pad = ["circular", "pole"], pad[:2] + [min(side, height) for side in pad[2:]]
-    dims = 2 if "pole" in modes else rng.choice([1, 2, 2])
+        modes[1] += "_reflect" * (max(pad[2:]) < height - 1 and height % 4 < 2)
+    dims = 2 if "pole" in modes[1] else rng.choice([1, 2, 2])
     value = rng.choice([None, -0.0, 0.3, float("-inf")]) if "constant" in modes[:dims] else None
     return {"pad": pad[: 2 * dims], "mode": modes[:dims], "value": value}
 

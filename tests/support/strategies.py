@@ -145,8 +145,8 @@ def mixed_modes(draw, sizes):
     """For dims of these sizes, the last one first."""
     modes = []
     for place, _ in enumerate(sizes):
-        globe = modes[-1:] == ["circular"] and sizes[place - 1] % 2 == 0
-        modes.append(draw(st.sampled_from(["pole"] * 4 * globe + _MODES)))
+        globe = modes[-1:] == ["circular"] and sizes[place] > 0 and sizes[place - 1] % 2 == 0
+        modes.append(draw(st.sampled_from(["pole", "pole_reflect"] * 2 * globe + _MODES)))
     return modes
 
 
@@ -165,7 +165,11 @@ def pad_calls(draw, large=False):
         size, fills = shape[-1 - place], modes[place] == "constant"
         grown = [1, 0, 2, 3, 1, 9, size, 2 * size + 1] if size or fills else [0]
         grown = [p for p in grown if cells * 2 * p <= LARGE_CELLS * max(size, 1)]
-        grown = [p for p in grown if p <= size or modes[place] != "pole"]
+        grown = [
+            p
+            for p in grown
+            if p <= max(size - ("_" in modes[place]), 0) or "pole" not in modes[place]
+        ]
         kept = size
         for _ in range(2):
             most_cropped = max(kept - (not fills), 0)

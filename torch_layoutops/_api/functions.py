@@ -178,8 +178,8 @@ def pad(
     """Stand in for `F.pad`, with more modes, and with one for each padded dim, in one pass.
 
     Args:
-        mode: `"constant"` (or `"zeros"`), `"circular"`, `"reflect"`, `"symmetric"`, `"replicate"`
-            or `"pole"`; or one of those for each padded dim, in `pad`'s order.
+        mode: `"constant"` (or `"zeros"`), `"circular"`, `"reflect"`, `"symmetric"`, `"replicate"`,
+            `"pole"` or `"pole_reflect"`; or one of those for each padded dim, in `pad`'s order.
         value: what a cell holds if it is outside the input on any constant dim.
         memory_format: by default `F.pad`'s, for a single mode that it has, and else contiguous.
     """

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._geometry.tags import Tag
-from .._geometry.tasks import Move, Task
+from .._geometry.tasks import FromPixels, Move, Pad, PadGradient, Task
 from . import cpu
 from .interface import Backend, Resize, Run
 
@@ -67,9 +67,18 @@ def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resiz
     return cpu.for_any_size(op, args, task, x) if x.is_cpu and for_device("cpu")[1] else None
 
 
+def native_for(task: Task, x: Tensor) -> Backend | None:
+    """The back end to ask for a kernel, if any."""
+    if not task.reads:
+        return None
+    if isinstance(task, (Pad, PadGradient, FromPixels)) and task.padding.reaches_other_pole:
+        return None
+    return for_device("cpu" if x.is_cpu else x.device.type)[1]  # a device is slow to ask
+
+
 def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
     """As a back end's `prepare`, for any device."""
     if isinstance(task, Move) and task.format_id is not None:
         return _ascend("format_cast", x).prepare(task, fallback, x)
-    native = for_device("cpu" if x.is_cpu else x.device.type)[1]  # a device is slow to ask
-    return native.prepare(task, fallback, x, *others) if native and task.reads else fallback
+    native = native_for(task, x)
+    return native.prepare(task, fallback, x, *others) if native else fallback

@@ -24,6 +24,7 @@ MODES = {
     "symmetric": Mode(-1),
     "replicate": (REPLICATE := Mode(0)),
     "pole": Mode(-1, rolls=True),
+    "pole_reflect": Mode(-1, skip=1, rolls=True),
 }
 Modes = tuple[str, ...]  # their names, as the ops take them
 

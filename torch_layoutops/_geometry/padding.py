@@ -12,6 +12,11 @@ class Padding(NamedTuple):
     output_shape: Shape
     axes: tuple[PadAxis, ...]  # the trailing dims, outermost first
 
+    @property
+    def reaches_other_pole(self) -> bool:
+        """Whether an added row reads the row at which a mirror turns. No kernel would roll it."""
+        return any(a.mode.rolls and max(a.lead, a.trail) > a.period - a.size for a in self.axes)
+
 
 def _axis(op: str, size: int, before: int, after: int, name: str) -> PadAxis:
     if (mode := MODES.get(name)) is None:

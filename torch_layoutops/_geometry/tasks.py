@@ -56,3 +56,7 @@ class Move(Task):
 @dataclass(slots=True)
 class FromPixels(Task):
     pixels: Pixels
+
+    @property
+    def padding(self) -> Padding:
+        return self.pixels.padding

@@ -96,7 +96,10 @@ def test_pads(any_design, adds, seed):
         ]
         modes = [rng.choice(MODES) for _ in sizes]
         if len(sizes) == 2 and sizes[1] % 2 == 0 and any(pad[2:]) and rng.random() < 0.5:
-            modes = ["circular", "pole"]
+            modes = [
+                "circular",
+                "pole_reflect" if max(pad[2:]) < sizes[0] - 1 and seed % 2 else "pole",
+            ]
         padding = forward_padding("pad", shape, pad, modes)
         axes = [axis for axis, _ in merged_axes(padding, range(len(shape)))[0][-len(shape) :]]
         x = terms(padding.output_shape if adds else shape, rng.choice(SUMMED))

@@ -91,7 +91,9 @@ def random_case(rng, most_elems=60_000):
         if max(prod(shape), prod(shape[: -len(pairs)]) * prod(padded)) <= most_elems:
             modes = [rng.choice(MODES) for _ in pairs]
             globe = len(pairs) > 1 and shape[-1] % 2 == 0 and max(pairs[1]) <= shape[-2]
-            modes[:2] = ["circular", "pole"] if globe and rank > 3 - rng.randrange(2) else modes[:2]
+            if globe and rank > 3 - rng.randrange(2):
+                on_the_pole = max(pairs[1]) < shape[-2] - 1 and shape[-2] % 2
+                modes[:2] = "circular", "pole_reflect" if on_the_pole else "pole"
             pad = [side for pair in pairs for side in pair]
             return shape, pad, modes, rank in CHANNELS_LAST and rng.random() < 0.5
 
@@ -144,6 +146,9 @@ BOUNDARIES = {
     "long rows that are held": ((2, 20_001), (5, 40), ("replicate",)),
     "a globe": ((3, 40, 64), (2, 1, 3, 3), ("circular", "pole")),
     "both poles in one row": ((3, 2, 10), (1, 1, 2, 2), ("circular", "pole")),
+    "rows on the poles": ((3, 40, 64), (2, 1, 3, 3), ("circular", "pole_reflect")),
+    "few rows on the poles": ((300, 4, 10), (1, 1, 2, 2), ("circular", "pole_reflect")),
+    "long rows on the poles": ((4, 17_002), (1, 1, -1, 2), ("circular", "pole_reflect")),
     "a globe of long rows": ((3, 17_002), (1, 1, 1, 2), ("circular", "pole")),
     "a cropped globe": ((2, 6, 10), (-3, 1, -1, 2), ("circular", "pole")),
     "a pole outside a plane": ((5, 6, 33), (1, 1, 0, 0, 2, 1), ("reflect", "circular", "pole")),

@@ -216,4 +216,4 @@ def test_more_repeats_than_an_instruction_holds(device, chip, monkeypatch):
     box = Box(0, 0, (Loop(len(x), len(x), 1, 1),))
     (plan,) = offer([box], 1, replace(chip, vector_cores=1)).launches()
     assert plan.tiling.programs[0].steps[0].loops[0].count > 255
-    check_plan(device, plan, x, x)
+    check_plan(device, (plan,), x, x)

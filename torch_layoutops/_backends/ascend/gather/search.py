@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...._geometry.checks import ceil_div
 from ..common.boxes import Footprint, Span, footprint
 from ..common.chips import BLOCK_BYTES, Chip
+from ..common.estimate import Pipe, launch_cycles
 from ..common.rates import dma_cost
 from .cuts import Cut
 from .structs import FOLD_LANES, FOLD_SCRATCH_BYTES
@@ -122,12 +123,9 @@ def estimate(call: GatherCall, budget_bytes: float, cuts: Sequence[Cut]) -> floa
         _dma_cost(call, target, True),
     )
     turns = ceil_div(tiles, call.chip.vector_cores)
-    gm = tiles * (loads * load_bytes + store_bytes) / rates.gm_bytes_per_cycle
-    skipping = (steps - loads) * _PLACING_CYCLES
-    busiest = max(
-        table + turns * (loads * step + skipping), turns * loads * load, turns * store, gm
-    )
-    return busiest + min(table, gm) / 2 + step + (load + store) / 2
+    work = table + turns * (loads * step + (steps - loads) * _PLACING_CYCLES)
+    pipes = Pipe(load, turns * loads * load), Pipe(table + step, work), Pipe(store, turns * store)
+    return launch_cycles(tiles * (loads * load_bytes + store_bytes), *pipes, rates)
 
 
 def _improve(

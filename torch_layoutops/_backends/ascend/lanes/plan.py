@@ -10,6 +10,7 @@ import torch
 from ...._geometry.checks import ceil_div
 from ..common.boxes import box
 from ..common.chips import BLOCK_BYTES, SPARE_SQUARE_BYTES, Chip
+from ..common.estimate import Pipe, launch_cycles
 from ..common.offers import Offer, type_name
 from ..common.rates import Line, Rates, good_enough_cycles
 from ..common.records import Launch
@@ -103,11 +104,11 @@ def _turn_cycles(design: Design, staging: Staging, rates: Rates) -> float:
     return cycles * prod([loop[0] for loop in staging.loops[1:]])
 
 
-def _gm_cycles(design: Design, rates: Rates) -> float:
+def _gm_bytes(design: Design) -> float:
     rounds, source, target = prod(design.rounds), design.source, design.target
     loads, stores = (rounds, 1) if design.loads_each_round else (1, rounds)
     tile_bytes = loads * source.gm_bytes + stores * target.gm_bytes
-    return prod(design.shares.tiles) * design.fullness * tile_bytes / rates.gm_bytes_per_cycle
+    return prod(design.shares.tiles) * design.fullness * tile_bytes
 
 
 def priced(design: Design, chip: Chip) -> Priced:
@@ -150,13 +151,13 @@ def priced(design: Design, chip: Chip) -> Priced:
     load = max(source.pipe_cycles, source.gm_bytes * share)
     store = max(target.pipe_cycles, target.gm_bytes * share)
     vector = turns * (loads * entering + rounds * each_round + stores * leaving)
-    stalls = turns * loads * taking * (buffers[0] == 1), turns * stores * giving * (buffers[1] == 1)
-    first = entering + leaving + each_round
-    cycles = max(
-        _gm_cycles(design, rates) + (first + sum(stalls)) / (1 + (turns > 1)),
-        load + vector + store,
-        turns * loads * source.pipe_cycles + stalls[0] + first + store,
-        turns * stores * target.pipe_cycles + stalls[1] + first + load,
+    loads, stores = turns * loads, turns * stores
+    cycles = launch_cycles(
+        _gm_bytes(design),
+        Pipe(load, load + (loads - 1) * source.pipe_cycles, loads * taking * (buffers[0] == 1)),
+        Pipe(entering + each_round + leaving, vector),
+        Pipe(store, store + (stores - 1) * target.pipe_cycles, stores * giving * (buffers[1] == 1)),
+        rates,
     )
     return Priced(cycles, design, buffers)
 
@@ -166,7 +167,8 @@ def cheapest(designs: Iterable[Design], own_bytes: int, chip: Chip) -> Offer | N
     good_enough, best = good_enough_cycles(own_bytes, chip.rates), None
     for design in designs:
         least = best.cycles if best else inf
-        if _gm_cycles(design, chip.rates) < least and (plan := priced(design, chip)).cycles < least:
+        gm_cycles = _gm_bytes(design) / chip.rates.gm_bytes_per_cycle
+        if gm_cycles < least and (plan := priced(design, chip)).cycles < least:
             best = plan
             if plan.cycles <= good_enough:
                 break

@@ -7,6 +7,7 @@ from math import isqrt, prod
 import torch
 
 from ..common.chips import BLOCK_BYTES, Chip
+from ..common.estimate import Pipe, launch_cycles
 from ..common.offers import Offer, type_name
 from ..common.records import Launch
 from .axes import Axes, Merged, axis_maps, shortest_run, turns
@@ -274,7 +275,11 @@ def offer(call: PadCall) -> Offer:
     each += call.sums * (rates.add.each + 2 * rates.cast.each) / 64
     tile = min(elems, call.tile_elems)
     table_cycles = call.table_steps * (tile / 64 + rates.add.fixed * -(-tile // _MIN_LANE_ELEMS))
-    gm_cycles = call.traffic_bytes / rates.gm_bytes_per_cycle
-    vector_cycles = elems * each + table_cycles
-    gathering = max(gm_cycles, vector_cycles) + min(gm_cycles, vector_cycles) * tile / elems
-    return Offer(gathering, lambda: (_launch(call),))
+    copies = call.traffic_bytes / rates.gm_bytes_per_cycle / 2  # each way
+    dma, vector = (
+        Pipe(copies * tile / elems, copies),
+        Pipe(table_cycles + tile * each, table_cycles + elems * each),
+    )
+    return Offer(
+        launch_cycles(call.traffic_bytes, dma, vector, dma, rates), lambda: (_launch(call),)
+    )

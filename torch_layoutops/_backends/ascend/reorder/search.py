@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import gcd, prod
 from typing import NamedTuple
 
+from ..common.estimate import Pipe, launch_cycles
 from ..common.rates import Rates, bank_queue, dma_cost, good_enough_cycles
 from .routes import Nest, Passage, Route, Step, routes
 from .staging import TileInGm, Transfer, round_up, transfer
@@ -83,9 +84,10 @@ class _Search(NamedTuple):
         vector = sum([_step_cycles(step, self.nest.itemsize, self.rates) for step in passage.steps])
         rounds = -(-prod(self.pieces(tile)) // self.cores)
         full_tiles = prod([loop.extent for loop in self.nest.axes]) / prod(tile)
-        gm = full_tiles * (load_bytes + store_bytes) / self.rates.gm_bytes_per_cycle
-        pipes = loading, vector, storing
-        cycles = max(gm + vector / rounds, sum(pipes) + (rounds - 1) * max(pipes))
+        pipes = [Pipe(each, rounds * each) for each in (loading, vector, storing)]
+        cycles = launch_cycles(
+            full_tiles * (load_bytes + store_bytes), pipes[0], pipes[1], pipes[2], self.rates
+        )
         return Choice(cycles, tile, passage, load, store)
 
     def cuts(self, tile: Tile, axis: int, pieces: int) -> Iterator[Tile]:

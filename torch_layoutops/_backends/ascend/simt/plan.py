@@ -7,6 +7,7 @@ import torch
 from ...._geometry.checks import ceil_div
 from ...._geometry.windows import WindowAxis, Windows, canonical
 from ..common.chips import BLOCK_BYTES, Chip
+from ..common.estimate import IDLE, Pipe, launch_cycles
 from ..common.offers import Offer, type_name
 from ..common.rates import Rates
 from ..common.records import Launch
@@ -78,8 +79,9 @@ def offer(windows: Windows, dtype: torch.dtype, chip: Chip, fold: bool) -> Offer
         return None
     image, columns = prod(windows.image_shape), prod(windows.columns_shape)
     accesses = image * _grouping(windows, dtype.itemsize, chip.rates)[0] / chip.vector_cores
-    gm = _CACHE_WASTE * (image + columns) * dtype.itemsize / chip.rates.gm_bytes_per_cycle
-    return Offer(max(accesses, gm), lambda: (launch_for(windows, dtype, chip),))
+    gm_bytes = _CACHE_WASTE * (image + columns) * dtype.itemsize
+    cycles = launch_cycles(gm_bytes, IDLE, Pipe(0, accesses), IDLE, chip.rates)
+    return Offer(cycles, lambda: (launch_for(windows, dtype, chip),))
 
 
 def launch_for(windows: Windows, dtype: torch.dtype, chip: Chip) -> Launch:

@@ -20,6 +20,6 @@ def launch_cycles(gm_bytes: float, load: Pipe, vector: Pipe, store: Pipe, rates:
     """The pipes overlap, so the busiest one binds, unless all cores together reach GM's rate."""
     ramp = load.first + vector.first + store.first
     backlog = max(pipe.total + pipe.stalled - pipe.first for pipe in (load, vector, store))
-    # GM waits for those too, but for only half of them if other cores move more tiles meanwhile.
-    gm_wait = (vector.first + load.stalled + store.stalled) / (2 if load.total > load.first else 1)
+    # GM waits for the first tile's work, but for only half of it if more tiles load meanwhile.
+    gm_wait = vector.first / (2 if load.total > load.first else 1) + load.stalled + store.stalled
     return max(ramp + backlog, gm_bytes / rates.gm_bytes_per_cycle + gm_wait)

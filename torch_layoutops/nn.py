@@ -175,8 +175,6 @@ class _CircularPad(Twin):
     if TYPE_CHECKING:  # the stock base has these; TorchScript would read the annotations
         padding: Any
 
-        def _check_input_dim(self, input: Tensor) -> None: ...
-
     def __init__(
         self,
         padding: int | Sequence[int],
@@ -211,12 +209,19 @@ class _CircularPad(Twin):
         self._format = MEMORY_FORMATS.index(self.memory_format)
         return self
 
+    def _require_rank(self, input: Tensor) -> None:
+        rank = len(self.padding) // 2
+        if input.dim() != rank + 1 and input.dim() != rank + 2:
+            raise ValueError(
+                f"expected {rank + 1}D or {rank + 2}D input (got {input.dim()}D input)"
+            )
+
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            self._check_input_dim(input)
+            self._require_rank(input)
             return torch.ops.layoutops.pad(input, self._pad, self._modes, self._fill, self._format)
         if isinstance(input, Tensor):  # an fx proxy has no rank
-            self._check_input_dim(input)
+            self._require_rank(input)
         return pad(input, self.padding, self.mode, self.value, memory_format=self.memory_format)
 
     def extra_repr(self) -> str:

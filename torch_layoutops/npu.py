@@ -14,7 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from . import _backends
 from ._api import arguments
 from ._api.functions import call_op
-from ._compat.names import holds_memory
+from ._compat.dispatch import holds_memory
 from ._geometry.tags import BASE_OF, NDHWC, Tag, name_of, require_tag
 from ._ops import reorder as reorder_ops
 from ._ops.launches import Call, launch_for

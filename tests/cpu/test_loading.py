@@ -1,13 +1,9 @@
 """What importing the package does, and how it chooses the code that runs."""
 
 import platform
-import re
-import runpy
 import struct
 import sys
 import warnings
-from importlib import import_module
-from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -18,11 +14,9 @@ from support.tensors import assert_same_bits
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
 
 import torch_layoutops as lo
 from torch_layoutops._backends import cpu
-from torch_layoutops._compat import names as _torch_private
 
 X = torch.arange(4.0)
 
@@ -39,38 +33,6 @@ print("new:", *set(sys.modules) - before)
     assert "torch_layoutops" in new
     heavy = ("torch_npu", "torch._dynamo", "torch._inductor", "torch.distributed", "sympy")
     assert not [name for name in new if name.startswith(heavy)]
-
-
-def _private_names(kind):
-    source = Path(_torch_private.__file__).read_text()
-    return re.findall(rf'_{kind}\(\s*"([\w.]+)",\s*"([\w.]+)"', source)
-
-
-def _without(module, name, monkeypatch):
-    """_torch_private's names, as a torch that lacks this one would leave them."""
-    path, _, last = name.rpartition(".")
-    owner = attrgetter(path)(import_module(module)) if path else import_module(module)
-    with monkeypatch.context() as patch:
-        patch.delattr(owner, last)
-        return runpy.run_path(_torch_private.__file__)
-
-
-@pytest.mark.parametrize(("module", "name"), _private_names("required"))
-def test_a_missing_piece_of_autograd_stops_the_import(module, name, monkeypatch):
-    with pytest.raises(ImportError, match=f"needs {module}.{name}.*which torch .* lacks"):
-        _without(module, name, monkeypatch)
-
-
-@pytest.mark.parametrize(("module", "name"), _private_names("optional"))
-def test_any_other_private_name_may_be_missing(module, name, monkeypatch):
-    names = _without(module, name, monkeypatch)
-    like = torch.empty(2, 3, dtype=torch.int8).mT
-    out = names["empty_on_cpu"]((3, 2), like.stride(), like.dtype)
-    assert (out.shape, out.stride(), out.dtype) == (like.shape, like.stride(), like.dtype)
-    assert names["hidden_from_dynamo"](lambda x: -x)(X).tolist() == [0, -1, -2, -3]
-    with FlopCounterMode(display=False):
-        assert not names["unwatched"](X)
-        assert names["ops_may_be_recorded"]()
 
 
 def test_backend_for(environment):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._backends.aten.integers import limbs, rounded_mean
-from .._compat.names import holds_memory
+from .._compat.dispatch import holds_memory
 from .._geometry.checks import Shape, ceil_div, is_whole, require, require_mean
 from .._geometry.modes import Modes
 from .._geometry.padding import forward_padding

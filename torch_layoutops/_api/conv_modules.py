@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.modules import conv as stock_convs  # programs rebind torch.nn's names
 
+from .._compat.modules import CONV_FORWARD, OwnConvolution
 from . import arguments
 from .arguments import IntOrInts, ModeOrModes, WindowPadding
 from .convs import conv, transposed_by
@@ -48,7 +49,7 @@ class _Convolving(Twin):
         return out if batched else out[0]
 
 
-class _Conv(_Convolving):
+class _Conv(OwnConvolution, _Convolving):
     def __init__(
         self,
         in_channels: int,
@@ -67,7 +68,7 @@ class _Conv(_Convolving):
         super().__init__(in_channels, out_channels, *window, groups, bias, "zeros", device, dtype)
         self._set_boundary(padding, padding_mode)
 
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         window = self.stride, self.padding, self.dilation
         return conv(input, weight, bias, *window, self.groups, padding_mode=self.padding_mode)
 
@@ -78,7 +79,7 @@ class _Conv(_Convolving):
             sides = lists[3] if len(lists) > 3 else same_padding(size, lists)
             padded = torch.ops.layoutops.pad(input, pad_order(sides), self._modes)
             return self._scripted_conv(padded, self.bias, None)
-        return self._conv_forward(input, self.weight, self.bias)
+        return getattr(self, CONV_FORWARD)(input, self.weight, self.bias)
 
 
 class Conv1d(_Conv, stock_convs.Conv1d):

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 
 from .. import _backends
-from .._compat.names import holds_memory, unwatched
+from .._compat.dispatch import holds_memory, unwatched
 from .._geometry.formats import stored_rank
 from .._geometry.tags import BASE_OF, TAG_IDS, name_of
 from .._ops import fold as fold_ops

@@ -21,7 +21,7 @@ from .._geometry.checks import Shape, ceil_div
 from .._geometry.convs import Conv, require_fit
 from .._geometry.modes import MODES, PadAxis
 from .._geometry.nests import dense_strides
-from .convs import autocast, convolve, require_unchanged, spread
+from .local_convs import autocast, convolve_locally, require_unchanged, spread
 
 _ZERO = -1  # the source of a cell that reads nothing
 
@@ -170,7 +170,7 @@ def _conv(x: DTensor, weight: Tensor, bias: Tensor | None, plan: Conv, pads_agai
     def on_shard(own: Tensor, weight: Tensor, bias: Tensor | None, *halos: Tensor) -> Tensor:
         for (dim, part), each in zip(inputs.items(), halos, strict=True):
             own = _joined(own, dim, part, each)
-        return convolve(own, weight, bias, rest, None, pads_again and not halos)
+        return convolve_locally(own, weight, bias, rest, None, pads_again and not halos)
 
     rest = plan._replace(sides=tuple(sides))
     pads_again = pads_again and not saved_hooks.may_recompute

@@ -13,13 +13,8 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 
 from .. import _backends
 from .._compat import saved_hooks
-from .._compat.names import (
-    PLAIN_TYPES,
-    TRACED_TYPES,
-    constant_to_dynamo,
-    dynamo_backend_name,
-    ops_may_be_recorded,
-)
+from .._compat.compilers import TRACED_TYPES, constant_to_dynamo, dynamo_backend_name
+from .._compat.dispatch import PLAIN_TYPES, ops_may_be_recorded
 from .._geometry.checks import INT64_MAX
 from .._ops import fold as fold_ops
 from .._ops import pad as pad_ops

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.autograd.graph import disable_saved_tensors_hooks
 
-from .names import top_saved_tensors_hooks
+from .autograd import top_saved_tensors_hooks
 
 
 def innermost() -> Any:

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._compat.names import check
+from .._compat.autograd import check
 
 Shape = tuple[int, ...]
 

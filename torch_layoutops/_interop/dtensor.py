@@ -17,6 +17,7 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
 from .._api import stock_calls
 from .._backends.aten.blank import meta_twin
+from .._compat.dispatch import STOCK_CIRCULAR_PAD
 from .._ops.launches import Op
 from .._ops.registration import OPS
 from .._ops.spec import Passage
@@ -86,5 +87,5 @@ stock_calls.SHARDED_TYPES.append(DTensor)
 for _name in ("col2im", "im2col"):
     _ours = partial(_stock_fold, getattr(torch.ops.layoutops, _name))
     torch.library.register_torch_dispatch(f"aten::{_name}", DTensor, _ours)
-for _name in ("pad", "_pad_circular"):
-    torch.library.register_torch_dispatch(f"aten::{_name}", DTensor, _stock_pad)
+for _pad in (torch.ops.aten.pad.default, STOCK_CIRCULAR_PAD):
+    torch.library.register_torch_dispatch(_pad, DTensor, _stock_pad)

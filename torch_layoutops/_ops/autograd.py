@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .._backends.interface import Run
-from .._compat import names as private
+from .._compat import autograd as private
 from .launches import Op
 from .spec import Args, Outline
 

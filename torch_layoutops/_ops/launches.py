@@ -21,14 +21,9 @@ from .. import _backends
 from .._backends import tag_reader
 from .._backends.aten.blank import all_fill
 from .._backends.interface import Resize, Run
-from .._compat.names import (
-    as_base,
-    autograd_records,
-    hidden_from_dynamo,
-    schema_arguments,
-    unwatched,
-    without_autocast,
-)
+from .._compat.autograd import as_base, without_autocast
+from .._compat.compilers import hidden_from_dynamo
+from .._compat.dispatch import autograd_records, schema_arguments, unwatched
 from .._geometry.nests import reach_elems
 from .._geometry.tasks import Task
 from .spec import Args, OpSpec

@@ -10,13 +10,13 @@ from torch.compiler import is_exporting
 
 from .._backends.aten.blank import uninitialised
 from .._backends.aten.gathers import exporting_to_onnx
-from .._compat.names import (
+from .._compat.compilers import (
     FUNCTIONALIZING_MODE,
     constant_to_dynamo,
     dynamo_is_running_an_op,
     hidden_from_dynamo,
-    unwatched,
 )
+from .._compat.dispatch import unwatched
 from .autograd import record_and_redispatch, recorder
 from .launches import Op, fast_path, launch_for
 from .spec import Args, OpSpec

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from torch import Tensor, UntypedStorage
 
+from ..._compat.dispatch import address_of, npu_option
 from ..._geometry.checks import Shape
 from ..._geometry.nests import dense_strides
 from ..._geometry.tags import BASE_OF, NCDHW, ND, NDHWC, NZ, NZ_C0, Tag, default_id, name_of
@@ -50,12 +51,12 @@ def _parse(text: bytes) -> Stored:
 def reader() -> Callable[[Tensor], bytes | None]:
     """From a tensor to the text of its tag."""
     read = library().layoutops_read_tag
-    return lambda x: read(x._cdata)
+    return lambda x: read(address_of(x))
 
 
 def stored(x: Tensor) -> Stored | None:
     """None if the strides describe the storage."""
-    text = library().layoutops_read_tag(x._cdata)
+    text = library().layoutops_read_tag(address_of(x))
     return None if text is None else _parse(text)
 
 
@@ -104,7 +105,7 @@ def chosen(id: int, shape: Shape, itemsize: int) -> Tag:
 
 def _allow_internal_formats() -> None:
     """While they are forbidden, torch_npu's `clone` copies blocked bytes into a plain tensor."""
-    if torch_npu()._C._npu_getOption("ALLOW_INTERNAL_FORMAT") == b"disable":
+    if npu_option(torch_npu(), "ALLOW_INTERNAL_FORMAT") == b"disable":
         torch_npu().npu.config.allow_internal_format = True
         warnings.warn(
             "torch_layoutops has set torch.npu.config.allow_internal_format = True, without which "
@@ -124,7 +125,7 @@ def tagger(tag: Tag) -> Callable[[Tensor], Tensor]:
     def put_on(packed: Tensor) -> Tensor:
         if needs_allowing:
             _allow_internal_formats()
-        if not write_tag(packed._cdata, *arguments):
+        if not write_tag(address_of(packed), *arguments):
             raise RuntimeError("expected a tensor that torch_npu allocated")
         return packed
 
@@ -136,14 +137,14 @@ def _pin(whole: UntypedStorage, part: UntypedStorage) -> None:
 
     def release(part_id: int) -> None:
         parts.discard(part_id)
-        if not parts and _aliases.pop(whole._cdata, None) is not None:
-            library().layoutops_set_resizable(whole._cdata, True)
+        if not parts and _aliases.pop(address_of(whole), None) is not None:
+            library().layoutops_set_resizable(address_of(whole), True)
 
-    if whole.resizable() or whole._cdata in _aliases:
-        parts = _aliases.setdefault(whole._cdata, set())
-        parts.add(part._cdata)
-        library().layoutops_set_resizable(whole._cdata, False)
-        weakref.finalize(part, release, part._cdata)
+    if whole.resizable() or address_of(whole) in _aliases:
+        parts = _aliases.setdefault(address_of(whole), set())
+        parts.add(address_of(part))
+        library().layoutops_set_resizable(address_of(whole), False)
+        weakref.finalize(part, release, address_of(part))
 
 
 def alias(source: Tensor, shape: Shape) -> Tensor:
@@ -160,5 +161,5 @@ def alias(source: Tensor, shape: Shape) -> Tensor:
     storage = source.untyped_storage()[start:end]
     _pin(source.untyped_storage(), storage)
     out = source.new_empty(0).set_(storage, 0, shape, dense_strides(shape))
-    library().layoutops_share_version(out._cdata, source._cdata)
+    library().layoutops_share_version(address_of(out), address_of(source))
     return out

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._compat.names import unchecked_index, unchecked_masked_index
+from ..._compat.compilers import unchecked_index, unchecked_masked_index
 from .blank import on_device
 
 MOST_TERMS = 27  # of a fused sum. Each is code of its own

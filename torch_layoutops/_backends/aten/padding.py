@@ -59,7 +59,9 @@ def as_operand(like: Tensor) -> Callable[[int], Tensor]:
     return lambda n: torch.full((), n, dtype=torch.int64, device=like.device)
 
 
-def _indices(padding: Padding, x: Tensor, fusing: bool) -> tuple[list[Tensor], list[Tensor | None]]:
+def _source_indices(
+    padding: Padding, x: Tensor, fusing: bool
+) -> tuple[list[Tensor], list[Tensor | None]]:
     axes, indices, masks = padding.axes, [], []
     number: Any = (lambda n: n) if fusing else as_operand(x)
     roll: Any = None
@@ -76,7 +78,7 @@ def _indices(padding: Padding, x: Tensor, fusing: bool) -> tuple[list[Tensor], l
 
 
 def gathered_pad(x: Tensor, padding: Padding, fill: Tensor | None) -> Tensor:
-    return gathered(x, *_indices(padding, x, False), fill)
+    return gathered(x, *_source_indices(padding, x, False), fill)
 
 
 def pad(task: Pad, x: Tensor) -> Tensor:
@@ -94,6 +96,6 @@ def fused_pad(task: Pad, x: Tensor) -> Tensor | None:
     if not (is_wide_float or (fill.is_integer() and 0 <= fill < 128)):
         return None  # it would have to be cast as stock casts it
     if task.padding.axes:
-        indices = _indices(task.padding, x, True)
+        indices = _source_indices(task.padding, x, True)
         x = fused_gather(x, *indices, fill if x.is_floating_point() else int(fill))
     return fresh(x, task.layout)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, contiguous_format, get_num_threads
 
-from ..._compat.names import empty_on_cpu
+from ..._compat.dispatch import empty_on_cpu
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.nests import channels_last_order, dense_strides, reach_elems
 from ..._geometry.tasks import Fold, Task

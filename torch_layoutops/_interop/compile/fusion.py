@@ -13,18 +13,19 @@ from torch.fx import Node
 
 from ... import _backends
 from ..._backends.aten.fused_fold import term_count
+from ..._compat.compilers import MAX_POOLS, UNSAFE_VIEW
 from ..._geometry.checks import always
 from ..._geometry.padding import Padding
 from ..._geometry.tasks import Fold, FromPixels, Pad, PadGradient, Task
 from ..._geometry.windows import Windows
 
-_VIEWS = "view", "_unsafe_view", "reshape", "permute", "expand", "squeeze", "unsqueeze", "alias"
+_VIEWS = "view", UNSAFE_VIEW, "reshape", "permute", "expand", "squeeze", "unsqueeze", "alias"
 _COPIES = "clone", "convert_element_type", "where"
 # What reads a tensor inside a loop of its own, over another shape.
 _READERS = (
     *("sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any"),
     *("var", "var_mean", "slice", "select", "avg_pool2d", "avg_pool3d"),
-    *("_low_memory_max_pool_with_offsets", "_low_memory_max_pool2d_with_offsets"),
+    *MAX_POOLS,
 )
 _FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 _MOVED = *_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64

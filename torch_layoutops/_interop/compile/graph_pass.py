@@ -11,13 +11,12 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
-from torch._inductor import config
-from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
-from ..._compat.names import trace_for_inductor
+from ..._compat.compilers import trace_for_inductor
+from ..._compat.inductor import CustomGraphPass, config
 from ..._geometry.tasks import Fold, Pad, Task, Unfold
 from ..._geometry.windows import Windows
 from ..._ops import fold as fold_ops

@@ -15,6 +15,7 @@ from torch.fx.node import map_arg
 
 from ..._backends.aten.fused_fold import Term, cells_at, summed
 from ..._backends.aten.gathers import assumed
+from ..._compat.compilers import UNSAFE_VIEW
 from ..._geometry.checks import Shape
 from ..._geometry.windows import Windows
 from .fusion import aten_name, is_elementwise
@@ -24,7 +25,7 @@ Unfolding = Callable[..., Windows | None]  # of a node and its values, if it is 
 
 
 def _is_reshape(node: Node) -> bool:
-    return aten_name(node) in ("view", "_unsafe_view", "reshape", "alias", "clone")
+    return aten_name(node) in ("view", UNSAFE_VIEW, "reshape", "alias", "clone")
 
 
 class RoundTrip(NamedTuple):

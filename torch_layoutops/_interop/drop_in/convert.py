@@ -21,10 +21,18 @@ from torch.overrides import has_torch_function_unary
 
 from ..._api import arguments, stock_calls
 from ..._api.arguments import ModeOrModes
-from ..._api.convs import convolve, is_sharded, settled
+from ..._api.convs import convolve, settled
+from ..._api.local_convs import is_sharded
 from ..._api.twin import Twin
 from ..._compat import saved_hooks
-from ..._compat.names import PLAIN_TYPES, TRACED_TYPES
+from ..._compat.compilers import TRACED_TYPES
+from ..._compat.dispatch import PLAIN_TYPES
+from ..._compat.modules import (
+    CONV_FORWARD,
+    REPLICATE,
+    check_input_dim,
+    stock_sides,
+)
 from ..._ops import pad as pad_ops
 from . import given_modes, methods, overrides
 from .given_modes import CONV_KINDS, OWN_MODE, STOCK_MODES
@@ -51,7 +59,7 @@ def _unfold(module: Any, input: Tensor) -> Tensor | None:
 
 
 def _pad(module: Any, input: Tensor) -> Tensor | None:
-    module._check_input_dim(input)
+    check_input_dim(module, input)
     return stock_calls.pad(input, module.padding)
 
 
@@ -94,7 +102,7 @@ def _conv_input(input: Tensor, weight: Tensor, sides: tuple[int, ...]) -> Tensor
 
 def _conv(name: str) -> Callable[..., Tensor | None]:
     def conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-        given = module._reversed_padding_repeated_twice
+        given = stock_sides(module)
         if module.padding_mode != "circular":
             padded = stock_calls.edge_pad(input, given, module.padding_mode)
         elif (sides := stock_calls.our_sides(input, given)) is not None:
@@ -113,7 +121,7 @@ def _needs_our_conv(module: Any, x: Any) -> bool:
         return module.padding_mode != "zeros" or hasattr(module, OWN_MODE)
     if module.padding_mode not in STOCK_MODES:
         return module.padding_mode != "zeros"
-    sides = module._reversed_padding_repeated_twice
+    sides = stock_sides(module)
     if not any(sides):  # stock would copy the input, as it did not before the conv was given modes
         return getattr(module, OWN_MODE, None) == "zeros"
     # A checkpoint saves no padded copy anyway, and its recomputation may be left to stock.
@@ -122,7 +130,7 @@ def _needs_our_conv(module: Any, x: Any) -> bool:
 
 
 def _by_our_conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    sides = module._reversed_padding_repeated_twice  # stock goes by these, whatever `padding` is
+    sides = stock_sides(module)  # stock goes by these, whatever `padding` is
     pairs = [(sides[i - 2], sides[i - 1]) for i in range(len(sides), 0, -2)]
     window = module.stride, pairs, module.dilation, module.groups
     plan = settled("conv", input, weight, bias, *window, module.padding_mode)
@@ -176,7 +184,7 @@ _FOR_SPEED: dict[type, methods.Overrides] = {
         for kind in _PADS[mode]
     },
     **{
-        kind: _override(kind, "_conv_forward", "pad", _conv(f"conv{rank}d"))
+        kind: _override(kind, CONV_FORWARD, "pad", _conv(f"conv{rank}d"))
         for rank, kind in enumerate(CONV_KINDS, 1)
     },
 }
@@ -194,7 +202,7 @@ torch.serialization.add_safe_globals([HasModes])
 
 
 def _without_overrides(state: dict[str, Any]) -> dict[str, Any]:
-    ours = "forward", "_conv_forward", "__prepare_scriptable__", *_COPYING
+    ours = "forward", CONV_FORWARD, "__prepare_scriptable__", *_COPYING
     return {k: v for k, v in state.items() if k not in ours or not methods.is_override(v)}
 
 
@@ -206,7 +214,7 @@ def _get_state(module: Module) -> Any:
 
 
 def _replicate(module: Module) -> Module:
-    replica = type(module)._replicate_for_data_parallel(module)
+    replica = getattr(type(module), REPLICATE)(module)
     replica.__dict__ = _without_overrides(vars(replica))
     return _converted(replica)
 
@@ -214,7 +222,7 @@ def _replicate(module: Module) -> Module:
 # Each of these would hand a new module the overrides of the old one.
 _COPYING: methods.Overrides = {
     "__getstate__": _get_state,
-    "_replicate_for_data_parallel": _replicate,
+    REPLICATE: _replicate,
 }
 
 

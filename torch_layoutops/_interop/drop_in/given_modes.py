@@ -24,9 +24,15 @@ from torch.nn.modules.upsampling import Upsample
 
 from ..._api import arguments, stock_calls
 from ..._api.arguments import ModeOrModes
-from ..._api.convs import halos, is_sharded, transposed_by
+from ..._api.convs import halos, transposed_by
+from ..._api.local_convs import is_sharded
 from ..._api.twin import Twin
-from ..._compat.names import constant_to_dynamo
+from ..._compat.compilers import constant_to_dynamo
+from ..._compat.modules import (
+    CONV_FORWARD,
+    set_stock_sides,
+    stock_sides,
+)
 from ..._geometry.modes import Modes
 from ..._geometry.padding import forward_padding
 from . import layers, methods, own_forward
@@ -98,7 +104,9 @@ def _has_own_code(module: Any) -> bool:
     """Whether something other than torch's code or ours decides how it pads."""
     if not _is_torchs_or_ours(type(module).forward):
         return True
-    return isinstance(module, CONV_KINDS) and not _is_torchs_or_ours(type(module)._conv_forward)
+    return isinstance(module, CONV_KINDS) and not _is_torchs_or_ours(
+        getattr(type(module), CONV_FORWARD)
+    )
 
 
 def _is_replaced(module: Module, name: str) -> bool:
@@ -137,8 +145,8 @@ def follow_padding(conv: Any) -> None:
         setattr(conv, _SEEN_SIDES, None if getattr(conv, OWN_MODE) == "zeros" else sides)
     if sides != getattr(conv, _SEEN_SIDES):
         setattr(conv, _SEEN_SIDES, sides)
-        conv._reversed_padding_repeated_twice = list(sides)
-    if hasattr(conv, _MODES) and any(conv._reversed_padding_repeated_twice):
+        set_stock_sides(conv, sides)
+    if hasattr(conv, _MODES) and any(stock_sides(conv)):
         conv.padding_mode = getattr(conv, _MODES)
         delattr(conv, _MODES)
 
@@ -153,7 +161,7 @@ def needs_us(module: Any) -> bool:
         return False
     if not isinstance(module, EVERY_CONV):
         return LAYERS[_kind(module)].pads(module)
-    may_pad = max(module.kernel_size) > 1 or any(module._reversed_padding_repeated_twice)
+    may_pad = max(module.kernel_size) > 1 or any(stock_sides(module))
     return may_pad and _is_watched(module)
 
 
@@ -231,7 +239,7 @@ def _spatial_dims(module: Any) -> int | None:
 
 def _is_conv_reachable(conv: Any) -> bool:
     """Another library may wrap a stock conv's `forward`, since the modes lie below that."""
-    if _is_replaced(conv, "_conv_forward"):
+    if _is_replaced(conv, CONV_FORWARD):
         return False
     if not _is_replaced(conv, "forward") or OWN_MODE in vars(conv):
         return True

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from ..._compat.compilers import INLINE_INSTEAD
+
 Overrides = dict[str, Callable[..., Any]]  # by name. Each gets the module as its first argument
-# torch 2.7's Dynamo cannot follow a module's method to another `__self__`. It traces this instead.
-_INLINE = "_torchdynamo_inline"
 
 
 class _Owner:
@@ -37,7 +37,7 @@ class _Owner:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Owner":
         for method in filter(is_override, self.state.values()):
-            vars(method.__func__).pop(_INLINE, None)  # the copy's method shares the function
+            vars(method.__func__).pop(INLINE_INSTEAD, None)  # the copy's method shares the function
         return _Owner(copy.deepcopy(self.module(), memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,7 +76,7 @@ def override(module: Module, functions: Overrides) -> None:
     owner = _Owner(module)
     for name, function in functions.items():
         method = MethodType(_dressed_as(getattr(type(module), name, function), function), owner)
-        if torch.__version__ < "2.8":
-            vars(method.__func__)[_INLINE] = _bound(function, owner)
+        if torch.__version__ < "2.8":  # whose Dynamo cannot follow a method to another `__self__`
+            vars(method.__func__)[INLINE_INSTEAD] = _bound(function, owner)
         if is_override(vars(module).setdefault(name, method)):
             vars(module)[name] = method

@@ -19,7 +19,8 @@ import torch
 from torch import DispatchKey, DispatchKeySet, Tensor
 
 from ..._api import stock_calls
-from ..._compat.names import hidden_from_dynamo
+from ..._compat.compilers import hidden_from_dynamo
+from ..._compat.dispatch import CAN_RUN_STOCK, STOCK_CIRCULAR_PAD, run_stock_at
 
 _aten = torch.ops.aten
 
@@ -34,7 +35,7 @@ _EDGE_PADS = {
     for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
     for rank in (1, 2, 3)
 }
-TAKERS: dict[Any, Any] = {**_FOLDS, **_EDGE_PADS, _aten._pad_circular.default: stock_calls.pad}
+TAKERS: dict[Any, Any] = {**_FOLDS, **_EDGE_PADS, STOCK_CIRCULAR_PAD: stock_calls.pad}
 _OUR_DEVICES = "CPU", "PrivateUse1"
 _OTHER_DEVICES = "CUDA", "XPU", "MPS", "Meta"  # only for the wide pads that stock refuses
 
@@ -73,11 +74,11 @@ def _register(op: Any, key: str, stock: Callable[..., Tensor]) -> None:
 
 
 def _stock_autograd(op: Any, keys: DispatchKeySet, *args: Any) -> Tensor:
-    return op._op_dk(DispatchKey.Autograd, *args)
+    return run_stock_at(op, DispatchKey.Autograd, *args)
 
 
 def _stock_composite(op: Any, keys: DispatchKeySet, *args: Any) -> Tensor:
-    return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args)
+    return run_stock_at(op, DispatchKey.CompositeImplicitAutograd, *args)
 
 
 def _stock_device(op: Any, keys: DispatchKeySet, *args: Any) -> Tensor:
@@ -89,10 +90,9 @@ def install() -> None:
     if _library is not None:
         return
     _library = torch.library.Library("aten", "IMPL")
-    *_, pad = TAKERS
     for op in TAKERS:
         _register(op, "BackendSelect", _stock_device)
-    if not hasattr(pad, "_op_dk"):  # no way back to stock from the other keys
+    if not CAN_RUN_STOCK:  # no way back to stock from the other keys
         return
     for op in _EDGE_PADS:
         _register(op, "AutogradCPU", _stock_autograd)
@@ -100,7 +100,7 @@ def install() -> None:
         for device in _OUR_DEVICES:
             _register(op, f"Autograd{device}", _stock_autograd)
     for key in ("FuncTorchBatched", *(f"Autograd{d}" for d in _OUR_DEVICES + _OTHER_DEVICES)):
-        _register(pad, key, _stock_composite)
+        _register(STOCK_CIRCULAR_PAD, key, _stock_composite)
 
 
 def remove_if_safe() -> None:

@@ -18,9 +18,11 @@ from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from ..._api import arguments, stock_calls
-from ..._api.convs import CONVS, TRANSPOSED_CONVS, conv, conv_transpose, halos, is_sharded
+from ..._api.convs import conv, conv_transpose, halos
+from ..._api.local_convs import CONVS, TRANSPOSED_CONVS, is_sharded
 from ..._compat import saved_hooks
-from ..._compat.names import builtin_pad, forward_grad_enabled, show_pads_to_traced_modes
+from ..._compat.autograd import forward_grad_enabled
+from ..._compat.compilers import builtin_pad, show_pads_to_traced_modes
 from ..._geometry.modes import Modes
 from ..._ops import pad as pad_ops
 from . import layers

@@ -1,0 +1,28 @@
+"""Parts of torch.nn's modules. Subclasses all over the ecosystem rely on these same names."""
+
+from typing import Any
+
+from torch import Tensor
+
+CONV_FORWARD = "_conv_forward"  # a conv's method of its input, its weight and its bias
+REPLICATE = "_replicate_for_data_parallel"  # a module's method that makes a shallow copy
+
+
+def stock_sides(conv: Any) -> list[int]:
+    """What a stock conv gives to `F.pad`. It works these out once, when it is made."""
+    return conv._reversed_padding_repeated_twice
+
+
+def set_stock_sides(conv: Any, sides: list[int]) -> None:
+    conv._reversed_padding_repeated_twice = list(sides)
+
+
+def check_input_dim(circular_pad: Any, input: Tensor) -> None:
+    circular_pad._check_input_dim(input)
+
+
+class OwnConvolution:
+    """A conv whose subclasses reach `_convolve` through the method that stock's subclasses call."""
+
+    def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return self._convolve(input, weight, bias)

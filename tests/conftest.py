@@ -9,6 +9,7 @@ from importlib.util import find_spec
 import pytest
 import torch
 from hypothesis import HealthCheck, currently_in_test_context, note, settings
+from support import tiers
 from support.other_cores import TOOLCHAINS, build
 from support.remote_core import RemoteCore
 
@@ -43,7 +44,7 @@ def pytest_addoption(parser):
         default="",
         help=f"also test these builds of the CPU core, out of {','.join(TOOLCHAINS)}",
     )
-    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--slow", action="store_true", help="run whole matrices, and the slow tests")
 
 
 def _is_repeat(item):
@@ -53,11 +54,13 @@ def _is_repeat(item):
     return (":" in backend or backend == "portable") and params.get("side") == "before"
 
 
+@pytest.hookimpl(trylast=True)  # after -k and -m
 def pytest_collection_modifyitems(config, items):
-    items[:] = [item for item in items if not _is_repeat(item)]
-    for item in items:
-        if item.get_closest_marker("slow") and not config.getoption("--slow"):
-            item.add_marker(pytest.mark.skip(reason="slow: pass --slow"))
+    chosen = [item for item in items if not _is_repeat(item)]
+    if not config.getoption("--slow"):
+        chosen = tiers.sample([item for item in chosen if not item.get_closest_marker("slow")])
+    config.hook.pytest_deselected(items=[*set(items) - set(chosen)])
+    items[:] = chosen
 
 
 def _other_cores(config):

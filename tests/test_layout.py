@@ -27,7 +27,9 @@ def imported(module, tree):
         elif isinstance(node, ast.ImportFrom):
             source = resolve_name("." * node.level + (node.module or ""), folder)
             yield from (f"{source}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Call) and ast.unparse(node).startswith("import_module('"):
+        elif isinstance(node, ast.Call) and re.fullmatch(
+            r"import_module\('[^(]*", ast.unparse(node)
+        ):
             yield resolve_name(node.args[0].value, folder)
 
 

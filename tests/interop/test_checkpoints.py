@@ -85,7 +85,9 @@ def switched(rng, model, may_watch):
     return stack
 
 
-@pytest.mark.parametrize("seed", range(160))
+@pytest.mark.parametrize(
+    "seed", [*range(60), *(pytest.param(n, marks=pytest.mark.slow) for n in range(60, 160))]
+)
 def test_a_drawn_program_gives_stock_s_gradients(seed):
     rng = random.Random(seed)
     stock, ours = nn.Sequential(), nn.Sequential()

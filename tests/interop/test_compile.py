@@ -66,7 +66,11 @@ def test_one_inductor_graph_for_all_sizes():
     assert len(our_ops(assert_one_graph(every_op, every_op, "inductor"))) == 7
 
 
-@pytest.mark.parametrize("mode", ["circular", "reflect", ("symmetric", "zeros")], ids=str)
+@pytest.mark.parametrize(
+    "mode",
+    [pytest.param("circular", marks=pytest.mark.slow), "reflect", ("symmetric", "zeros")],
+    ids=str,
+)
 def test_every_boundary_takes_symbolic_sizes(mode):
     def function(x):
         window = {"kernel_size": 3, "padding": "same", "stride": 2, "padding_mode": mode}

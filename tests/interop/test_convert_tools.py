@@ -23,7 +23,6 @@ from .watching import ours_run
 
 @pytest.fixture
 def no_collector():
-    gc.collect()
     gc.disable()
     yield
     gc.enable()

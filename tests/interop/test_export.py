@@ -58,7 +58,10 @@ def adjoints(x):
     )
 
 
-FUNCTIONS = [every_op, windows, volumes, pads, activations, weights, adjoints]
+FUNCTIONS = [every_op, pads, adjoints]
+FUNCTIONS += [
+    pytest.param(f, marks=pytest.mark.slow) for f in (windows, volumes, activations, weights)
+]
 
 
 def export(module, **options):

@@ -150,11 +150,16 @@ def stored(x):
     ("function", "dtype", "kernels"),
     [
         (stencil, torch.float32, {"pad_backward"}),
-        (wrapped_rows, torch.float32, {"circular_pad", "circular_pad_backward"}),
+        pytest.param(
+            wrapped_rows,
+            torch.float32,
+            {"circular_pad", "circular_pad_backward"},
+            marks=pytest.mark.slow,
+        ),
         (conv, torch.float32, set()),
         (window_sums, torch.bfloat16, {"col2im"}),
         (round_trip, torch.float32, set()),
-        (other_windows, torch.float32, {"im2col", "col2im"}),
+        pytest.param(other_windows, torch.float32, {"im2col", "col2im"}, marks=pytest.mark.slow),
         (stored, torch.float32, {"circular_pad", "circular_pad_backward", "im2col", "col2im"}),
     ],
 )
@@ -185,6 +190,7 @@ def test_a_round_trip_keeps_every_bit_in_one_graph():
     assert not ours_run(compiled, x, scale)
 
 
+@pytest.mark.slow
 def test_a_view_before_convs_compiles_with_symbolic_sizes():
     def function(x):
         x = (x * 2).permute(0, 3, 1, 2)
@@ -244,7 +250,7 @@ print(out.tolist(), counters["aot_autograd"]["autograd_cache_hit"])
 """
 
 
-def test_the_caches_on_disk_follow_our_sources_and_settings(tmp_path):
+def test_the_caches_on_disk_follow_our_sources_and_settings(request, tmp_path):
     def printed(**variables):
         variables["TORCHINDUCTOR_CACHE_DIR"] = tmp_path / "cache"
         return run_python("-c", FROM_THE_CACHE, cwd=tmp_path, **variables).splitlines()[-1]
@@ -252,7 +258,8 @@ def test_the_caches_on_disk_follow_our_sources_and_settings(tmp_path):
     package = shutil.copytree(Path(lo.__file__).parent, tmp_path / "torch_layoutops")
     assert printed() == "[[4.0, 6.0, 6.0]] 0"
     assert printed() == "[[4.0, 6.0, 6.0]] 1"
-    assert printed(LAYOUTOPS_BACKEND="portable") == "[[4.0, 6.0, 6.0]] 0"
+    if request.config.getoption("--slow"):
+        assert printed(LAYOUTOPS_BACKEND="portable") == "[[4.0, 6.0, 6.0]] 0"
     with (package / "_backends/aten/padding.py").open("a") as source:
         source.write("\n_form = fused_pad\ndef fused_pad(*args): return -_form(*args)\n")
     assert printed() == "[[-4.0, -6.0, -6.0]] 0"

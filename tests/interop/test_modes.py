@@ -44,10 +44,23 @@ class Case(NamedTuple):
     op: object = None
 
 
-def ring():
-    conv = nn.Conv2d(2, 2, 3, padding=1, padding_mode="circular", bias=False)
-    conv.weight.data = torch.arange(36.0).view(2, 2, 3, 3) % 3 - 1
+def whole_weight():
+    return torch.arange(36.0).view(2, 2, 3, 3) % 3 - 1
+
+
+def ring(mode="circular"):
+    conv = nn.Conv2d(2, 2, 3, padding=1, padding_mode=mode, bias=False)
+    conv.weight.data = whole_weight()
     return conv
+
+
+def wrapped_back(x):
+    """The first and the last column are added to the far ends of the rest."""
+    return x[..., 1:-1] + F.pad(x[..., -1:], (0, 4)) + F.pad(x[..., :1], (4, 0))
+
+
+def frame(x):
+    return x.detach().abs().to(torch.uint8)
 
 
 OPS, WINDOW = torch.ops.layoutops, ([2, 3], [1, 1], [1, 0], [1, 2])
@@ -71,6 +84,31 @@ CASES = {
         lambda x: OPS.circular_pad(x, (1, 2, -1, 1)),
     ),
     "conv": Case((2, 2, 4, 5), ring()),
+    "reflect_conv": Case((2, 2, 4, 5), ring("reflect")),
+    "reflect": Case(
+        (2, 2, 4, 5),
+        nn.ReflectionPad2d((1, 2, -1, 1)),
+        lambda x: lo.pad(x, (1, 2, -1, 1), "reflect"),
+    ),
+    "replicate": Case((2, 2, 5), nn.ReplicationPad1d((3, 1))),
+    "our_conv": Case(
+        (2, 2, 4, 5),
+        ring("reflect"),
+        lambda x: lo.conv(x, whole_weight(), padding=1, padding_mode="reflect"),
+    ),
+    "our_conv_transpose": Case(
+        (2, 2, 4, 5),
+        Calling(lambda x: wrapped_back(F.conv_transpose2d(x, whole_weight(), padding=(1, 0)))),
+        lambda x: lo.conv_transpose(
+            x, whole_weight(), padding=1, padding_mode=("zeros", "circular")
+        ),
+    ),
+    # The frame follows x, and the result is scaled by it, since bytes have no gradient.
+    "from_pixels": Case(
+        (2, 4, 5, 3),
+        Calling(lambda x: (frame(x).flip(-1).movedim(-1, 1) - 2.0) * x.movedim(-1, 1)),
+        lambda x: lo.from_pixels(frame(x), "BGR", mean=2) * x.movedim(-1, 1),
+    ),
     "mixed_pad": Case(
         (2, 4, 5),
         Calling(lambda x: F.pad(F.pad(x, (1, 2), "circular"), (0, 0, 1, 0), value=3)),
@@ -97,7 +135,7 @@ ROUTES = [
     ),
     *(
         (name, route)
-        for name in ("fold", "unfold", "pad", "conv")
+        for name in ("fold", "unfold", "pad", "conv", "reflect", "replicate", "reflect_conv")
         for route in ("converted", "patched")
     ),
 ]
@@ -255,7 +293,7 @@ def by_stock(name, tool):
     return TOOLS[tool](case.stock, data(case.shape, 0), data(case.shape, 1))
 
 
-@pytest.mark.xdist_group("modes")  # or each worker would run stock under every tool
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("tool", TOOLS)
 @pytest.mark.parametrize(("name", "route"), ROUTES)
 def test_equals_stock(name, route, tool):
@@ -268,7 +306,9 @@ def test_equals_stock(name, route, tool):
         for _ in range(2):
             ours(x), step(ours, x)
         results.append(run(ours, x, new))
-        assert tool not in STILL_OURS or ours_run(run, ours, x, new)
+        # The drop-ins leave a mirrored or replicated pad to stock wherever it may be redone.
+        aside = name.startswith("re") and route != "direct" and tool in ("checkpoint", "compile")
+        assert tool not in STILL_OURS or aside or ours_run(run, ours, x, new)
     for result in results:
         torch.testing.assert_close(result, expected, rtol=0, atol=0)
 

@@ -32,9 +32,10 @@ RUNS = {
 }
 
 
-def emulate(options, tests):
+def emulate(config, options, tests):
     # A sanitizer's report would be lost if pytest captured the file descriptors.
     pytest_options = ["-q", "--device=npu", "--capture=sys", "-p", "no:cacheprovider"]
+    pytest_options += ["--slow"] * config.getoption("--slow")
     return subprocess.run(
         [
             sys.executable,
@@ -62,13 +63,15 @@ def started(request):
     # Workers of pytest-xdist each see every test, and would each start every run.
     alone = not hasattr(request.config, "workerinput")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        yield {name: pool.submit(emulate, *RUNS[name]) for name in names if alone}
+        yield {name: pool.submit(emulate, request.config, *RUNS[name]) for name in names if alone}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="torch_npu exists only for Linux")
 @pytest.mark.xdist_group("emulator")  # a second worker would only wait for the same build
-@pytest.mark.parametrize("name", RUNS)
-def test_under_emulation(started, name):
-    done = started[name].result() if name in started else emulate(*RUNS[name])
+@pytest.mark.parametrize(
+    "name", [*[*RUNS][:3], pytest.param("Ascend910B4", marks=pytest.mark.slow)]
+)
+def test_under_emulation(started, name, pytestconfig):
+    done = started[name].result() if name in started else emulate(pytestconfig, *RUNS[name])
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"\d+ passed", done.stdout), done.stdout

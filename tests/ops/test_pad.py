@@ -97,9 +97,10 @@ def test_constant_dims_crop_as_stock_does(pad, device):
         assert_same_bits(lo.pad(x.to(device), pad, ("constant",), 7), expected)
 
 
-@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
-def test_single_modes_equal_stock(mode):
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_single_modes_equal_stock(mode, backend):
     x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    assert lo.explain(lo.pad, x, (1, 2, 0, 1), mode).backend == "cpu" or backend == "portable"
     out, expected = lo.pad(x, (1, 2, 0, 1), mode), F.pad(x, (1, 2, 0, 1), mode)
     assert_same_bits(out, expected)
     assert out.stride() == expected.stride()

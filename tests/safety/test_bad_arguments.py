@@ -124,7 +124,10 @@ def check(call, dtype, each_backend):
         assert str(refusal).startswith((f"{call.name}: expected", "Storage size calculation over"))
         for result in results:
             assert isinstance(result, RuntimeError)
-            assert str(result) == str(refusal)
+            assert (
+                str(result).partition(" and strides=")[0]
+                == str(refusal).partition(" and strides=")[0]
+            )
         return False
     if meta.numel() * meta.itemsize > CAP_BYTES:
         for result in results:

@@ -44,7 +44,10 @@ def test_ops_follow_each_other_on_a_side_stream(device, name):
         assert torch.equal(result, there_and_back(OPS[name], sample(seed)).mT)
 
 
-@pytest.mark.parametrize("variable", ["TASK_QUEUE_ENABLE=0", "ASCEND_LAUNCH_BLOCKING=1"])
+@pytest.mark.parametrize(
+    "variable",
+    ["TASK_QUEUE_ENABLE=0", pytest.param("ASCEND_LAUNCH_BLOCKING=1", marks=pytest.mark.slow)],
+)
 def test_without_the_task_queue(device, variable):
     test = f"{__file__}::{test_ops_follow_each_other_on_a_side_stream.__name__}"
     done = subprocess.run(

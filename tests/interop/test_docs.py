@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.programs import run_python
 
 import torch_layoutops as lo
 
@@ -13,6 +14,7 @@ PAGES = {
     page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SOURCE_FOLDERS = "benchmarks", "build_support", "csrc", "examples", "tests", "torch_layoutops"
 OPTIONAL = {"npu_sim", "onnxruntime", "onnxscript", "torch_npu"}
 
 
@@ -30,6 +32,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     """A page's examples share one namespace, from the top down."""
     monkeypatch.chdir(tmp_path)
     text, namespace = PAGES[page], {"__name__": "__main__"}
+    if "OpSpec(" in text:  # an op, once registered, stays for the life of the process
+        run_python("-c", "".join(EXAMPLE.findall(text)))
+        return
     for example in EXAMPLE.finditer(text):
         if "torch.onnx.export(program" in example[1] and torch.__version__ < "2.8":
             continue  # as the page says
@@ -48,3 +53,13 @@ def test_every_op_is_documented_with_its_schema():
     documented = re.findall(r"^layoutops::\w+\(.*", "\n".join(PAGES.values()), re.MULTILINE)
     registered = {str(op._schema) for op in lo.decompositions()}
     assert {str(torch._C.parse_schema(schema)) for schema in documented} == registered
+
+
+def test_the_version_is_the_changelog_s_newest():
+    assert re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == lo.__version__
+
+
+def test_every_source_file_that_the_manual_names_exists():
+    files = [str(path) for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*")]
+    named = re.findall(r"`([\w/]+\.(?:py|h|cpp|asc|json))`", "\n".join(PAGES.values()))
+    assert not {name for name in named if not any(f.endswith(f"/{name}") for f in files)}

@@ -74,7 +74,8 @@ class Op:
 
     def split(self, given: Args) -> tuple[Args, Args]:
         """The tensors of a call, and all its other arguments."""
-        return given[: self.tensor_count], self.completed(frozen(given[self.tensor_count :]))
+        count = self.tensor_count
+        return given[:count], frozen(given[count:]) + self._defaults[len(given) - count :]
 
     def task(self, *given: Any) -> Task:
         tensors, args = self.split(given)

@@ -4,12 +4,12 @@ import os
 import platform
 import warnings
 from collections.abc import Iterator
-from importlib import import_module, metadata
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
 
-from .. import _backends
+from .. import __version__, _backends
 from .._backends import cpu
 
 _VARIABLES = ("LAYOUTOPS_", "TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "INF_NAN_MODE_")
@@ -25,8 +25,7 @@ def devices() -> Iterator[torch.device]:
 
 
 def versions() -> Iterator[str]:
-    ours = next((found.version for found in metadata.distributions(name="torch_layoutops")), None)
-    yield f"torch_layoutops {ours or 'from source'}"
+    yield f"torch_layoutops {__version__}"
     yield f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield f"torch {torch.__version__}, {torch.get_num_threads()} threads"
     if find_spec("torch_npu"):

@@ -68,9 +68,15 @@ def stepper(
     return step
 
 
-def _patched(step: Step) -> tuple[Tensor, ...]:
+def patched(step: Step) -> tuple[Tensor, ...]:
     with lo.patch():
         return step()
+
+
+def keep_patches_cheap() -> None:
+    lo.patch().undo()  # the first one drops what was compiled
+    # With another thread about, a patch leaves its kernels in place, and costs only a switch.
+    Thread(target=time.sleep, args=(1e6,), daemon=True).start()
 
 
 def measure(block: Block, dynamic: bool, cold: bool) -> dict[str, tuple[float, float, float]]:
@@ -88,7 +94,7 @@ def measure(block: Block, dynamic: bool, cold: bool) -> dict[str, tuple[float, f
         call = FunctionType(_call.__code__.replace(co_name=way), globals())
         compiled = partial(torch.compile(call, dynamic=dynamic, fullgraph=True), model)
         step = stepper(compiled, [*model.parameters()], inputs, block.trains)
-        steps[way] = partial(_patched, step) if way == "patched" else step
+        steps[way] = partial(patched, step) if way == "patched" else step
         with fresh_inductor_cache() if cold else nullcontext():
             start = time.perf_counter()
             results = steps[way]()
@@ -107,9 +113,7 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", default=["static", "dynamic"])
     parser.add_argument("--warm", action="store_true", help="use Inductor's caches")
     options = parser.parse_args()
-    lo.patch().undo()  # the first one drops what was compiled
-    # With another thread about, a patch leaves its kernels in place, and costs only a switch.
-    Thread(target=time.sleep, args=(1e6,), daemon=True).start()
+    keep_patches_cheap()
     torch.compile(lambda x: x.sin().sum())(torch.ones(99, requires_grad=True)).backward()  # imports
     print(f"Over stock's, compiled too: {' / '.join(OURS)}.\n")
     print("| block | shapes | time | peak memory | compiling |\n|---|---|--:|--:|--:|")

@@ -16,6 +16,7 @@ from ._api.functions import (
     unfold,
 )
 from ._api.pixels import from_pixels
+from ._api.products import aggregate, correlate, splat
 from ._backends.interface import Explanation
 from ._interop.compile import inductor as _inductor  # noqa: F401
 from ._interop.drop_in.convert import HasModes as _HasModes  # noqa: F401
@@ -32,6 +33,7 @@ im2col = unfold
 __all__ = [
     "Explanation",
     "Patch",
+    "aggregate",
     "backend_for",
     "circular_pad",
     "col2im",
@@ -39,6 +41,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "convert",
+    "correlate",
     "decompositions",
     "explain",
     "fold",
@@ -49,6 +52,7 @@ __all__ = [
     "pad",
     "patch",
     "revert",
+    "splat",
     "transdata",
     "unfold",
 ]

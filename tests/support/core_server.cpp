@@ -12,7 +12,7 @@ namespace {
 using layoutops::Byte;
 using layoutops::Index;
 
-// Followed by the plan, the fill and the input. With no plan, it asks whether `isa` exists.
+// Followed by the plan, the fill and the inputs. With no plan, it asks whether `isa` exists.
 struct Request {
   char isa[16];
   Index plan_bytes;
@@ -52,10 +52,12 @@ void run(const Request& request, layoutops::StepRunner run_step) {
   std::vector<Byte> storage(request.input_misalignment_bytes + program->input_bytes);
   Byte* const input = storage.data() + request.input_misalignment_bytes;
   receive(input, program->input_bytes);
+  std::vector<Byte> other(program->other_bytes);
+  if (program->other_bytes) receive(other.data(), other.size());
   std::vector<Byte> output(program->output_bytes, 0xA5);
   const layoutops::Threads runtime{run_on_threads, [] { return thread_number; }};
   if (!layoutops::execute({program, input, output.data(), fill.data(), run_step, runtime,
-                           static_cast<int>(request.threads)})) {
+                           static_cast<int>(request.threads), other.data()})) {
     std::abort();
   }
   send(output.data(), output.size());

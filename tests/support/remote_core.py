@@ -4,7 +4,7 @@ import ctypes
 import struct
 import subprocess
 
-from torch_layoutops._backends.cpu.program import PLAN_FORMAT
+from torch_layoutops._backends.cpu.program import FILL_BYTES, PLAN_FORMAT
 
 _THREADS = 3  # whatever the machine has; an odd count splits unevenly
 
@@ -27,10 +27,11 @@ class RemoteCore:
     def use_threads(self, *entry_points):
         """The server starts threads of its own."""
 
-    def run(self, plan, input_address, output_address, fill, threads):
-        input_bytes, output_bytes = struct.unpack_from("2q", plan)
+    def run(self, plan, input_address, output_address, fill, threads, other_address=0):
+        input_bytes, other_bytes, output_bytes = struct.unpack_from("3q", plan)
         request = struct.pack("16s3q", self.isa.encode(), len(plan), input_address % 16, _THREADS)
-        request += plan + fill + ctypes.string_at(input_address, input_bytes)
+        request += plan + fill.ljust(FILL_BYTES) + ctypes.string_at(input_address, input_bytes)
+        request += ctypes.string_at(other_address, other_bytes)
         ctypes.memmove(output_address, self._ask(request, output_bytes), output_bytes)
 
     def _ask(self, request, reply_bytes):

@@ -13,7 +13,7 @@ from .._backends.interface import Explanation
 from .._ops.launches import Op
 from .._ops.registration import OPS
 from .._ops.spec import Args
-from . import arguments, functions
+from . import arguments, functions, products
 from . import pixels as _pixels
 from .twin import Twin
 
@@ -21,6 +21,7 @@ _FUNCTIONS = ("fold", "unfold", "circular_pad", "pad", "transdata", "confusion_t
 _NAMES = {
     **{op.name: op.overload for op in OPS},
     **{name: getattr(functions, name) for name in _FUNCTIONS},
+    **{name: getattr(products, name) for name in ("aggregate", "correlate", "splat")},
     "col2im": functions.fold,
     "from_pixels": _pixels.from_pixels,
     "im2col": functions.unfold,

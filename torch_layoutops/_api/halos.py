@@ -21,7 +21,8 @@ from .._geometry.checks import Shape, ceil_div
 from .._geometry.convs import Conv, require_fit
 from .._geometry.modes import MODES, PadAxis
 from .._geometry.nests import dense_strides
-from .local_convs import autocast, convolve_locally, require_unchanged, spread
+from .._ops.autocast import autocast
+from .local_convs import convolve_locally, require_unchanged, spread
 
 _ZERO = -1  # the source of a cell that reads nothing
 

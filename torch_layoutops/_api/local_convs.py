@@ -17,6 +17,7 @@ from .._geometry.checks import Shape, require
 from .._geometry.convs import Conv, require_fit
 from .._ops import pad as pad_ops
 from .._ops import tracing
+from .._ops.autocast import autocast
 
 _Format = torch.memory_format | None
 # Bound now: programs replace the names in torch.nn.functional.
@@ -26,16 +27,6 @@ TRANSPOSED_CONVS = torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_tr
 
 def is_sharded(x: object) -> bool:
     return type(x).__name__ == "DTensor"  # whose module takes long to import
-
-
-def autocast(*tensors: Any) -> list[Any]:
-    """Ahead of the conv, so that the pad moves the narrower type, and that is what is saved."""
-    device = tensors[0].device.type
-    if device == "meta" or not torch.is_autocast_enabled(device):
-        return list(tensors)
-    dtype = torch.get_autocast_dtype(device)
-    cast = [x is not None and x.is_floating_point() and x.dtype != torch.float64 for x in tensors]
-    return [x.to(dtype) if wanted else x for x, wanted in zip(tensors, cast, strict=True)]
 
 
 class _PaddedAgain(torch.autograd.Function):
@@ -126,6 +117,7 @@ def convolve_locally(
         require_fit("conv", x.shape, weight.shape, plan, None)
     # Some subclasses, such as those of torch's per-sample gradients, allow nothing but the conv.
     is_plain = all(type(t) in (*PLAIN_TYPES, *TRACED_TYPES, NoneType) for t in (weight, bias))
+    # Ahead of the conv, so that the pad moves the narrower type, and that is what is saved.
     x, weight, bias = autocast(x, weight, bias) if is_plain else (x, weight, bias)
     if x.dim() < len(weight.shape):
         return convolve_locally(x.unsqueeze(0), weight, bias, plan, None, pads_again).squeeze(0)

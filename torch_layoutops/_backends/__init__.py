@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._geometry.tags import Tag
-from .._geometry.tasks import FromPixels, Move, Pad, PadGradient, Task
+from .._geometry.tasks import FromPixels, Move, Pad, PadGradient, Product, Task
 from . import cpu
 from .interface import Backend, Resize, Run
 
@@ -71,7 +71,10 @@ def native_for(task: Task, x: Tensor) -> Backend | None:
     """The back end to ask for a kernel, if any."""
     if not task.reads:
         return None
-    if isinstance(task, (Pad, PadGradient, FromPixels)) and task.padding.reaches_other_pole:
+    if (
+        isinstance(task, (Pad, PadGradient, FromPixels, Product))
+        and task.padding.reaches_other_pole
+    ):
         return None
     return for_device("cpu" if x.is_cpu else x.device.type)[1]  # a device is slow to ask
 

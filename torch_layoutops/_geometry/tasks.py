@@ -9,6 +9,7 @@ from .checks import Shape
 from .layouts import Reorder
 from .padding import Padding
 from .pixels import Pixels
+from .products import Products
 from .windows import Windows
 
 
@@ -60,3 +61,26 @@ class FromPixels(Task):
     @property
     def padding(self) -> Padding:
         return self.pixels.padding
+
+
+@dataclass(slots=True)
+class Product(Task):
+    """A sum over sliding windows of the products of two tensors."""
+
+    products: Products
+
+    @property
+    def padding(self) -> Padding:
+        return self.products.padding
+
+
+class Aggregate(Product):
+    """Of an image and weights, over the taps."""
+
+
+class Correlate(Product):
+    """Of an image and a query, over the channels of a group."""
+
+
+class Splat(Product):
+    """Of values and weights, over all that lands on a pixel."""

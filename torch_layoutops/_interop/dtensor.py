@@ -42,15 +42,23 @@ def _run_on_shards(op: Op, cls: type, called: Any, types: Any, given: Any, named
     out, task = called(*wholes, *args), op.task(*wholes, *args)
     kept = [each for each in op.spec.passages(task, *args) if _stays_sharded(x, each)]
 
-    def placements(dims: Sequence[int]) -> tuple[Placement, ...]:
+    def placements(dims: Sequence[int | None]) -> tuple[Placement, ...]:
         """For a tensor that has these dims in the passages that are kept."""
         own = {passage.dims[0]: dim for passage, dim in zip(kept, dims, strict=True)}
-        sharded = [p.dim if isinstance(p, Shard) else None for p in x.placements]
-        return tuple([Shard(own[dim]) if dim in own else Replicate() for dim in sharded])
+        sharded = [own.get(p.dim) if isinstance(p, Shard) else None for p in x.placements]
+        return tuple([Replicate() if dim is None else Shard(dim) for dim in sharded])
 
     shards = []
     for place, each in enumerate(tensors):
-        if (wanted := placements([passage.dims[place] for passage in kept])) != each.placements:
+        dims = [passage.dims[place] for passage in kept]
+        # A dim that is broadcast goes whole to every rank.
+        wanted = placements(
+            [
+                None if each.shape[d] == 1 < out.shape[p.result_dim] and place else d
+                for d, p in zip(dims, kept, strict=True)
+            ]
+        )
+        if wanted != each.placements:
             each = each.detach().redistribute(placements=wanted)  # autograd has seen this op
         shards.append(each.to_local())
     local = dict(zip(op.names[op.tensor_count :], args, strict=True))

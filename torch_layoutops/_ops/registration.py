@@ -10,6 +10,7 @@ from torch.compiler import is_exporting
 
 from .._backends.aten.blank import uninitialised
 from .._backends.aten.gathers import exporting_to_onnx
+from .._compat.autograd import without_autocast
 from .._compat.compilers import (
     FUNCTIONALIZING_MODE,
     constant_to_dynamo,
@@ -17,6 +18,7 @@ from .._compat.compilers import (
     hidden_from_dynamo,
 )
 from .._compat.dispatch import unwatched
+from . import autocast
 from .autograd import record_and_redispatch, recorder
 from .launches import Op, fast_path, launch_for
 from .spec import Args, OpSpec
@@ -57,6 +59,10 @@ def register(spec: OpSpec) -> Op:
             return fast_path(op, tensors[0], args, tensors[1:])
         return record_and_redispatch(op, keys, tensors, args)
 
+    def with_autocast(*given: Any) -> Tensor:
+        tensors, args = op.split(given)
+        return without_autocast(op.overload, *autocast.autocast(*tensors), *args)
+
     def fake(*given: Any) -> Tensor:
         if dynamo_is_running_an_op() or is_exporting():
             announce_trace()
@@ -84,6 +90,8 @@ def register(spec: OpSpec) -> Op:
         LIBRARY.impl(name, hidden_from_dynamo(autograd), "Autograd", with_keyset=True)
     else:
         LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    for key in autocast.KEYS * spec.autocasts:
+        LIBRARY.impl(name, hidden_from_dynamo(with_autocast), key)
     torch.library.register_fake(op.overload, fake, lib=LIBRARY)
     torch.library.register_vmap(op.overload, vmap, lib=LIBRARY)
     if FUNCTIONALIZING_MODE:

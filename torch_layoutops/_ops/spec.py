@@ -56,6 +56,7 @@ class OpSpec:
     gradients: Sequence[Callable[..., Tensor]] = ()
     # (*args): the arguments of the op's linear part, if it also adds a constant.
     linear: Callable[..., Args] = lambda *args: args
+    autocasts: bool = False  # whether autocast treats it as it does `matmul`
     # (*tensors, *args): the op on tensors with one more dim in front, which the result keeps.
     batched: Callable[..., Tensor]
     # (task, *args): a DTensor is gathered along every other dim.

@@ -4,6 +4,7 @@
 #include "add.h"
 #include "edges.h"
 #include "pixels.h"
+#include "products.h"
 #include "runs.h"
 #include "sum.h"
 #include "sum_few.h"
@@ -82,6 +83,10 @@ void run_step(const Step& step, const Operands& at) {
     case Kind::kAddZero:
       return with_width<2, 8>(step.item_bytes,
                               [&](auto size) { add_zero_runs<decltype(size)::value>(step, at); });
+    case Kind::kWiden:
+    case Kind::kNarrow:
+    case Kind::kMultiply:
+      return run_products(step, at);
     case Kind::kPixels:
       return write_pixels(step, at);
     case Kind::kSplice:

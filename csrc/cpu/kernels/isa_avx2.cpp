@@ -1,4 +1,4 @@
-// The kernels on AVX2 with F16C.
+// The kernels on AVX2 with F16C and FMA.
 #ifdef __x86_64__
 
 // Everything shared with other files comes first, so that it is not compiled for AVX2 here and
@@ -8,9 +8,9 @@
 #include "prelude.h"
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,f16c"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,f16c,fma"))), apply_to = function)
 #else
-#pragma GCC target("avx2,f16c")
+#pragma GCC target("avx2,f16c,fma")
 #endif
 
 #define LAYOUTOPS_ISA avx2

@@ -19,12 +19,17 @@
 #define LAYOUTOPS_AVX512
 #include "gather.h"
 #include "pixels.h"
+#include "products.h"
 #include "sum_few.h"
 #include "transpose.h"
 #include "zip.h"
 
 void layoutops::avx512bw::run_step(const Step& step, const Operands& at) {
   switch (step.kind) {
+    case Kind::kWiden:
+    case Kind::kNarrow:
+    case Kind::kMultiply:
+      return run_products(step, at);
     case Kind::kPixels:
       return write_pixels(step, at);
     case Kind::kSplice:

@@ -21,6 +21,7 @@ struct Call {
   StepRunner run_step;
   Threads runtime;  // null for one thread
   int threads;
+  const Byte* other;  // the second input, if there is one
 };
 
 // The kernels in the isa_*.cpp of this name; null if this CPU lacks it.

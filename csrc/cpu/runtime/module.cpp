@@ -32,16 +32,17 @@ PyObject* use_threads(PyObject*, PyObject* args) {
 }
 
 PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (count != 5) return PyErr_Format(PyExc_TypeError, "run takes 5 arguments, got %zd", count);
+  if (count != 5 && count != 6) return PyErr_Format(PyExc_TypeError, "run takes 5 or 6 arguments, got %zd", count);
   const Call call{reinterpret_cast<const Program*>(PyBytes_AsString(args[0])),
                   static_cast<const Byte*>(PyLong_AsVoidPtr(args[1])),
                   static_cast<Byte*>(PyLong_AsVoidPtr(args[2])),
                   reinterpret_cast<const Byte*>(PyBytes_AsString(args[3])),
                   chosen_isa,
                   runtime,
-                  static_cast<int>(PyLong_AsLong(args[4]))};
+                  static_cast<int>(PyLong_AsLong(args[4])),
+ count > 5 ? static_cast<const Byte*>(PyLong_AsVoidPtr(args[5])) : nullptr};
   if (PyErr_Occurred()) return nullptr;
-  const bool release = call.program->input_bytes + call.program->output_bytes >= kReleaseGilBytes;
+  const bool release = call.program->input_bytes + call.program->other_bytes + call.program->output_bytes >= kReleaseGilBytes;
   PyThreadState* const state = release ? PyEval_SaveThread() : nullptr;
   const bool done = execute(call);
   if (release) PyEval_RestoreThread(state);
@@ -53,7 +54,7 @@ PyMethodDef methods[] = {
     {"use_threads", use_threads, METH_VARARGS,
      "Take the addresses of GOMP_parallel and omp_get_thread_num."},
     {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL,
-     "run(plan, input_address, output_address, fill, threads)"},
+     "run(plan, input_address, output_address, fill, threads[, other_address])"},
     {nullptr, nullptr, 0, nullptr}};
 
 PyModuleDef definition = {

@@ -33,6 +33,16 @@ struct PixelRun {
   bool fills;
 };
 
+// One phase of one chunk of channels, over a tile of this extent.
+struct Multiplication {
+  const Contraction& plan;
+  const Index* extent;
+  Index outer_count;
+  const Index* terms;
+  Index term_count;
+  bool continues;  // the sums go on from those of the last chunk
+};
+
 // Where one step of one tile works.
 struct Operands {
   const Byte* src;
@@ -43,6 +53,7 @@ struct Operands {
   Index src_ahead;   // the step's, as distances
   Index dst_ahead;
   const PixelRun* pixels = nullptr;  // then `src` is the start of its image
+  const Multiplication* multiplication = nullptr;  // then `src` is scratch, and `dst` the sums
 };
 
 // One for each instruction set.

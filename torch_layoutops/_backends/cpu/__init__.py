@@ -15,9 +15,10 @@ from torch import Tensor, contiguous_format, get_num_threads
 from ..._compat.dispatch import empty_on_cpu
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.nests import channels_last_order, dense_strides, reach_elems
-from ..._geometry.tasks import Fold, Task
+from ..._geometry.tasks import Fold, PadGradient, Product, Task
+from ..aten.pad_gradient import pad_gradient
 from ..interface import Explanation, Resize, Run
-from . import core, tuning
+from . import core, products, tuning
 from .core import load as load
 from .job import Job
 from .lower.element import Element
@@ -143,11 +144,31 @@ def _takes(task: Task, x: Tensor) -> bool:
     return type(task) in STRATEGIES and has_kernel(x.dtype, task.adds)
 
 
-def prepare(task: Task, fallback: Run, x: Tensor, *_: Tensor) -> Run:
+def _prepare_products(task: Product, first: Tensor, second: Tensor) -> Run:
+    element = _element(first.dtype, core.isa)
+    if not products.sums_padding(task):
+        return products.prepare(task, element, first, second)
+    whole, back = (
+        products.into_frame(task, first.dtype),
+        PadGradient(task.padding, shape=task.shape, adds=True),
+    )
+    splat = products.prepare(whole, element, first, second)
+    frame = torch.empty(whole.shape, dtype=whole.dtype, device="meta")
+    sum_back = prepare(back, partial(pad_gradient, back), frame)
+    return lambda values, weights: sum_back(splat(values, weights)).to(values.dtype)
+
+
+def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
+    if isinstance(task, Product) and products.has_plan(task):
+        return _prepare_products(task, x, *others)
     return _Prepared(task, fallback, x).run if _takes(task, x) else fallback
 
 
-def explain(op: str, task: Task, x: Tensor, *_: Tensor) -> Explanation | None:
+def explain(op: str, task: Task, x: Tensor, *others: Tensor) -> Explanation | None:
+    if isinstance(task, Product) and products.has_plan(task):
+        whole = products.into_frame(task, x.dtype) if products.sums_padding(task) else task
+        plan = str(products.program_for(whole, _element(x.dtype, core.isa), x, *others))
+        return Explanation(op, "cpu", "staged_products", "it is the only strategy", plan=plan)
     if not _takes(task, x):
         return None
     job, plain = job_for(task, x), STRATEGIES[type(task)][-1]

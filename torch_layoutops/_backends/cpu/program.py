@@ -18,6 +18,7 @@ HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vec
 LINE_BYTES = 64
 FILL_BYTES = 32  # a call's fill value is repeated over so many
 PAD_SUMS = 4096  # cells in each running sum of a pad's gradient
+PLANE_LOOPS = 2  # of a Piece
 NEXT_TILE = -1  # as a distance: to the same place in the next tile that a thread runs
 
 
@@ -37,11 +38,14 @@ class Kind(IntEnum):
     EDGES = 12  # rows of any pad: a run, between two ends that a table shuffles
     EDGES_SUM = 13  # rows of its gradient, for the same three
     PIXELS = 14  # one run of from_pixels, which its walker describes
+    WIDEN = 15  # a box of floats, to dense rows in scratch of the type that they add in
+    NARROW = 16  # the way back
+    MULTIPLY = 17  # the sums of products of one tile, which its walker describes
     # These need AVX-512. lower/tables.py says what lines and moves are.
-    SPLICE = 15  # lines, of moves that keep their lanes
-    SPLICE_SUM = 16  # the same moves added up from +0, for F16, BF16 and F32
-    PERMUTE = 17  # lines, of moves that each have a pattern
-    PERMUTE_SUM = 18  # the same moves added up as (a + b) + (c + d), for the same three
+    SPLICE = 18  # lines, of moves that keep their lanes
+    SPLICE_SUM = 19  # the same moves added up from +0, for F16, BF16 and F32
+    PERMUTE = 20  # lines, of moves that each have a pattern
+    PERMUTE_SUM = 21  # the same moves added up as (a + b) + (c + d), for the same three
 
 
 class Number(IntEnum):
@@ -251,6 +255,55 @@ class Frames(NamedTuple):
     channels: tuple[PixelChannel, ...]
 
 
+# The plan of a sum of products. plain/products.py explains it. Strides and offsets are in bytes.
+
+
+class Piece(NamedTuple):
+    """Some planes of a tile's part of a tensor. A loop's src is the tensor, and its dst scratch."""
+
+    offset: int
+    scratch_offset: int
+    firsts: tuple[int, ...]  # the padded index of the first tile's first cell, along each dim
+    planes: Nest  # the first loop is the chunk's channels, if the tensor has channels
+
+
+class Operand(NamedTuple):
+    batch_stride: int
+    group_stride: int
+    channel_stride: int
+    dims: tuple[PadDim, ...]  # slices, rows and cells, with their pitches in scratch as dst_stride
+    steps: tuple[int, ...]  # of the padded index, from one of the tile's cells to the next
+    halos: tuple[int, ...]  # how many more cells a piece has than the tile
+    pieces: tuple[Piece, ...]
+
+
+class Phase(NamedTuple):
+    terms: tuple[int, ...]  # in pairs: a place in scratch of the first tensor, and of the second
+
+
+class Contraction(NamedTuple):
+    """Sum (i, j) adds up `first[outer[i] + term[0]] * second[j * factor_pitch + term[1]]`, and lies
+    at `i * outer_pitch + j * set_pitch`. Each phase has its own piece of the result."""
+
+    batch: int
+    groups: int
+    channels: int  # of a group
+    chunk: int
+    sums_channels: bool  # then they are the terms, and otherwise the i
+    result_number: Number
+    counts: tuple[int, ...]  # of cells along each dim
+    tile: tuple[int, ...]
+    first: Operand | None
+    second: Operand | None
+    result: Operand | None
+    outer: tuple[int, ...]
+    outer_pitch: int
+    sets: int  # the j
+    factor_pitch: int
+    set_pitch: int
+    phases: tuple[Phase, ...]
+
+
 class Form(IntEnum):
     STAGES = 0
     PAD = 1  # these two have PadDims
@@ -260,10 +313,12 @@ class Form(IntEnum):
     FOLD = 5
     FOLD_MEAN = 6
     PIXELS = 7  # one Frames
+    PRODUCTS = 8  # one Contraction
 
 
 class Program(NamedTuple):
     input_bytes: int  # from the first element to the end of the last
+    other_bytes: int  # the same of a second input, or 0
     output_bytes: int
     scratch_bytes: int  # for each thread
     max_threads: int
@@ -271,7 +326,13 @@ class Program(NamedTuple):
     item_bytes: int
     number: Number
     ahead_bytes: int  # how far a plain plan prefetches along long runs
-    parts: Sequence[Stage] | Sequence[PadDim] | Sequence[WindowDim] | Sequence[Frames]
+    parts: (
+        Sequence[Stage]
+        | Sequence[PadDim]
+        | Sequence[WindowDim]
+        | Sequence[Frames]
+        | Sequence[Contraction]
+    )
 
     def __str__(self) -> str:
         head = f"{self.scratch_bytes} bytes of scratch, up to {self.max_threads} threads"

@@ -103,3 +103,11 @@ TABLE_UNIT_LINES = 256  # of the part of a nest that a table spells out
 TABLE_THIN_STEPS = 4  # so few do not pay for a loop of their own
 TABLE_MOVES = 4.5  # for a line, on average
 TABLE_RIVALLED_MOVES = 3  # where a transpose would have whole vectors to work on
+
+# Sums of products. A tile's scratch stays in L2, and the rows that its taps share in L1.
+
+PRODUCT_TILE_BYTES = 384 * KIB
+PRODUCT_CHANNELS = 16  # in a chunk
+PRODUCT_ROW_CELLS = 256  # longer rows are cut first, so that a tile has several to share its halo
+PRODUCT_LEAST_TILES, PRODUCT_LEAST_ROWS = 8, 8  # for even shares, tiles are cut down to so few rows
+MOST_PRODUCT_TERMS = 4096  # of taps times sets. Each is listed, and has a plane in scratch

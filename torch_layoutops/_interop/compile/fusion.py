@@ -16,7 +16,7 @@ from ..._backends.aten.fused_fold import term_count
 from ..._compat.compilers import MAX_POOLS, UNSAFE_VIEW
 from ..._geometry.checks import always
 from ..._geometry.padding import Padding
-from ..._geometry.tasks import Fold, FromPixels, Pad, PadGradient, Task
+from ..._geometry.tasks import Fold, FromPixels, Pad, PadGradient, Product, Task
 from ..._geometry.windows import Windows
 
 _VIEWS = "view", UNSAFE_VIEW, "reshape", "permute", "expand", "squeeze", "unsqueeze", "alias"
@@ -121,7 +121,7 @@ def fuses(node: Node, task: Task) -> bool:
         return False
     if _backends.for_device(node.meta["val"].device.type)[1] is None:
         return True
-    if isinstance(task, FromPixels):
+    if isinstance(task, (FromPixels, Product)):
         return False
     if isinstance(task, Fold):
         return _fold_gains(node, task.windows)

@@ -1,0 +1,102 @@
+"""Prepares aggregate, correlate and splat. They have one plan, which is made at the first call."""
+
+from dataclasses import replace
+from math import prod
+
+import torch
+from torch import Tensor, get_num_threads
+
+from ..._compat.dispatch import empty_on_cpu
+from ..._geometry.checks import ceil_div
+from ..._geometry.modes import unpadded
+from ..._geometry.nests import dense_strides, reach_elems
+from ..._geometry.padding import Padding
+from ..._geometry.tasks import Correlate, Product, Splat
+from ..interface import Run
+from . import core, tuning
+from .lower.element import Element
+from .plain.products import Planner, strides_of
+from .program import Form, Number, Program
+
+
+def has_plan(task: Product) -> bool:
+    """A plan lists every term of a sum, and every phase of a splat."""
+    products = task.products
+    phases = (
+        prod(min(a.stride, a.size + a.before + a.after) for a in products.axes)
+        if isinstance(task, Splat)
+        else 1
+    )
+    largest = max(n for axis in products.axes for n in axis)
+    return (
+        products.taps * prod(products.sets) + 4 * phases <= tuning.MOST_PRODUCT_TERMS
+        and largest < 2**31
+    )
+
+
+def sums_padding(task: Product) -> bool:
+    """Whether it is a splat whose padding is added back onto the image."""
+    return isinstance(task, Splat) and any(
+        a.may_grow and not a.mode.fills for a in task.padding.axes
+    )
+
+
+def into_frame(task: Product, dtype: torch.dtype) -> Product:
+    """The same splat into the whole padded image, in the dtype of its sums."""
+    axes = tuple(
+        a._replace(size=a.size + a.before + a.after, before=0, after=0) for a in task.products.axes
+    )
+    shape = task.padding.output_shape
+    padding = Padding(shape, shape, tuple(unpadded(axis.size) for axis in axes))
+    products = task.products._replace(axes=axes, padding=padding)
+    return replace(
+        task, products=products, shape=shape, dtype=torch.promote_types(dtype, torch.float32)
+    )
+
+
+def program_for(task: Product, element: Element, first: Tensor, second: Tensor) -> Program:
+    item, result_item, sums_channels = (
+        first.itemsize,
+        (task.dtype or first.dtype).itemsize,
+        isinstance(task, Correlate),
+    )
+    strides = [
+        strides_of(task, first.shape, first.stride(), item, False),
+        strides_of(task, second.shape, second.stride(), item, not sums_channels),
+        strides_of(task, task.shape, dense_strides(task.shape), result_item, sums_channels),
+    ]
+    result_number = element.number if result_item == item else Number.F32
+    contraction, scratch_bytes = Planner(task, strides, element.sum_bytes).plan(result_number)
+    read = [reach_elems(x.shape, x.stride()) * item for x in (first, second)]
+    written, work = (
+        prod(task.shape) * result_item,
+        prod(task.products.query_shape) * task.products.taps,
+    )
+    threads = ceil_div(sum(read) + written + work, tuning.THREAD_BYTES)
+    return Program(
+        read[0],
+        read[1],
+        written,
+        scratch_bytes,
+        threads,
+        Form.PRODUCTS,
+        item,
+        element.number,
+        0,
+        [contraction],
+    )
+
+
+def prepare(task: Product, element: Element, first: Tensor, second: Tensor) -> Run:
+    output = tuple(task.shape), dense_strides(task.shape), task.dtype or first.dtype
+    empty_on_cpu(*output)  # a result that is too large fails before it is planned
+    encoded = program_for(task, element, first, second).encode()
+
+    def run(first: Tensor, second: Tensor) -> Tensor:
+        out = empty_on_cpu(*output)
+        core.kernels.run(
+            encoded, first.data_ptr(), out.data_ptr(), b"", get_num_threads(), second.data_ptr()
+        )
+        return out
+
+    return run

@@ -92,9 +92,8 @@ def main() -> None:
         print(f"| {name} | {dtype} | {' | '.join(cells)} |", flush=True)
     print()
     for title, figures in columns.items():
-        print(
-            f"- {title}: mean {geometric_mean(figures):.2f}, from {min(figures):.2f} to {max(figures):.2f}"
-        )
+        mean, least, most = geometric_mean(figures), min(figures), max(figures)
+        print(f"- {title}: geometric mean {mean:.2f}, from {least:.2f} to {most:.2f}")
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def upsampling(image: tuple[int, ...], kernel: int, scale: int) -> Block:
 
 
 def dynamic_conv_1d(signal: tuple[int, ...], kernel: int, heads: int) -> Block:
-    n, c, length = signal
+    n, _, length = signal
 
     def stock(x: Tensor, weights: Tensor) -> Tensor:
         columns = F.unfold(x.unsqueeze(-1), (kernel, 1), padding=(kernel // 2, 0))
@@ -100,7 +100,7 @@ def dynamic_conv_1d(signal: tuple[int, ...], kernel: int, heads: int) -> Block:
 
 
 def kernel_splatting(image: tuple[int, ...], kernel: int) -> Block:
-    n, c, h, w = image
+    n, _, h, w = image
 
     def stock(values: Tensor, weights: Tensor) -> Tensor:
         columns = (values.unsqueeze(2) * weights).view(n, -1, h * w)

@@ -21,51 +21,61 @@ template <class V>
 LAYOUTOPS_INLINE V multiply_add(V a, V b, V sum) {
   [[maybe_unused]] constexpr bool kIsDouble = sizeof(LaneOf<V>) == 8;
 #if defined(LAYOUTOPS_AVX512)
-  if constexpr (kIsDouble) return _mm512_fmadd_pd(a, b, sum);
-  else return _mm512_fmadd_ps(a, b, sum);
+  if constexpr (kIsDouble)
+    return _mm512_fmadd_pd(a, b, sum);
+  else
+    return _mm512_fmadd_ps(a, b, sum);
 #elif defined(LAYOUTOPS_AVX2)
-  if constexpr (kIsDouble) return _mm256_fmadd_pd(a, b, sum);
-  else return _mm256_fmadd_ps(a, b, sum);
+  if constexpr (kIsDouble)
+    return _mm256_fmadd_pd(a, b, sum);
+  else
+    return _mm256_fmadd_ps(a, b, sum);
 #else
   return a * b + sum;
 #endif
 }
 
 template <class T, int kOuter, int kSets>
-void multiply_block(const Multiplication& work, const Byte* scratch, Byte* sums, Index i0, Index j0) {
+void multiply_block(const Multiplication& work, Byte* scratch, const Places* outer, Index j0) {
   using V = Vector<T, kVectorBytes>;
-  const Contraction& plan = work.plan;
-  const Index outer_pitch = plan.outer_pitch, set_pitch = plan.set_pitch, factor_pitch = plan.factor_pitch;
-  const Index *const terms = work.terms, *const terms_end = terms + 2 * work.term_count;
-  Index outer[kOuter];
-  std::copy_n(plan.outer.begin() + i0, kOuter, outer);
+  const Pass& pass = work.pass;
+  const Index set_pitch = pass.set_pitch, factor_pitch = pass.factor_pitch;
+  const Places *const terms = pass.terms.begin(), *const terms_end = pass.terms.end();
+  Index shifts[kOuter];
+  for (int i = 0; i < kOuter; ++i) shifts[i] = outer[i].first - outer[0].first;
   for (Index z = 0; z < work.extent[0]; ++z) {
-    for (Index y = 0; y < work.extent[1]; ++y) {
-      const auto row = [&](const Span<Operand>& of) { return z * of->dims[0].dst_stride + y * of->dims[1].dst_stride; };
-      const Byte* const first = scratch + row(plan.first);
-      const Byte* const second = scratch + row(plan.second) + j0 * factor_pitch;
-      Byte* const out = sums + row(plan.result) + i0 * outer_pitch + j0 * set_pitch;
+    for (Index y = 0; y < work.extent[1]; y += pass.rows) {
       for (Index x = 0, end = work.extent[2] * sizeof(T); x < end; x += kVectorBytes) {
+        const auto cell = [&](const Span<Operand>& of) {
+          return scratch + z * of->dims[0].dst_stride + y * of->dims[1].dst_stride + x;
+        };
+        const Byte* const first = cell(work.round.first) + outer[0].first;
+        const Byte* const second = cell(work.round.second) + j0 * factor_pitch;
+        Byte* const sums = cell(work.round.result) + j0 * set_pitch;
         V sum[kOuter][kSets];
         const auto each = [&](auto body) LAYOUTOPS_INLINE_LAMBDA {
-          Byte* at = opaque(out + x);
           LAYOUTOPS_UNROLL
           for (int i = 0; i < kOuter; ++i) {
+            Byte* const at = sums + opaque(outer)[i].other;
             LAYOUTOPS_UNROLL
             for (int j = 0; j < kSets; ++j) body(sum[i][j], at + j * set_pitch);
-            at = opaque(at + outer_pitch);
           }
         };
         each([&](V& value, const Byte*) LAYOUTOPS_INLINE_LAMBDA { value = V{}; });
-        if (work.continues) each([&](V& value, const Byte* at) LAYOUTOPS_INLINE_LAMBDA { value = load<V>(at); });
-        for (const Index* term = terms; term < terms_end; term += 2) {
-          const Byte *const shifted = opaque(first + x + term[0]), *const factors = second + x + term[1];
+        if (work.continues)
+          each([&](V& value, const Byte* at) LAYOUTOPS_INLINE_LAMBDA { value = load<V>(at); });
+        for (const Places* term = terms; term < terms_end; ++term) {
+          const Byte *const shifted = opaque(first + term->first), *const factors =
+                                                                       opaque(second + term->other);
           V factor[kSets];
           LAYOUTOPS_UNROLL
           for (int j = 0; j < kSets; ++j) factor[j] = load<V>(factors + j * factor_pitch);
           LAYOUTOPS_UNROLL
           for (int i = 0; i < kOuter; ++i) {
-            const V cells = load<V>(shifted + outer[i]);
+            V cells = load<V>(shifted + (i ? shifts[i] : 0));
+#ifdef __x86_64__
+            if (kSets > 1) asm("" : "+v"(cells));  // or GCC loads it again for each j
+#endif
             LAYOUTOPS_UNROLL
             for (int j = 0; j < kSets; ++j) sum[i][j] = multiply_add(cells, factor[j], sum[i][j]);
           }
@@ -93,10 +103,10 @@ void for_each_block(Index count, Body body) {
 template <class T>
 void multiply(const Operands& at) {
   const Multiplication& work = *at.multiplication;
-  for_each_block<kMostSets>(work.plan.sets, [&](auto sets, Index j) {
+  for_each_block<kMostSets>(work.pass.sets, [&](auto sets, Index j) {
     constexpr int kSets = decltype(sets)::value;
-    for_each_block<most_outer(kSets)>(work.outer_count, [&](auto outer, Index i) {
-      multiply_block<T, decltype(outer)::value, kSets>(work, at.src, at.dst, i, j);
+    for_each_block<most_outer(kSets)>(work.pass.outer.size, [&](auto outer, Index i) {
+      multiply_block<T, decltype(outer)::value, kSets>(work, at.dst, &work.pass.outer[i], j);
     });
   });
 }

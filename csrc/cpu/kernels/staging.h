@@ -41,12 +41,15 @@ struct Staging {
   }
 
   // The lanes from `count` on are zero. Nothing is read from `end` on.
-  static LAYOUTOPS_INLINE Cells load_some(const Byte* from, Index count, [[maybe_unused]] const Byte* end) {
+  static LAYOUTOPS_INLINE Cells load_some(const Byte* from, Index count,
+                                          [[maybe_unused]] const Byte* end) {
     if (count >= kLanes) return load<Cells>(from);
 #ifdef LAYOUTOPS_AVX512
     const std::uint64_t mask = (std::uint64_t{1} << count * kItem) - 1;
-    if constexpr (sizeof(Cells) == kVectorBytes) return (Cells)_mm512_maskz_loadu_epi8(mask, from);
-    else return (Cells)_mm256_maskz_loadu_epi8(mask, from);
+    if constexpr (sizeof(Cells) == kVectorBytes)
+      return (Cells)_mm512_maskz_loadu_epi8(mask, from);
+    else
+      return (Cells)_mm256_maskz_loadu_epi8(mask, from);
 #else
     Cells cells{};
     if (end - from < Index{sizeof(Cells)}) return std::memcpy(&cells, from, count * kItem), cells;
@@ -61,36 +64,50 @@ struct Staging {
     if (count >= kLanes) return store<sizeof(Cells)>(to, cells);
 #ifdef LAYOUTOPS_AVX512
     const std::uint64_t mask = (std::uint64_t{1} << count * kItem) - 1;
-    if constexpr (sizeof(Cells) == kVectorBytes) _mm512_mask_storeu_epi8(to, mask, (__m512i)cells);
-    else _mm256_mask_storeu_epi8(to, mask, (__m256i)cells);
+    if constexpr (sizeof(Cells) == kVectorBytes)
+      _mm512_mask_storeu_epi8(to, mask, (__m512i)cells);
+    else
+      _mm256_mask_storeu_epi8(to, mask, (__m256i)cells);
 #else
     std::memcpy(to, &cells, count * kItem);
 #endif
   }
 
-  // Calls body(the tensor's offset, scratch's) for each row of each plane.
+  // Calls body(the tensor's offset, scratch's, cells left in the row or kLanes) for each vector.
   template <class Body>
-  static LAYOUTOPS_INLINE void for_each_row(Loop a, Loop b, const Loop* cells, Body body) {
-    const Loop slices = cells[0], rows = cells[1];
-    for (Index i = 0; i < a.extent; ++i) {
-      for (Index j = 0; j < b.extent; ++j) {
-        for (Index z = 0; z < slices.extent; ++z) {
-          Index src = i * a.src_stride + j * b.src_stride + z * slices.src_stride;
-          Index dst = i * a.dst_stride + j * b.dst_stride + z * slices.dst_stride;
-          for (Index y = 0; y < rows.extent; ++y, src += rows.src_stride, dst += rows.dst_stride) body(src, dst);
-        }
+  static __attribute__((noinline)) void in_planes(const Loop& of_planes, const Loop* cells,
+                                                  Index src, Index dst, const Body& shared) {
+    const Body body = shared;  // stores to bytes could alias anything that is not a local
+    const Loop planes = of_planes, rows = cells[1];
+    const Index whole = cells[2].extent / kLanes, rest = cells[2].extent % kLanes,
+                step = kLanes * cells[2].src_stride;
+    for (Index p = planes.extent; p; --p, src += planes.src_stride, dst += planes.dst_stride) {
+      for (Index y = rows.extent, row = src, wide = dst; y;
+           --y, row += rows.src_stride, wide += rows.dst_stride) {
+        Index from = row, to = wide;
+        for (Index x = whole; x; --x, from += step, to += kVectorBytes) body(from, to, kLanes);
+        if (rest) body(from, to, rest);
       }
     }
   }
 
-  // `vector(the tensor's offset, cells left in the row)` gives each vector of the box.
+  template <class Body>
+  static LAYOUTOPS_INLINE void for_each_vector(const Loop& outer, const Loop& inner,
+                                               const Loop* cells, const Body& body) {
+    for (Index i = 0; i < outer.extent; ++i) {
+      for (Index z = 0; z < cells[0].extent; ++z)
+        in_planes(inner, cells, i * outer.src_stride + z * cells[0].src_stride,
+                  i * outer.dst_stride + z * cells[0].dst_stride, body);
+    }
+  }
+
+  // `vector(the tensor's offset, cells)` gives each vector of the box.
   template <class Source>
   static LAYOUTOPS_INLINE void fill(const Step& step, Byte* to, Source vector) {
-    const Loop row = step.loops[kPlaneLoops + 2];
-    for_each_row(step.loops[0], step.loops[1], &step.loops[kPlaneLoops], [&](Index src, Index dst) LAYOUTOPS_INLINE_LAMBDA {
-      for (Index x = 0; x < row.extent; x += kLanes)
-        store<kVectorBytes>(to + dst + x * sizeof(Lane), vector(src + x * row.src_stride, row.extent - x));
-    });
+    for_each_vector(step.loops[0], step.loops[1], &step.loops[kPlaneLoops],
+                    [=](Index src, Index dst, Index count) LAYOUTOPS_INLINE_LAMBDA {
+                      store<kVectorBytes>(to + dst, vector(src, count));
+                    });
   }
 
   // For planes that are neighbours in the tensor, as with channels_last: a square at a time.
@@ -100,20 +117,20 @@ struct Staging {
       const Index count = planes.extent - plane;
       const Byte* const from = at.src + plane * kItem;
       Byte* const to = at.dst + plane * planes.dst_stride;
-      for_each_row(outer, {1, 0, 0}, cells, [&](Index src, Index dst) LAYOUTOPS_INLINE_LAMBDA {
-        for (Index x = 0; x < row.extent; x += kLanes) {
-          Vector<Unsigned<sizeof(Lane)>, kVectorBytes> square[kLanes];
-          LAYOUTOPS_UNROLL
-          for (int i = 0; i < kLanes; ++i) {
-            const Byte* const cell = from + src + std::min(x + i, row.extent - 1) * row.src_stride;
-            square[i] = (std::decay_t<decltype(square[i])>)widen(load_some(cell, count, at.readable_end));
-          }
-          interleave<kVectorBytes>(square);
-          LAYOUTOPS_UNROLL
-          for (int i = 0; i < kLanes; ++i)
-            if (i < count) store<kVectorBytes>(to + dst + x * sizeof(Lane) + i * planes.dst_stride, square[i]);
-        }
-      });
+      const Byte* const end = at.readable_end;
+      for_each_vector(
+          outer, {1, 0, 0}, cells, [=](Index src, Index dst, Index left) LAYOUTOPS_INLINE_LAMBDA {
+            using B = Vector<Unsigned<sizeof(Lane)>, kVectorBytes>;
+            B square[kLanes];
+            LAYOUTOPS_UNROLL
+            for (int i = 0; i < kLanes; ++i)
+              square[i] = (B)widen(load_some(
+                  from + src + std::min<Index>(i, left - 1) * row.src_stride, count, end));
+            interleave<kVectorBytes>(square);
+            LAYOUTOPS_UNROLL
+            for (int i = 0; i < kLanes; ++i)
+              if (i < count) store<kVectorBytes>(to + dst + i * planes.dst_stride, square[i]);
+          });
     }
   }
 
@@ -121,12 +138,14 @@ struct Staging {
   static void fetch(const Step& step, const Operands& at) {
     const Byte *const from = at.src, *const end = at.readable_end;
     const Loop row = step.loops[kPlaneLoops + 2];
-    if (!from) return fill(step, at.dst, [&](Index, Index) LAYOUTOPS_INLINE_LAMBDA { return V{}; });
+    if (!from) return fill(step, at.dst, [=](Index, Index) LAYOUTOPS_INLINE_LAMBDA { return V{}; });
     if (row.src_stride == kItem || row.extent == 1) {
-      return fill(step, at.dst, [&](Index src, Index left) LAYOUTOPS_INLINE_LAMBDA { return widen(load_some(from + src, left, end)); });
+      return fill(step, at.dst, [=](Index src, Index left) LAYOUTOPS_INLINE_LAMBDA {
+        return widen(load_some(from + src, left, end));
+      });
     }
     if (row.src_stride == 0) {
-      return fill(step, at.dst, [&](Index src, Index) LAYOUTOPS_INLINE_LAMBDA {
+      return fill(step, at.dst, [=](Index src, Index) LAYOUTOPS_INLINE_LAMBDA {
         Cells cells;
         LAYOUTOPS_UNROLL
         for (int i = 0; i < kLanes; ++i) cells[i] = load<Stored>(from + src);
@@ -138,7 +157,7 @@ struct Staging {
         return transpose(step.loops[1 - inner], step.loops[inner], &step.loops[kPlaneLoops], at);
     }
     if (row.src_stride == 2 * kItem) {
-      return fill(step, at.dst, [&](Index src, Index left) LAYOUTOPS_INLINE_LAMBDA {
+      return fill(step, at.dst, [=](Index src, Index left) LAYOUTOPS_INLINE_LAMBDA {
         using B = Vector<Unsigned<sizeof(Lane)>, kVectorBytes>;
         const Index more = 2 * left - 1 - kLanes;
         const V low = widen(load_some(from + src, 2 * left - 1, end));
@@ -146,29 +165,26 @@ struct Staging {
         return rearrange<EveryOther<0>, kVectorBytes>((B)low, (B)high);
       });
     }
-    fill(step, at.dst, [&](Index src, Index left) LAYOUTOPS_INLINE_LAMBDA {
+    fill(step, at.dst, [=](Index src, Index left) LAYOUTOPS_INLINE_LAMBDA {
       Cells cells;
       LAYOUTOPS_UNROLL
-      for (int i = 0; i < kLanes; ++i) cells[i] = load<Stored>(from + src + std::min<Index>(i, left - 1) * row.src_stride);
+      for (int i = 0; i < kLanes; ++i)
+        cells[i] = load<Stored>(from + src + std::min<Index>(i, left - 1) * row.src_stride);
       return widen(cells);
     });
   }
 
   static void put_back(const Step& step, const Operands& at) {
-    const Loop row = step.loops[kPlaneLoops + 2];
+    const Index stride = step.loops[kPlaneLoops + 2].src_stride;
     const Byte* const from = at.src;
-    Byte* const tensor = at.dst;
-    for_each_row(step.loops[0], step.loops[1], &step.loops[kPlaneLoops], [&](Index offset, Index wide) LAYOUTOPS_INLINE_LAMBDA {
-      for (Index x = 0; x < row.extent; x += kLanes) {
-        const Cells cells = narrow(load<V>(from + wide + x * sizeof(Lane)));
-        Byte* const to = tensor + offset + x * row.src_stride;
-        if (row.src_stride == kItem) {
-          store_some(to, row.extent - x, cells);
-          continue;
-        }
-        for (Index i = 0; i < std::min<Index>(row.extent - x, kLanes); ++i) store<kItem>(to + i * row.src_stride, Stored{cells[i]});
-      }
-    });
+    Byte* const to = at.dst;
+    for_each_vector(step.loops[0], step.loops[1], &step.loops[kPlaneLoops],
+                    [=](Index offset, Index wide, Index count) LAYOUTOPS_INLINE_LAMBDA {
+                      const Cells cells = narrow(load<V>(from + wide));
+                      if (stride == kItem) return store_some(to + offset, count, cells);
+                      for (Index i = 0; i < count; ++i)
+                        store<kItem>(to + offset + i * stride, Stored{cells[i]});
+                    });
   }
 };
 

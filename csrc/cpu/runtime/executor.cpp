@@ -84,7 +84,8 @@ void run_share(const Team& team, int share, Byte* scratch) {
   if (program.form == Form::kPad || program.form == Form::kPadBackward)
     return run_plain_pad(team.call, share, team.size, scratch);
   if (program.form == Form::kPixels) return run_plain_pixels(team.call, share, team.size);
-  if (program.form == Form::kProducts) return run_plain_products(team.call, share, team.size, scratch);
+  if (program.form == Form::kProducts)
+    return run_plain_products(team.call, share, team.size, scratch);
   if (program.form != Form::kStages) return run_plain_windows(team.call, share, team.size, scratch);
   for (Index i = 0, rotation = 0; i < program.parts.size; ++i) {
     const Stage& stage = program.parts.as<Stage>()[i];
@@ -123,7 +124,8 @@ void ask_for_huge_pages([[maybe_unused]] Byte* begin, [[maybe_unused]] Index byt
 StepRunner find_isa(const char* name) {
 #ifdef __x86_64__
   // Every CPU with AVX2 has F16C, which not every compiler can ask about.
-  if (!std::strcmp(name, "avx2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2::run_step;
+  if (!std::strcmp(name, "avx2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    return avx2::run_step;
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512dq")) {
     if (!std::strcmp(name, "avx512bw")) return avx512bw::run_step;

@@ -32,7 +32,8 @@ PyObject* use_threads(PyObject*, PyObject* args) {
 }
 
 PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (count != 5 && count != 6) return PyErr_Format(PyExc_TypeError, "run takes 5 or 6 arguments, got %zd", count);
+  if (count != 5 && count != 6)
+    return PyErr_Format(PyExc_TypeError, "run takes 5 or 6 arguments, got %zd", count);
   const Call call{reinterpret_cast<const Program*>(PyBytes_AsString(args[0])),
                   static_cast<const Byte*>(PyLong_AsVoidPtr(args[1])),
                   static_cast<Byte*>(PyLong_AsVoidPtr(args[2])),
@@ -40,9 +41,11 @@ PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
                   chosen_isa,
                   runtime,
                   static_cast<int>(PyLong_AsLong(args[4])),
- count > 5 ? static_cast<const Byte*>(PyLong_AsVoidPtr(args[5])) : nullptr};
+                  count > 5 ? static_cast<const Byte*>(PyLong_AsVoidPtr(args[5])) : nullptr};
   if (PyErr_Occurred()) return nullptr;
-  const bool release = call.program->input_bytes + call.program->other_bytes + call.program->output_bytes >= kReleaseGilBytes;
+  const bool release =
+      call.program->input_bytes + call.program->other_bytes + call.program->output_bytes >=
+      kReleaseGilBytes;
   PyThreadState* const state = release ? PyEval_SaveThread() : nullptr;
   const bool done = execute(call);
   if (release) PyEval_RestoreThread(state);

@@ -33,14 +33,12 @@ struct PixelRun {
   bool fills;
 };
 
-// One phase of one chunk of channels, over a tile of this extent.
+// One pass of a sum of products, over a tile of this extent.
 struct Multiplication {
-  const Contraction& plan;
+  const Round& round;
+  const Pass& pass;
   const Index* extent;
-  Index outer_count;
-  const Index* terms;
-  Index term_count;
-  bool continues;  // the sums go on from those of the last chunk
+  bool continues;  // the sums go on from those in scratch
 };
 
 // Where one step of one tile works.
@@ -52,8 +50,8 @@ struct Operands {
   const Byte* fill;  // the fill value, repeated over kFillBytes
   Index src_ahead;   // the step's, as distances
   Index dst_ahead;
-  const PixelRun* pixels = nullptr;  // then `src` is the start of its image
-  const Multiplication* multiplication = nullptr;  // then `src` is scratch, and `dst` the sums
+  const PixelRun* pixels = nullptr;                // then `src` is the start of its image
+  const Multiplication* multiplication = nullptr;  // then `dst` is scratch
 };
 
 // One for each instruction set.

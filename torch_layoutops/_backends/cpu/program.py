@@ -264,44 +264,60 @@ class Piece(NamedTuple):
     offset: int
     scratch_offset: int
     firsts: tuple[int, ...]  # the padded index of the first tile's first cell, along each dim
-    planes: Nest  # the first loop is the chunk's channels, if the tensor has channels
+    planes: Nest
 
 
 class Operand(NamedTuple):
     batch_stride: int
     group_stride: int
-    channel_stride: int
+    round_stride: int
+    lasts: bool  # whether it is the same in all of a tile's rounds
     dims: tuple[PadDim, ...]  # slices, rows and cells, with their pitches in scratch as dst_stride
     steps: tuple[int, ...]  # of the padded index, from one of the tile's cells to the next
     halos: tuple[int, ...]  # how many more cells a piece has than the tile
     pieces: tuple[Piece, ...]
 
 
+class Places(NamedTuple):
+    """Two offsets into scratch."""
+
+    first: int  # for the first tensor
+    other: int
+
+
+class Pass(NamedTuple):
+    """Sum (i, j) lies at `outer[i].other + j * set_pitch`. For each term, it adds the product
+    of the cells at `outer[i].first + term.first` and at `term.other + j * factor_pitch`."""
+
+    outer: Annotated[tuple[tuple[int, int], ...], Places]
+    terms: Annotated[tuple[tuple[int, int], ...], Places]
+    sets: int  # how many j there are
+    factor_pitch: int
+    set_pitch: int
+    continues: bool = False  # whether an earlier pass has begun these sums
+    rows: int = 1  # from one of the tile's rows at which it runs to the next
+
+
 class Phase(NamedTuple):
-    terms: tuple[int, ...]  # in pairs: a place in scratch of the first tensor, and of the second
+    passes: tuple[Pass, ...]
+    result: tuple[Piece, ...]  # one
 
 
-class Contraction(NamedTuple):
-    """Sum (i, j) adds up `first[outer[i] + term[0]] * second[j * factor_pitch + term[1]]`, and lies
-    at `i * outer_pitch + j * set_pitch`. Each phase has its own piece of the result."""
-
-    batch: int
-    groups: int
-    channels: int  # of a group
-    chunk: int
-    sums_channels: bool  # then they are the terms, and otherwise the i
-    result_number: Number
-    counts: tuple[int, ...]  # of cells along each dim
-    tile: tuple[int, ...]
+class Round(NamedTuple):
     first: Operand | None
     second: Operand | None
     result: Operand | None
-    outer: tuple[int, ...]
-    outer_pitch: int
-    sets: int  # the j
-    factor_pitch: int
-    set_pitch: int
     phases: tuple[Phase, ...]
+
+
+class Contraction(NamedTuple):
+    batch: int
+    groups: int
+    counts: tuple[int, ...]  # of cells along each dim
+    tile: tuple[int, ...]
+    result_number: Number
+    round_count: int  # for each tile
+    rounds: tuple[Round, ...]  # the usual one, and then the last if that has fewer channels
 
 
 class Form(IntEnum):

@@ -106,8 +106,9 @@ TABLE_RIVALLED_MOVES = 3  # where a transpose would have whole vectors to work o
 
 # Sums of products. A tile's scratch stays in L2, and the rows that its taps share in L1.
 
-PRODUCT_TILE_BYTES = 384 * KIB
-PRODUCT_CHANNELS = 16  # in a chunk
+PRODUCT_TILE_BYTES = 512 * KIB
+PRODUCT_CHANNELS = 16  # in a round
+PRODUCT_STREAMS = 64  # planes of weights in a round of sets. More would each be a short run
 PRODUCT_ROW_CELLS = 256  # longer rows are cut first, so that a tile has several to share its halo
 PRODUCT_LEAST_TILES, PRODUCT_LEAST_ROWS = 8, 8  # for even shares, tiles are cut down to so few rows
 MOST_PRODUCT_TERMS = 4096  # of taps times sets. Each is listed, and has a plane in scratch

@@ -10,7 +10,8 @@ apart. There every tap is a fixed offset, so all three ops are the same sum of p
 | correlate | taps | sets | channels |
 | splat, for each phase | channels | | sets, and the taps that reach that phase |
 
-Channels pass through a tile in chunks, while its weights, or correlate's sums, stay in scratch.
+A tile takes its channels in rounds, or its sets if it has many of those and few channels. The one
+tensor that lacks that dim stays in scratch through all the rounds.
 """
 
 from collections.abc import Sequence
@@ -20,14 +21,16 @@ from typing import NamedTuple
 
 from ...._geometry.checks import Shape, ceil_div
 from ...._geometry.modes import PadAxis, unpadded
-from ...._geometry.nests import dense_strides
 from ...._geometry.tasks import Correlate, Product, Splat
 from ...._geometry.windows import WindowAxis, canonical, whole_axis
 from .. import tuning
-from ..program import LINE_BYTES, Contraction, Number, Operand, Phase, Piece
+from ..program import LINE_BYTES, Contraction, Number, Operand, Pass, Phase, Piece, Round
 from .pads import pad_dim
+from .passes import in_pairs
+from .staging import UNSHIFTED, Planes, Segments, planes, segments
 
 _RANK = 3  # the walker's. Missing dims have one cell
+_ONES, _ORIGIN = (1,) * _RANK, (0,) * _RANK
 
 
 class Strides(NamedTuple):
@@ -44,43 +47,15 @@ class Strides(NamedTuple):
 def strides_of(
     task: Product, shape: Shape, strides: Shape, item_bytes: int, has_taps: bool
 ) -> Strides:
-    rank = len(task.products.axes)
+    products, rank = task.products, len(task.products.axes)
     batch, second, *rest = [
         step * item_bytes * (n > 1) for n, step in zip(shape, strides, strict=True)
     ]
-    middle, cells = [0, 0, *rest[:-rank]], (0,) * (_RANK - rank) + tuple(rest[-rank:])
+    middle, cells = [0, 0, *rest[:-rank]], (*_ORIGIN, *rest[-rank:])[-_RANK:]
     if has_taps:
         return Strides(batch, second, 0, middle[-2], middle[-1], cells)
-    return Strides(
-        batch,
-        second * task.products.channels * (task.products.groups > 1),
-        second,
-        middle[-1],
-        0,
-        cells,
-    )
-
-
-class _Segments(NamedTuple):
-    """What a tile fetches along one axis: runs of places that are `step` apart."""
-
-    step: int
-    halo: int  # how many more places each run has than the tile
-    firsts: list[int]  # of each run
-    places: dict[int, tuple[int, int]]  # from a tap's offset to its run, and its shift along that
-
-
-def _segments(offsets: Sequence[int], step: int, tile: int) -> _Segments:
-    """For taps that read `step * i + offset`. Those of one phase share a run, unless they are so
-    far apart that a run for each is less."""
-    distinct, by_phase = sorted(set(offsets)) or [0], dict[int, int]()
-    places = {n: (n % step, (n - by_phase.setdefault(n % step, n)) // step) for n in distinct}
-    halo = max(shift for _, shift in places.values())
-    if len(by_phase) * (tile + halo) > len(distinct) * tile:
-        return _Segments(step, 0, distinct, {n: (i, 0) for i, n in enumerate(distinct)})
-    runs = {phase: i for i, phase in enumerate(by_phase)}
-    places = {n: (runs[phase], shift) for n, (phase, shift) in places.items()}
-    return _Segments(step, halo, [*by_phase.values()], places)
+    group = second * products.channels * (products.groups > 1)
+    return Strides(batch, group, second, middle[-1], 0, cells)
 
 
 def _offsets(axis: WindowAxis, splats: bool) -> list[int]:
@@ -88,33 +63,6 @@ def _offsets(axis: WindowAxis, splats: bool) -> list[int]:
     pixel in the tap's phase to that of the window that reaches it."""
     starts = [tap * axis.dilation for tap in range(axis.kernel)]
     return [-((n - axis.before) // axis.stride) for n in starts] if splats else starts
-
-
-class _Planes(NamedTuple):
-    """The layout in scratch of one tensor's planes."""
-
-    halos: Shape
-    pitches: Shape  # in bytes: of a plane, a slice, a row and a cell
-
-
-def _planes(tile: Shape, halos: Shape, cell_bytes: int, is_bounded: bool) -> _Planes:
-    """Whole vectors are stored, so a row that is written in several runs needs a spare one."""
-    lanes = LINE_BYTES // cell_bytes
-    row = (ceil_div(tile[2], lanes) + ceil_div(halos[2], lanes) + is_bounded) * LINE_BYTES
-    layer = row * (tile[1] + halos[1])
-    # An odd number of lines, or the same cell of every plane would compete for one set of L1.
-    return _Planes(halos, (layer * (tile[0] + halos[0]) | LINE_BYTES, layer, row, cell_bytes))
-
-
-def _operand(
-    strides: Strides,
-    axes: Sequence[PadAxis],
-    planes: _Planes,
-    steps: Shape,
-    pieces: Sequence[Piece],
-) -> Operand:
-    dims = tuple(map(pad_dim, axes, strides.cells, planes.pitches[1:]))
-    return Operand(*strides[:3], dims, steps, planes.halos, tuple(pieces))
 
 
 class Planner:
@@ -126,155 +74,169 @@ class Planner:
         self.splats, self.correlates = isinstance(task, Splat), isinstance(task, Correlate)
         self.axes = (whole_axis(1),) * spare + tuple(map(canonical, products.axes))
         self.boundary = (unpadded(1),) * spare + products.padding.axes
-        self.windows = [unpadded(axis.windows) for axis in self.axes]
+        self.steps = tuple(axis.stride for axis in self.axes)
         self.counts = tuple(
             ceil_div(a.size, a.stride) if self.splats else a.windows for a in self.axes
         )
-        self.sets, self.offsets = prod(products.sets), [_offsets(a, self.splats) for a in self.axes]
-        chunks = ceil_div(products.channels, tuning.PRODUCT_CHANNELS)
-        self.chunk = min(products.channels, tuning.PRODUCT_CHANNELS)
-        self.shares = products.batch * products.groups * (1 if self.correlates else chunks)
+        self.offsets, self.taps = [_offsets(a, self.splats) for a in self.axes], products.taps
 
-    def _layouts(self, tile: Shape) -> tuple[list[_Segments], list[_Planes], list[int]]:
-        """For each tensor and the result, its planes and their bytes."""
-        steps = [1 if self.splats else axis.stride for axis in self.axes]
-        segments = [*map(_segments, self.offsets, steps, tile)]
-        halos, dense = (
-            tuple(each.halo for each in segments),
-            _planes(tile, (0, 0, 0), self.cell_bytes, False),
+        # Of one round. A splat's phases take turns in the same sums, so those cannot last.
+        self.channels, self.sets = (
+            min(products.channels, tuning.PRODUCT_CHANNELS),
+            prod(products.sets),
         )
-        factors = _planes(tile, (0, 0, halos[2]), self.cell_bytes, True) if self.splats else dense
-        planes = [_planes(tile, halos, self.cell_bytes, True), factors, dense]
-        image, query, weights = self.chunk, self.chunk * self.sets, self.sets * self.products.taps
-        counts = [image, query, weights] if self.correlates else [image, weights, query]
-        counts = counts[::-1] if self.splats else counts
-        counts[0] *= prod(len(each.firsts) for each in segments)
-        return (
-            segments,
-            planes,
-            [n * each.pitches[0] for n, each in zip(counts, planes, strict=True)],
-        )
+        self.rounds = ceil_div(products.channels, self.channels)
+        self.by_sets = self.rounds == 1 and not (self.splats and self.steps != _ONES)
+        if self.by_sets:
+            most = max(tuning.PRODUCT_STREAMS // self.taps, 1)
+            self.rounds = next(
+                n for n in range(ceil_div(self.sets, most), self.sets + 1) if not self.sets % n
+            )
+            self.sets //= self.rounds
+        # Which of the two tensors and the result lacks the dim that the rounds run along.
+        self.lasting = (2 if self.splats else 0) if self.by_sets else (2 if self.correlates else 1)
 
-    def tile(self) -> Shape:
+    def _planes(self, tile: Shape) -> list[Planes]:
+        """For the two tensors and the result."""
+        shifted = [*map(segments, self.offsets, _ONES if self.splats else self.steps, tile)]
+        image, query, weights = self.channels, self.channels * self.sets, self.sets * self.taps
+        if self.splats:  # each row of taps is fetched where its windows lie, with a halo along it
+            along_rows = *UNSHIFTED[:2], UNSHIFTED[2]._replace(halo=shifted[2].halo)
+            kinds = (query, shifted), (weights, along_rows), (image, UNSHIFTED)
+        else:
+            second, result = (query, weights) if self.correlates else (weights, query)
+            kinds = (image, shifted), (second, UNSHIFTED), (result, UNSHIFTED)
+        return [planes(tile, count, self.cell_bytes, axes) for count, axes in kinds]
+
+    def _tile(self) -> Shape:
         """Small enough for L2, and for the threads to get even shares."""
         lanes, pieces = LINE_BYTES // self.cell_bytes, [1, 1, 1]
+        shares = (
+            self.products.batch * self.products.groups * (1 if self.lasting == 2 else self.rounds)
+        )
         while True:
             depth, rows, columns = map(ceil_div, self.counts, pieces)
-            tile = depth, rows, min(ceil_div(columns, lanes) * lanes, self.counts[2])
-            is_large = sum(self._layouts(tile)[2]) > tuning.PRODUCT_TILE_BYTES
-            is_alone = self.shares * prod(pieces) < tuning.PRODUCT_LEAST_TILES
-            if tile[2] > tuning.PRODUCT_ROW_CELLS and (is_large or is_alone):
-                dim = 2
-            elif max(depth, rows) > (1 if is_large else tuning.PRODUCT_LEAST_ROWS) and (
-                is_large or is_alone
-            ):
-                dim = int(rows > depth)
+            tile = (
+                depth,
+                rows + rows % 2 * (rows > 1),
+                min(ceil_div(columns, lanes) * lanes, self.counts[2]),
+            )
+            is_large = (
+                sum(each.size_bytes for each in self._planes(tile)) > tuning.PRODUCT_TILE_BYTES
+            )
+            if not is_large and shares * prod(pieces) >= tuning.PRODUCT_LEAST_TILES:
+                return tile
+            if tile[2] > tuning.PRODUCT_ROW_CELLS:
+                pieces[2] *= 2
+            elif max(depth, rows) > (1 if is_large else tuning.PRODUCT_LEAST_ROWS):
+                pieces[rows > depth] *= 2
             elif is_large and tile[2] > lanes:
-                dim = 2
+                pieces[2] *= 2
             else:
                 return tile
-            pieces[dim] *= 2
 
-    def plan(self, result_number: Number) -> tuple[Contraction, int]:
-        """With the bytes of its scratch."""
-        tile, (first, second, result) = self.tile(), self.strides
-        segments, (shifted, factors, sums), sizes = self._layouts(tile)
-        chunk, sets, taps, ones = self.chunk, self.sets, self.products.taps, (1,) * _RANK
-        plane, factor, summed = shifted.pitches[0], factors.pitches[0], sums.pitches[0]
-        factors_at, sums_at, origin = sizes[0], sizes[0] + sizes[1], (0,) * _RANK
-
-        held_sets = sets if self.splats else 1
-        loops = (chunk, first.channel, plane), (held_sets, first.set, chunk * plane)
-        run_bytes, starts = chunk * held_sets * plane, product(*(each.firsts for each in segments))
-        fetched = [Piece(0, i * run_bytes, each, loops) for i, each in enumerate(starts)]
-        shifts, run_pitches = [0], dense_strides([len(each.firsts) for each in segments])
-        for offsets, each, runs, pitch in zip(
-            self.offsets, segments, run_pitches, shifted.pitches[1:], strict=True
-        ):
-            along = [
-                run * runs * run_bytes + n * pitch
-                for run, n in map(each.places.__getitem__, offsets)
-            ]
-            shifts = [outer + inner for outer in shifts for inner in along]
-
-        channels = [c * plane for c in range(chunk)]
-        if self.splats:
-            weights, phases, stored = self._splatting(
-                segments[2], shifts, factors, factors_at, chunk * plane
-            )
-            loops = (chunk, result.channel, summed), (1, 0, 0)
-            results = [Piece(0, sums_at, each, loops) for each in stored]
-        else:
-            kinds = [
-                lambda s, pitch: ((sets, s.set, taps * pitch), (taps, s.tap, pitch)),
-                lambda s, pitch: ((chunk, s.channel, pitch), (sets, s.set, chunk * pitch)),
-            ]
-            weights = [Piece(0, factors_at, origin, kinds[self.correlates](second, factor))]
-            results = [Piece(0, sums_at, origin, kinds[not self.correlates](result, summed))]
-            firsts = channels if self.correlates else shifts
-            phases = [[(at, factors_at + k * factor) for k, at in enumerate(firsts)]]
-        steps = tuple(axis.stride for axis in self.axes)
-        pixels = [unpadded(axis.size) for axis in self.axes]
-        contraction = Contraction(
-            *self.products[:3],
-            chunk=chunk,
-            sums_channels=self.correlates,
-            result_number=result_number,
-            counts=self.counts,
-            tile=tile,
-            first=_operand(
-                first,
-                self.windows if self.splats else self.boundary,
-                shifted,
-                ones if self.splats else steps,
-                fetched,
-            ),
-            second=_operand(second, self.windows, factors, ones, weights),
-            result=_operand(
-                result,
-                pixels if self.splats else self.windows,
-                sums,
-                steps if self.splats else ones,
-                results,
-            ),
-            outer=tuple(shifts if self.correlates else channels),
-            outer_pitch=summed,
-            sets=1 if self.splats else sets,
-            factor_pitch=(chunk if self.correlates else taps) * factor,
-            set_pitch=(taps if self.correlates else chunk) * summed,
-            phases=tuple(Phase(tuple(n for term in terms for n in term)) for terms in phases),
+    def _operand(
+        self,
+        place: int,
+        held: Planes,
+        axes: Sequence[PadAxis],
+        steps: Shape,
+        pieces: Sequence[Piece],
+    ) -> Operand:
+        strides = self.strides[place]
+        stride = strides.set * self.sets if self.by_sets else strides.channel * self.channels
+        dims = tuple(map(pad_dim, axes, strides.cells, held.pitches))
+        halos = tuple(axis.halo for axis in held.axes)
+        lasts = place == self.lasting
+        return Operand(
+            strides.batch, strides.group, stride, lasts, dims, steps, halos, tuple(pieces)
         )
-        return contraction, sum(sizes)
+
+    def _piece(
+        self, place: int, held: Planes, channels: int, at: int, firsts: Shape = _ORIGIN
+    ) -> Piece:
+        """Its planes lie set by set."""
+        strides, has_taps = self.strides[place], place == 1 + self.correlates
+        count, room = (self.taps,) * 2 if has_taps else (channels, self.channels)
+        inner = count, strides.tap if has_taps else strides.channel, held.pitch
+        return Piece(0, at, firsts, ((held.count // room, strides.set, room * held.pitch), inner))
+
+    def _round(self, held: Sequence[Planes], tile: Shape, channels: int) -> Round:
+        first, second, sums = held
+        second_at, sums_at = first.size_bytes, first.size_bytes + second.size_bytes
+        windows, shifts = [unpadded(axis.windows) for axis in self.axes], first.shifts()
+        fetched = [self._piece(0, first, channels, *run) for run in first.runs()]
+        by_channel = [c * first.pitch for c in range(channels)]
+        outer, inner = (shifts, by_channel) if self.correlates else (by_channel, shifts)
+        whole = Pass(
+            outer=tuple((place, sums_at + i * sums.pitch) for i, place in enumerate(outer)),
+            terms=tuple((place, second_at + k * second.pitch) for k, place in enumerate(inner)),
+            sets=self.sets,
+            factor_pitch=second.count // self.sets * second.pitch,
+            set_pitch=sums.count // self.sets * sums.pitch,
+        )
+        if self.splats:
+            weights, terms = self._splatting(first, second, second_at)
+            passes = {
+                phase: whole._replace(terms=tuple(each), sets=1) for phase, each in terms.items()
+            }
+            ends = (windows, _ONES), ([unpadded(axis.size) for axis in self.axes], self.steps)
+        else:
+            weights, passes = [self._piece(1, second, channels, second_at)], {_ORIGIN: whole}
+            ends = (list(self.boundary), self.steps), (windows, _ONES)
+        rows = [each.pitches[1] for each in held]
+        phases = [
+            Phase(
+                tuple((tile[1] > 1 and in_pairs(each, rows, self.correlates)) or [each]),
+                (self._piece(2, sums, channels, sums_at, phase),),
+            )
+            for phase, each in passes.items()
+        ]
+        return Round(
+            self._operand(0, first, *ends[0], fetched),
+            self._operand(1, second, windows, _ONES, weights),
+            self._operand(2, sums, *ends[1], ()),
+            tuple(phases),
+        )
 
     def _splatting(
-        self, along_row: _Segments, shifts: list[int], factors: _Planes, at: int, set_bytes: int
-    ) -> tuple[list[Piece], list[list[tuple[int, int]]], list[Shape]]:
-        """The weights' pieces, the terms of each phase, and its first pixel.
-
-        Each row of taps is fetched where its windows lie, so the weights need a halo only along
-        the rows.
-        """
-        strides, plane, taps = self.strides[1], factors.pitches[0], self.products.taps
-        sets, width = (self.sets, strides.set, taps * plane), self.axes[2].kernel
-        pieces, together = [], width if len(along_row.firsts) == 1 else 1
-        stored = [*product(*(range(min(axis.stride, axis.size)) for axis in self.axes))]
-        phases: dict[Shape, list[tuple[int, int]]] = {phase: [] for phase in stored}
+        self, values: Planes, weights: Planes, at: int
+    ) -> tuple[list[Piece], dict[Shape, list[tuple[int, int]]]]:
+        """The weights' pieces, and the terms of each phase by its first pixel."""
+        row: Segments = values.axes[2]
+        strides, width, pieces = self.strides[1], self.axes[2].kernel, []
+        sets, together = (
+            (self.sets, strides.set, self.taps * weights.pitch),
+            width if len(row.firsts) == 1 else 1,
+        )
+        phases = product(*(range(min(axis.stride, axis.size)) for axis in self.axes))
+        terms: dict[Shape, list[tuple[int, int]]] = {phase: [] for phase in phases}
         reached = [
             [(k * a.dilation - a.before) % a.stride for k in range(a.kernel)] for a in self.axes
         ]
-        for tap, (offsets, phase) in enumerate(
-            zip(product(*self.offsets), product(*reached), strict=True)
-        ):
-            run, shift = along_row.places[offsets[2]]
+        taps = zip(product(*self.offsets), product(*reached), values.shifts(), strict=True)
+        for tap, (offsets, phase, place) in enumerate(taps):
+            (run, shift), plane = row.places[tap % width], at + tap * weights.pitch
             if tap % together == 0:
-                firsts, loops = (
-                    (*offsets[:2], along_row.firsts[run]),
-                    (sets, (together, strides.tap, plane)),
+                loops = sets, (together, strides.tap, weights.pitch)
+                pieces.append(
+                    Piece(tap * strides.tap, plane, (*offsets[:2], row.firsts[run]), loops)
                 )
-                pieces.append(Piece(tap * strides.tap, at + tap * plane, firsts, loops))
-            weight = at + tap * plane + shift * self.cell_bytes
-            terms = [
-                (shifts[tap] + m * set_bytes, weight + m * taps * plane) for m in range(self.sets)
-            ]
-            phases.get(phase, []).extend(terms)
-        return pieces, [*phases.values()], stored
+            plane += shift * self.cell_bytes
+            terms.get(phase, []).extend(
+                (place + m * self.channels * values.pitch, plane + m * sets[2])
+                for m in range(self.sets)
+            )
+        return pieces, terms
+
+    def plan(self, result_number: Number) -> tuple[Contraction, int]:
+        """With the bytes of its scratch."""
+        held = self._planes(tile := self._tile())
+        sizes = dict.fromkeys(
+            [self.channels, self.products.channels % self.channels or self.channels]
+        )
+        rounds = tuple(self._round(held, tile, channels) for channels in sizes)
+        plan = Contraction(
+            *self.products[:2], self.counts, tile, result_number, self.rounds, rounds
+        )
+        return plan, sum(each.size_bytes for each in held)

@@ -24,7 +24,7 @@ def _call(function: Function, *inputs: Tensor) -> Tensor:
     return function(*inputs)
 
 
-def _compiled(function: Function, name: str) -> Function:
+def compiled_apart(function: Function, name: str) -> Function:
     """With code of its own, or each call would first fail the guards of the others."""
     call = FunctionType(_call.__code__.replace(co_name=name), globals())
     return partial(torch.compile(call, dynamic=False, fullgraph=True), function)
@@ -36,7 +36,10 @@ def measure(block: Block, dtype: torch.dtype, trains: bool, rivals: list[str]) -
     steps = {"ours": stepper(block.ours, [], inputs, trains)}
     for name in rivals:
         step = stepper(
-            block.stock if name == "eager" else _compiled(block.stock, name), [], inputs, trains
+            block.stock if name == "eager" else compiled_apart(block.stock, name),
+            [],
+            inputs,
+            trains,
         )
         steps[name] = partial(patched, step) if name == "patched" else step
     exact = [x.detach().double().requires_grad_(trains) for x in inputs]

@@ -50,8 +50,8 @@ def local_attention(image: tuple[int, ...], kernel: int, heads: int, dilation: i
         return (scores.softmax(3) * values).sum(3).view(image)
 
     def ours(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        scores = lo.correlate(k, q, *window, groups=heads) * scale
-        return lo.aggregate(v, scores.softmax(2), *window)
+        weights = lo.correlate(k, q, *window, groups=heads).mul_(scale).softmax(2)
+        return lo.aggregate(v, weights, *window)
 
     return Block(stock, ours, [image] * 3, 2 * prod(image) * taps)
 
@@ -81,7 +81,7 @@ def upsampling(image: tuple[int, ...], kernel: int, scale: int) -> Block:
     def ours(x: Tensor, weights: Tensor) -> Tensor:
         by_set = weights.view(n, 1, taps, sets, h, w).transpose(2, 3)
         fine = lo.aggregate(x, by_set, kernel, padding=kernel // 2)
-        return F.pixel_shuffle(fine.flatten(1, 2), scale)
+        return lo.fold(fine.view(n, c * sets, h * w), (h * scale, w * scale), scale, stride=scale)
 
     return Block(stock, ours, [image, (n, taps * sets, h, w)], prod(image) * taps * sets)
 

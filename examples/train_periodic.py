@@ -1,24 +1,21 @@
 """Learn the next state of a field on a torus, with stock torch and with torch_layoutops.
 
 Both runs start from the same weights and see the same batches, so their losses should agree and
-only their step times differ. They take their steps in turns, so a busy machine slows both alike.
+only their step times differ.
 """
 
 import argparse
 import math
-from statistics import median
-from time import perf_counter
 
 import torch
 import torch.nn.functional as F
+from side_by_side import train
 from torch import Tensor, nn
-from tqdm import trange
 
 import torch_layoutops as lo
 
 CHANNELS = 32
 C0 = 8  # channels in a block
-BATCH = 8
 
 
 class StockOps:
@@ -87,29 +84,6 @@ def simulate(count: int, size: int) -> tuple[Tensor, Tensor]:
     return now / now.std(), later / now.std()
 
 
-class Run:
-    """One model in training, and the time of each of its steps."""
-
-    def __init__(self, ops: type[StockOps] | type[LayoutOps], device: str) -> None:
-        torch.manual_seed(1)
-        self.model = Stepper(ops).to(device)
-        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=3e-3)
-        self.seconds: list[float] = []
-
-    def loss(self, now: Tensor, later: Tensor) -> Tensor:
-        return F.mse_loss(self.model(now), later)
-
-    def step(self, now: Tensor, later: Tensor) -> float:
-        start = perf_counter()
-        self.optimizer.zero_grad()
-        loss = self.loss(now, later)
-        loss.backward()
-        self.optimizer.step()
-        value = loss.item()  # waits for the device
-        self.seconds.append(perf_counter() - start)
-        return value
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=150)
@@ -120,23 +94,11 @@ def main() -> None:
         parser.error("expected at least 1 step and a size of at least 2")
     torch.manual_seed(0)
     now, later = (fields.to(args.device) for fields in simulate(256, args.size))
-    stock, ours = Run(StockOps, args.device), Run(LayoutOps, args.device)
-    runs, held_out = {"stock torch": stock, "torch_layoutops": ours}, (now[:BATCH], later[:BATCH])
-    first_loss = {name: run.loss(*held_out).item() for name, run in runs.items()}
-
-    progress = trange(args.steps, desc="training both", leave=False, disable=None)
-    for _ in progress:
-        batch = torch.randint(BATCH, len(now), (BATCH,))
-        losses = {name: run.step(now[batch], later[batch]) for name, run in runs.items()}
-        progress.set_postfix(losses, refresh=False)
-
-    for name, run in runs.items():
-        print(
-            f"{name:<16} loss {first_loss[name]:.5f} -> {run.loss(*held_out).item():.5f}, "
-            f"{median(run.seconds) * 1e3:.1f} ms a step"
-        )
-    speed = median(old / new for old, new in zip(stock.seconds, ours.seconds, strict=True))
-    print(f"A whole training step runs at {speed:.2f} times stock's speed.")
+    models = {
+        "stock torch": lambda: Stepper(StockOps),
+        "torch_layoutops": lambda: Stepper(LayoutOps),
+    }
+    train(models, now, later, args.steps)
 
 
 if __name__ == "__main__":

@@ -20,10 +20,12 @@ _MOST_FAILURES, _DETAIL_WIDTH = 12, 400  # in the block, for each device
 
 
 def _calls(device: torch.device, thorough: bool) -> Iterator[tuple[cases.Case, torch.dtype]]:
+    is_ascend = _backends.for_device(device.type)[0] == "ascend"
+    # An op of several tensors has no Ascend kernel, so there it would check only torch_npu.
+    each_op = [case for case in cases.EACH_OP if not (is_ascend and case.other_shapes)]
     if not thorough:
-        return ((case, torch.float32) for case in cases.EACH_OP)
-    tagged = cases.NPU_ONLY if _backends.for_device(device.type)[0] == "ascend" else ()
-    every = *cases.EACH_OP, *cases.OTHER_KERNELS, *tagged
+        return ((case, torch.float32) for case in each_op)
+    every = *each_op, *cases.OTHER_KERNELS, *cases.NPU_ONLY * is_ascend
     return ((case, dtype) for case in every for dtype in case.dtypes)
 
 

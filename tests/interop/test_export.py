@@ -58,7 +58,19 @@ def adjoints(x):
     )
 
 
-FUNCTIONS = [every_op, pads, adjoints]
+def products(x):
+    window = {
+        "kernel_size": 2,
+        "padding": [(1, 0), 1],
+        "stride": (1, 2),
+        "padding_mode": ["zeros", "reflect"],
+    }
+    query = lo.circular_pad(x, (0, 1))[..., ::2]
+    weights = lo.correlate(x, query, **window)
+    return lo.splat(lo.aggregate(x, weights, **window) / 9, weights / 9, x.shape[2:], **window)
+
+
+FUNCTIONS = [every_op, pads, adjoints, products]
 FUNCTIONS += [
     pytest.param(f, marks=pytest.mark.slow) for f in (windows, volumes, activations, weights)
 ]

@@ -59,6 +59,14 @@ def wrapped_back(x):
     return x[..., 1:-1] + F.pad(x[..., -1:], (0, 4)) + F.pad(x[..., :1], (4, 0))
 
 
+def products_by_columns(x):
+    columns = F.unfold(x, 3, padding=1).unflatten(1, (2, 9))
+    weights = (columns * x.sign().flatten(2).unsqueeze(2)).sum(1, keepdim=True).clamp(-2, 2)
+    values = (columns * weights).sum(2, keepdim=True)
+    out = F.fold((values * weights).flatten(1, 2), (4, 5), 3, padding=1)
+    return out.bfloat16() if torch.is_autocast_enabled("cpu") else out
+
+
 def frame(x):
     return x.detach().abs().to(torch.uint8)
 
@@ -108,6 +116,18 @@ CASES = {
         (2, 4, 5, 3),
         Calling(lambda x: (frame(x).flip(-1).movedim(-1, 1) - 2.0) * x.movedim(-1, 1)),
         lambda x: lo.from_pixels(frame(x), "BGR", mean=2) * x.movedim(-1, 1),
+    ),
+    "products": Case(
+        (2, 2, 4, 5),
+        Calling(products_by_columns),
+        lambda x: lo.splat(
+            lo.aggregate(x, w := lo.correlate(x, x.sign(), 3, 1, 1).clamp(-2, 2), 3, 1, 1),
+            w,
+            (4, 5),
+            3,
+            1,
+            1,
+        ),
     ),
     "mixed_pad": Case(
         (2, 4, 5),

@@ -119,6 +119,23 @@ def two_mesh_dims(mesh):
         assert torch.equal(out.full_tensor(), F.unfold(whole, 2))
 
 
+def products(mesh):
+    def step(x, weights):
+        out = lo.aggregate(x, weights, 3, padding=1)
+        return out, *torch.autograd.grad(out, (x, weights), out.detach())
+
+    for images in (3, 1):  # which have weights of their own
+        whole = [torch.randn(3, 4, 5, 6), torch.randn(images, 2, 9, 5, 6)]
+        expected = step(*(x.requires_grad_() for x in whole))
+        for first, second in itertools.product([Shard(0), Shard(2), Replicate()], repeat=2):
+            parts = [
+                spread(x.detach(), mesh, [p]) for x, p in zip(whole, (first, second), strict=True)
+            ]
+            got = step(*(x.requires_grad_() for x in parts))
+            assert got[0].placements == (first if first == Shard(0) else Replicate(),)
+            torch.testing.assert_close([x.full_tensor() for x in got], [*expected])
+
+
 def pixels(mesh):
     whole = torch.randint(256, (3, 6, 4), dtype=torch.uint8)
     for dim, placement in enumerate([Shard(2), Replicate(), Replicate()]):
@@ -192,6 +209,7 @@ CHECKS = {name: partial(check_call, *call) for name, call in CALLS.items()} | {
     for check in (
         two_mesh_dims,
         pixels,
+        products,
         channels_last,
         every_rank_raises,
         patched_and_compiled,

@@ -13,7 +13,11 @@ _WINDOW = (
     "SymInt[] kernel_size, SymInt[] dilation, SymInt[] padding, SymInt[] stride, "
     'str reduce="sum", str layout="ncl"'
 )
+_PRODUCT = "SymInt[] kernel_size, SymInt[] dilation, SymInt[] padding, SymInt[] stride, str[] mode"
 SCHEMAS = {
+    "aggregate": f"Tensor input, Tensor weights, {_PRODUCT}",
+    "correlate": f"Tensor input, Tensor query, {_PRODUCT}, SymInt groups",
+    "splat": f"Tensor values, Tensor weights, SymInt[] output_size, {_PRODUCT}",
     "col2im": f"Tensor input, SymInt[] output_size, {_WINDOW}",
     "im2col": f"Tensor input, {_WINDOW}",
     "circular_pad": (
@@ -40,7 +44,11 @@ SCHEMAS = {
         "str order, str matrix, SymInt[] pad, str[] mode, float? value, SymInt? c0"
     ),
 }
+_SLIDING = "kernel_size, dilation=1, padding=0, stride=1, *"
 SIGNATURES = {
+    "aggregate": f"(input, weights, {_SLIDING}, padding_mode='zeros')",
+    "correlate": f"(input, query, {_SLIDING}, groups=1, padding_mode='zeros')",
+    "splat": f"(values, weights, output_size, {_SLIDING}, padding_mode='zeros')",
     "fold": (
         "(input, output_size, kernel_size, dilation=1, padding=0, stride=1, *, reduce='sum', "
         "layout='ncl', padding_mode='zeros')"
@@ -80,6 +88,7 @@ def test_op_schemas():
 
 def test_the_shared_samples_cover_every_op():
     apart = {"format_cast", "from_pixels"}  # one needs an NPU, and the other has no derivative
+    apart |= {"aggregate", "correlate", "splat"}  # they take two tensors: see test_products.py
     assert {sample.name for sample in SAMPLES} == set(SCHEMAS) - apart
 
 

@@ -19,7 +19,8 @@ from ..._geometry.padding import Padding
 from ..._geometry.tasks import Fold, FromPixels, Pad, PadGradient, Product, Task
 from ..._geometry.windows import Windows
 
-_VIEWS = "view", UNSAFE_VIEW, "reshape", "permute", "expand", "squeeze", "unsqueeze", "alias"
+RESHAPES = "view", UNSAFE_VIEW, "reshape"
+VIEWS = *RESHAPES, "permute", "expand", "squeeze", "unsqueeze", "alias"
 _COPIES = "clone", "convert_element_type", "where"
 # What reads a tensor inside a loop of its own, over another shape.
 _READERS = (
@@ -57,20 +58,20 @@ def _consumers(node: Node, through: Callable[[Node], bool] = lambda _: False) ->
     while pending:
         for user in pending.pop().users.keys() - seen:
             seen.add(user)
-            if aten_name(user) in _VIEWS or through(user):
+            if aten_name(user) in VIEWS or through(user):
                 pending.append(user)
             elif not aten_name(user).startswith("sym_"):
                 yield user
 
 
 def views_before(node: Node) -> Iterator[Node]:
-    while aten_name(node := node.all_input_nodes[0]) in _VIEWS:
+    while aten_name(node := node.all_input_nodes[0]) in VIEWS:
         yield node
 
 
 def _producer(node: Node) -> Node:
     source: Any = node.args[0]
-    while aten_name(source) in _VIEWS or source.target is getitem:
+    while aten_name(source) in VIEWS or source.target is getitem:
         source = source.args[0]
     return source
 

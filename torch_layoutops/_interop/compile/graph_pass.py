@@ -22,7 +22,7 @@ from ..._geometry.windows import Windows
 from ..._ops import fold as fold_ops
 from ..._ops.launches import frozen
 from ..._ops.registration import OPS
-from . import fusion, round_trip
+from . import contractions, fusion, round_trip
 
 _OPS = {op.overload: op for op in OPS}
 _KEPT_META = "recompute", "ac_graph_id", "partitioner_tag", "stack_trace", "nn_module_stack"
@@ -62,7 +62,9 @@ def _never_save(node: Node, region: int = 0) -> None:
     node.meta["ac_graph_id"] = max(node.meta.get("ac_graph_id", 0), region)
 
 
-def _replace(node: Node, inputs: list[Node], form: Callable[..., Tensor | None]) -> None:
+def _replace(
+    node: Node, inputs: list[Node], form: Callable[..., Tensor | None], fuses: bool = True
+) -> None:
     """Unless `form` gives None. It takes the function from an input to its value."""
 
     def on_values(*values: Any) -> Tensor | None:
@@ -80,10 +82,29 @@ def _replace(node: Node, inputs: list[Node], form: Callable[..., Tensor | None])
         out: Any = node.graph.graph_copy(traced, copies)
     for made in set(copies.values()) - set(inputs):
         made.meta.update({key: node.meta[key] for key in _KEPT_META if key in node.meta})
-        if made is not out:  # backward may need the same term, and would otherwise save it
+        if (
+            fuses and made is not out
+        ):  # backward may need the same term, and would otherwise save it
             _never_save(made)
     node.replace_all_uses_with(out)
     node.graph.erase_node(node)
+
+
+def _erase_unused(nodes: list[Node]) -> None:
+    """Each comes after its operands."""
+    for node in reversed(nodes):
+        if not node.users:
+            node.graph.erase_node(node)
+
+
+def _contract(graph: Graph) -> None:
+    """Only on the CPU, where those ops have kernels."""
+    for node in [*graph.nodes]:
+        if (match := contractions.find(node)) and node.meta["val"].is_cpu:
+            read = [each for inner in (*match.nodes, node) for each in inner.all_input_nodes]
+            inputs = [each for each in dict.fromkeys(read) if each not in match.nodes]
+            _replace(node, inputs, match.form, fuses=False)
+            _erase_unused(match.nodes)
 
 
 def _skip_columns(node: Node) -> None:
@@ -91,9 +112,7 @@ def _skip_columns(node: Node) -> None:
         return
     if trip := round_trip.find(node, task.windows, _unfolding):
         _replace(node, trip.inputs(), partial(trip.form, _unfolding))
-        for each in [*trip.steps[::-1], *trip.unfolds]:
-            if not each.users:
-                each.graph.erase_node(each)
+        _erase_unused([*trip.unfolds, *trip.steps])
 
 
 def _choice(node: Node) -> Callable[..., Tensor | None] | None:
@@ -120,7 +139,8 @@ def _fuse(graph: Graph) -> None:
     if not nodes:
         return
     with nodes[0].meta["val"].fake_mode:
-        for node in nodes:
+        _contract(graph)
+        for node in graph.find_nodes(op="call_function", target=fold_ops.col2im.overload):
             _skip_columns(node)
         # Every choice is made first, since a fused form hides what its op was.
         choices = [(node, _choice(node)) for node in graph.nodes if node.target in _OPS]

@@ -15,17 +15,16 @@ from torch.fx.node import map_arg
 
 from ..._backends.aten.fused_fold import Term, cells_at, summed
 from ..._backends.aten.gathers import assumed
-from ..._compat.compilers import UNSAFE_VIEW
 from ..._geometry.checks import Shape
 from ..._geometry.windows import Windows
-from .fusion import aten_name, is_elementwise
+from .fusion import RESHAPES, aten_name, is_elementwise
 
 Values = Callable[[Node], Any]
 Unfolding = Callable[..., Windows | None]  # of a node and its values, if it is our unfold
 
 
 def _is_reshape(node: Node) -> bool:
-    return aten_name(node) in ("view", UNSAFE_VIEW, "reshape", "alias", "clone")
+    return aten_name(node) in (*RESHAPES, "alias", "clone")
 
 
 class RoundTrip(NamedTuple):

@@ -1,0 +1,282 @@
+"""Finds aggregate, correlate and splat in programs that write them with columns.
+
+The first two are an unfold, views, a product and a sum. The third is a product, perhaps a sum,
+views and a fold. The backward pass of each is made of the same patterns.
+
+To see through the views, they are replayed on dense columns, or undone on them. The stride of each
+dim of the product then says whether it runs through planes, taps or windows.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from ..._backends.aten.gathers import assumed
+from ..._geometry.checks import Shape, always
+from ..._geometry.products import DTYPES
+from ..._geometry.windows import Windows
+from ..._ops import fold as fold_ops
+from ..._ops import products as ops
+from .fusion import RESHAPES, VIEWS, aten_name, is_elementwise
+
+Values = Callable[[Node], Any]
+Dims = list[int]
+_SAME_CELLS = "clone", "convert_element_type"
+
+
+class Match(NamedTuple):
+    nodes: list[Node]  # those that the form stands for, besides the one that it replaces
+    form: Callable[[Values], Tensor | None]
+
+
+class _Roles(NamedTuple):
+    """The dims of the product that run through each part of the columns, outermost first."""
+
+    images: Dims  # the last of these may go on into the channels
+    channels: Dims
+    taps: Dims
+    windows: Dims
+    sets: Dims  # along which the columns are broadcast
+
+
+def _is_one(size: int) -> bool:
+    return always(size == 1)
+
+
+def _roles(cells: Tensor, columns: Tensor, shape: Shape, windows: Windows) -> _Roles | None:
+    """`cells` broadcasts to `shape`. It must still be a view of the dense `columns`."""
+    if windows.mean or cells.untyped_storage() is not columns.untyped_storage():
+        return None
+    cells, roles = cells.expand(shape), _Roles([], [], [], [], [])
+    taps, count = prod(a.kernel for a in windows.axes), prod(a.windows for a in windows.axes)
+    parts = [(roles.taps, taps), (roles.channels, windows.channels)]
+    parts.insert(2 * windows.tokens, (roles.windows, count))
+    left = [dim for dim, size in enumerate(shape) if not _is_one(size)]
+    roles.sets.extend(dim for dim in left if always(cells.stride(dim) == 0))
+    left, stride, end = [dim for dim in left if dim not in roles.sets], 1, 1
+    for found, size in [*parts, (roles.images, windows.batch)]:
+        end *= size
+        while not assumed(stride == end):
+            dim = next((dim for dim in left if assumed(cells.stride(dim) == stride)), None)
+            if dim is None or not assumed(stride * shape[dim] <= end):
+                if found is roles.channels and not windows.tokens:
+                    break
+                return None
+            found.insert(0, dim)
+            left.remove(dim)
+            stride *= shape[dim]
+    return roles if roles.taps and not left else None
+
+
+def _varying(node: Node, depth: int = 3) -> set[int]:
+    """The dims along which its cells may differ, counted from the end."""
+    value = node.meta.get("val")
+    if not isinstance(value, Tensor):
+        return set()
+    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    if is_elementwise(node) and depth and not is_random:  # such as the gradient of a mean
+        return {dim for each in node.all_input_nodes for dim in _varying(each, depth - 1)}
+    dims = range(-value.dim(), 0)
+    return {
+        dim for dim in dims if not (_is_one(value.shape[dim]) or always(value.stride(dim) == 0))
+    }
+
+
+class _Operand(NamedTuple):
+    value: Tensor
+    varies: set[int]  # along these dims of the product
+
+    def arranged(
+        self, shape: Shape, dims: Dims, sizes: Sequence[int], dtype: torch.dtype
+    ) -> Tensor:
+        """Those dims of the product in that order, as these sizes. It is constant along others."""
+        value = self.value[(None,) * (len(shape) - self.value.dim())]
+        for dim in set(range(len(shape))) - self.varies:
+            value = value.narrow(dim, 0, 1)
+        rest = [dim for dim in range(len(shape)) if dim not in dims]
+        ordered = value.to(dtype).permute(*rest, *dims)
+        return ordered.expand(*[1] * len(rest), *[shape[dim] for dim in dims]).reshape(sizes)
+
+
+def _operand(node: Node, rank: int, values: Values) -> _Operand:
+    return _Operand(values(node), {rank + dim for dim in _varying(node)})
+
+
+class _Call(NamedTuple):
+    """One of the three ops, in the terms of the product's dims."""
+
+    shape: Shape
+    roles: _Roles
+    inner: Dims  # the channels of one group
+    windows: Windows
+    dtype: torch.dtype
+
+    @property
+    def groups(self) -> int:
+        return self.windows.channels // prod(self.shape[dim] for dim in self.inner)
+
+    def layout(self, has_taps: bool) -> tuple[Dims, list[int]]:
+        """Of weights, or else of a query: the product's dims in the op's order, and its shape."""
+        images, channels, taps, places, sets = self.roles
+        windows, own = (
+            self.windows,
+            [dim for dim in channels if not (has_taps and dim in self.inner)],
+        )
+        middle = [prod(self.shape[dim] for dim in dims) for dims in (sets, taps)][: 1 + has_taps]
+        sizes = [windows.batch, self.groups if has_taps else windows.channels, *middle]
+        return images + own + sets + taps * has_taps + places, sizes + [
+            a.windows for a in windows.axes
+        ]
+
+    def given(self, operand: _Operand, has_taps: bool) -> Tensor:
+        return operand.arranged(self.shape, *self.layout(has_taps), self.dtype)
+
+    def returned(self, out: Tensor, has_taps: bool) -> Tensor:
+        """With all the product's dims, of size 1 where they are summed."""
+        kept = self.layout(has_taps)[0]
+        dims = [dim for dim in range(len(self.shape)) if dim not in kept] + kept
+        out = out.reshape([self.shape[dim] if dim in kept else 1 for dim in dims])
+        return out.permute([dims.index(dim) for dim in range(len(dims))])
+
+    def window(self) -> tuple[Any, ...]:
+        axes = self.windows.axes
+        kernel, dilation, stride = zip(
+            *[(a.kernel, a.dilation, a.stride) for a in axes], strict=True
+        )
+        sides = [side for a in axes for side in (a.before, a.after)]
+        return kernel, dilation, sides, stride, ["constant"] * len(axes)
+
+
+def _sharing(roles: _Roles, weights: _Operand) -> Dims | None:
+    """The channels' dims along which the weights are constant, if those are the innermost."""
+    shared = [dim for dim in roles.channels if dim not in weights.varies]
+    return shared if shared == roles.channels[len(roles.channels) - len(shared) :] else None
+
+
+def _views_of(node: Any, also: Sequence[str] = ()) -> tuple[Node, list[Node]]:
+    """What it is a view or a copy of, and the steps from that to it."""
+    steps: list[Node] = []
+    while aten_name(node) in (*VIEWS, *_SAME_CELLS, *also):
+        steps.insert(0, node)
+        node = node.args[0]
+    return node, steps
+
+
+def _replayed(step: Node, x: Tensor, values: Values) -> Tensor:
+    """With `reshape`, since the copies that let the program take a view are left out."""
+    target: Any = torch.reshape if aten_name(step) in RESHAPES else step.target
+    return x if aten_name(step) in _SAME_CELLS else target(x, *map_arg(step.args[1:], values))
+
+
+def _summed_dims(total: Node, rank: int) -> set[int]:
+    dims: Any = total.args[1] if len(total.args) > 1 else None
+    return {dim % rank for dim in dims or range(rank)}
+
+
+def _is_product(node: Any) -> bool:
+    if aten_name(node) != "mul" or node.meta["val"].dtype not in DTYPES:
+        return False
+    operands = [each.meta.get("val") for each in node.args if isinstance(each, Node)]
+    return len(operands) == 2 and all(isinstance(x, Tensor) and x.dtype in DTYPES for x in operands)
+
+
+def _windows(node: Node, values: Values) -> Windows:
+    op = fold_ops.im2col if node.target is fold_ops.im2col.overload else fold_ops.col2im
+    task: Any = op.task(*map_arg(node.args, values))
+    return task.windows
+
+
+def _sum_of_columns(
+    total: Node, unfold: Node, steps: list[Node], other: Node, values: Values
+) -> Tensor | None:
+    windows, image = _windows(unfold, values), values(unfold.all_input_nodes[0])
+    cells = columns = image.new_empty(windows.columns_shape)
+    for step in steps:
+        cells = _replayed(step, cells, values)
+    shape = torch.broadcast_shapes(cells.shape, values(other).shape)
+    if (roles := _roles(cells, columns, shape, windows)) is None:
+        return None
+    operand, summed = _operand(other, len(shape), values), _summed_dims(total, len(shape))
+    dtype = total.all_input_nodes[0].meta["val"].dtype
+    image = (image if windows.batched else image.unsqueeze(0)).to(dtype)
+    of_group = [dim for dim in roles.channels if dim in summed]
+    if summed >= {*roles.taps} and not of_group and (inner := _sharing(roles, operand)) is not None:
+        call = _Call(shape, roles, inner, windows, dtype)
+        out = call.returned(
+            ops.aggregate.overload(image, call.given(operand, True), *call.window()), False
+        )
+    elif (
+        of_group
+        and roles.channels[-len(of_group) :] == of_group
+        and operand.varies.isdisjoint(roles.taps)
+    ):
+        call = _Call(shape, roles, of_group, windows, dtype)
+        query = call.given(operand, False)
+        out = call.returned(ops.correlate.overload(image, query, *call.window(), call.groups), True)
+    else:
+        return None
+    if rest := [dim for dim in summed if not _is_one(out.shape[dim])]:
+        out = out.sum(rest, keepdim=True)
+    if aten_name(total) == "mean":
+        out = out / prod(shape[dim] for dim in summed)
+    out = out if total.meta["val"].dim() == len(shape) else out.squeeze([*summed])
+    return out.to(total.meta["val"].dtype).contiguous()
+
+
+def _fold_of_product(fold: Node, product: Node, steps: list[Node], values: Values) -> Tensor | None:
+    first, second = (values(each) for each in product.args)  # type: ignore[arg-type]
+    shape = torch.broadcast_shapes(first.shape, second.shape)
+    stand_ins = [first.new_empty(()).expand(shape)]
+    for step in steps:
+        stand_in = _replayed(step, stand_ins[-1], values)
+        stand_ins.append(first.new_empty(()).expand(stand_in.shape))
+    windows = _windows(fold, lambda node: stand_ins[-1] if node is fold.args[0] else values(node))
+    cells = columns = first.new_empty(windows.columns_shape)
+    for step, before in zip(steps[::-1], stand_ins[-2::-1], strict=True):
+        if aten_name(step) == "permute":
+            order: Any = step.args[1]
+            cells = cells.movedim([*range(cells.dim())], order)
+        else:
+            summed = _summed_dims(step, before.dim()) if aten_name(step) == "sum" else ()
+            kept = [1 if dim in summed else size for dim, size in enumerate(before.shape)]
+            cells = cells.reshape(kept).expand(before.shape)
+    if (roles := _roles(cells, columns, shape, windows)) is None:
+        return None
+    operands = [_operand(each, len(shape), values) for each in product.args]  # type: ignore[arg-type]
+    for spread, weights in (operands, operands[::-1]):
+        if spread.varies.isdisjoint(roles.taps) and (inner := _sharing(roles, weights)) is not None:
+            call = _Call(shape, roles, inner, windows, product.meta["val"].dtype)
+            tensors, size = (
+                (call.given(spread, False), call.given(weights, True)),
+                [a.size for a in windows.axes],
+            )
+            out = ops.splat.overload(*tensors, size, *call.window())
+            return out.reshape(windows.image_shape).to(fold.meta["val"].dtype)
+    return None
+
+
+def find(node: Node) -> Match | None:
+    """By the kinds of its nodes alone. The form gives None where the shapes do not fit."""
+    if node.target is fold_ops.col2im.overload:
+        product, steps = _views_of(node.args[0], ["sum"])
+        if _is_product(product) and all(aten_name(step) != "expand" for step in steps):
+            return Match([product, *steps], partial(_fold_of_product, node, product, steps))
+    elif aten_name(node) in ("sum", "mean") and _is_product(node.args[0]):
+        product = node.all_input_nodes[0]
+        pair: Any = product.args
+        for columns, other in (pair, pair[::-1]):
+            unfold, steps = _views_of(columns)
+            if (
+                unfold.target is fold_ops.im2col.overload
+                and _views_of(other)[0].target is not unfold.target
+            ):
+                return Match(
+                    [unfold, *steps, product], partial(_sum_of_columns, node, unfold, steps, other)
+                )
+    return None

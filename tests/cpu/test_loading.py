@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_layoutops as lo
 from torch_layoutops._backends import cpu
+from torch_layoutops._backends.cpu.program import Program
 
 X = torch.arange(4.0)
 
@@ -137,7 +138,8 @@ def test_scratch_that_cannot_be_allocated_is_a_python_error(environment, monkeyp
     run = core.run
 
     def with_vast_scratch(plan, *args):
-        run(plan[:16] + struct.pack("q", 2**56) + plan[24:], *args)  # Program::scratch_bytes
+        at = 8 * Program._fields.index("scratch_bytes")
+        run(plan[:at] + struct.pack("q", 2**56) + plan[at + 8 :], *args)
 
     monkeypatch.setattr(core, "run", with_vast_scratch)
     with pytest.raises(MemoryError):

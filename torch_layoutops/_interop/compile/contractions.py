@@ -156,6 +156,8 @@ class _Call(NamedTuple):
 def _sharing(roles: _Roles, weights: _Operand) -> Dims | None:
     """The channels' dims along which the weights are constant, if those are the innermost."""
     shared = [dim for dim in roles.channels if dim not in weights.varies]
+    if not shared and weights.varies.isdisjoint(roles.taps):
+        return None  # repeated for each tap, they would be as large as the columns
     return shared if shared == roles.channels[len(roles.channels) - len(shared) :] else None
 
 

@@ -153,6 +153,7 @@ def use_backend(device, environment, dirty_memory, remote_core, monkeypatch):
         expected = "portable" if name == "portable" else native
         assert lo.backend_for(torch.empty(1, device=device)) == expected
         assert expected != "cpu" or cpu_core.kernels is core
+        monkeypatch.setattr(cpu_core, "is_amd", False)  # whose plans only leave out prefetches
         return name
 
     return use

@@ -226,11 +226,18 @@ class TestRoutes:
         check_windows(dtype, side, (1, 11, 41, 37), ((3, 3), (1, 1), [(0, 0)] * 2, (1, 1)))
         assert_route(calls, ["11 tiles"])
 
-    def test_long_runs_prefetch_as_they_go(self, calls, dtype):
+    def test_long_runs_prefetch_as_they_go(self, calls, dtype, monkeypatch):
         x, host = guarded_input((4500, 2004 // dtype.itemsize), dtype, "after")
         assert_same_bits(lo.circular_pad(x, (3, 0)), torch.cat([host[:, -3:], host], 1))
         assert_route(calls, ["plain_pad"])
         assert all(planned(job).program.ahead_bytes for job in calls)
+        monkeypatch.setattr(cpu.core, "is_amd", True)
+        assert not any(planned(job).program.ahead_bytes for job in calls)
+
+    @pytest.mark.parametrize("layout", ["ncl", "nlc"])
+    def test_very_long_windows(self, calls, dtype, layout):
+        check_windows(dtype, "after", (1, 1, 260_001), [[17_000], [1], [(0, 3)], [12_750]], layout)
+        assert_route(calls, ["phases_as_planes" if layout == "ncl" else "dense_runs"])
 
     @pytest.mark.parametrize("side", ["before", "after"])
     def test_overlap_add_with_hops_shorter_than_a_vector(self, calls, dtype, side):

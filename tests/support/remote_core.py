@@ -24,6 +24,9 @@ class RemoteCore:
         self.isa = name if found else self.isa
         return found
 
+    def is_amd(self):
+        return False
+
     def use_threads(self, *entry_points):
         """The server starts threads of its own."""
 

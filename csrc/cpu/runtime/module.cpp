@@ -23,6 +23,14 @@ PyObject* use_isa(PyObject*, PyObject* args) {
   return PyBool_FromLong(found != nullptr);
 }
 
+PyObject* is_amd(PyObject*, PyObject*) {
+#ifdef __x86_64__
+  return PyBool_FromLong(__builtin_cpu_is("amd"));
+#else
+  return PyBool_FromLong(false);
+#endif
+}
+
 PyObject* use_threads(PyObject*, PyObject* args) {
   unsigned long long parallel, thread_number;
   if (!PyArg_ParseTuple(args, "KK", &parallel, &thread_number)) return nullptr;
@@ -54,6 +62,7 @@ PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
 
 PyMethodDef methods[] = {
     {"use_isa", use_isa, METH_VARARGS, "Switch to an instruction set; False if the CPU lacks it."},
+    {"is_amd", is_amd, METH_NOARGS, "Whether AMD made the CPU."},
     {"use_threads", use_threads, METH_VARARGS,
      "Take the addresses of GOMP_parallel and omp_get_thread_num."},
     {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL,

@@ -16,8 +16,9 @@ from .program import PLAN_FORMAT
 _ISAS = ("baseline", "avx2", "avx512bw", "avx512")  # in rising order
 _OMP_PAUSE_SOFT = 1
 
-kernels: Any = None  # these two are set once `load` has returned True
+kernels: Any = None  # these are set once `load` has returned True
 isa = ""
+is_amd = False
 
 
 def _torch_openmp(*names: str) -> list[Any]:
@@ -40,7 +41,7 @@ for _pause in _torch_openmp("omp_pause_resource_all"):
 
 def load() -> bool:
     """Or warn why they cannot be had."""
-    global kernels, isa
+    global kernels, isa, is_amd
     cap = os.environ.get("LAYOUTOPS_CPU_ISA") or _ISAS[-1]
     if cap not in _ISAS:
         raise RuntimeError(f"expected LAYOUTOPS_CPU_ISA to be one of {_ISAS}, but got {cap!r}")
@@ -58,6 +59,7 @@ def load() -> bool:
         )
         return False
     isa = next(name for name in _ISAS[_ISAS.index(cap) :: -1] if kernels.use_isa(name))
+    is_amd = kernels.is_amd()
     if entries := _torch_openmp("GOMP_parallel", "omp_get_thread_num"):  # or else one thread
         kernels.use_threads(*(ctypes.cast(entry, ctypes.c_void_p).value for entry in entries))
     return True

@@ -42,7 +42,9 @@ PLAIN_TILE_BYTES = 32 * KIB  # larger than the others, since each of its boxes h
 PLAIN_READ_BYTES = 128  # of the input in a row, before a tile grows in the output's order
 PLAIN_PLANE_BYTES = 256 * KIB  # of one plane's running sums: a cut one has shorter runs
 PLAIN_CHANNELS = 16  # that a fold of tokens takes together, to pay for finding each window
-PLAIN_FEW_WINDOWS = 8  # in a row: with fewer, runs follow the taps although those are not dense
+PLAIN_ROW_CELLS = PLAIN_PLANE_BYTES // 4  # the most that a row of a tile has
+PLAIN_FEW_WINDOWS = 8  # in such a row: with fewer, runs follow the taps, dense or not
+PLAIN_LEAST_RUN = 32  # of cells that lie apart in the image, each run of which is a step
 ANY_SIZE_BYTES = 8 * MIB  # of traffic: beside more, the full checks cost nothing. Off: 0
 ANY_SIZE_BLOCKS = 128  # of a matrix's rows in a tile, which is one fractal tall
 EDGE_BYTES = 16  # the widest that rides along with its row, in half a vector. Off: 0
@@ -56,6 +58,7 @@ FOLD_BAND_BYTES = 192 * KIB  # a larger plane is cut into bands
 FOLD_STAGED_BAND_BYTES = 320 * KIB  # for transposed columns: wider ones overflow L2
 FOLD_STAGED_READ_BYTES = 256  # from each window: short runs come slowly from memory
 FOLD_PLANES_BYTES = 64 * KIB  # smaller planes are taken together
+LONG_WINDOW_BYTES = 32 * KIB  # a band could not hold a vector's worth of such windows
 MOST_ZIPPED_STRIDE = 16  # beyond it, interleaving the phases costs more than thin ones do
 
 # Unfolds
@@ -88,6 +91,9 @@ PREFETCH_SUMS_BYTES = MIB
 PREFETCH_SCATTERED_BYTES = 4 * MIB
 PREFETCH_COLD_BYTES = 8 * MIB
 PREFETCH_RUNS_BYTES = 4 * MIB
+# An AMD core's own prefetcher is up to a third faster than ours, for a pad's rows and for a call
+# that stays in L3. Ours still gains in sums, and in the first of two passes.
+AMD_FETCHES_BYTES = 20 * MIB  # Off: 0
 RUNS_AHEAD_BYTES = 8 * KIB  # along a stream. An unfold's next tile may be too far off to stay
 
 # AVX-512's tables. Plain runs gain nothing from 512-bit registers.

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from .. import tuning
+from .. import core, tuning
 from ..program import LINE_BYTES, NEXT_TILE, Buffer, Kind, Rows, Step, Ways
 
 
@@ -41,6 +41,8 @@ def prefetching(step: Step, traffic_bytes: int, rereads: bool, dst_pitch: int) -
     src_ahead = tuning.RUNS_AHEAD_BYTES if copies and long else NEXT_TILE
     streams = in_order and dst_pitch > tuning.RUNS_AHEAD_BYTES
     dst_ahead = tuning.RUNS_AHEAD_BYTES if streams else NEXT_TILE
+    if core.is_amd and traffic_bytes < tuning.AMD_FETCHES_BYTES:
+        reads, writes = reads and (step.kind is Kind.SUM or step.dst is Buffer.SCRATCH), False
     return step._replace(
         src_ahead=src_ahead * (reads and step.src is Buffer.INPUT and not rereads),
         dst_ahead=dst_ahead * (writes and step.dst is Buffer.OUTPUT),

@@ -5,7 +5,7 @@ import torch
 from ...._geometry.modes import CIRCULAR, PadAxis
 from ...._geometry.nests import channels_last_order
 from ...._geometry.tasks import Pad, PadGradient
-from .. import tuning
+from .. import core, tuning
 from ..job import Job, strategy
 from ..lower.element import Element
 from ..program import PAD_SUMS, Form, PadDim, Program
@@ -66,7 +66,8 @@ def plain_pad(job: Job[Pad | PadGradient]) -> Program:
     if channels_last and any(axis.mode.rolls for axis in axes[: max(2 - first, 0)]):
         dims.sort(key=lambda dim: -(dim.order % rank))  # the channels are next to a pole
         dims = [dim._replace(whole_rows=False) for dim in dims]
-    ahead = tuning.RUNS_AHEAD_BYTES * (job.traffic_bytes >= tuning.PREFETCH_RUNS_BYTES)
+    fetches = job.traffic_bytes >= tuning.PREFETCH_RUNS_BYTES and not core.is_amd
+    ahead = tuning.RUNS_AHEAD_BYTES * fetches
     if backward:
         return job.program(Form.PAD_BACKWARD, dims[::-1], sums_bytes(element, summed), size, ahead)
     return job.program(Form.PAD, dims[::-1], 0, size, ahead)

@@ -6,7 +6,7 @@ from ...._geometry.checks import Shape
 from ...._geometry.layouts import BLOCK, GROUP, LANE, Layout
 from ...._geometry.nests import dense_strides
 from ...._geometry.tasks import Fold, Move, Task, Unfold
-from ...._geometry.windows import Windows
+from ...._geometry.windows import WindowAxis, Windows
 from .. import tuning
 from ..job import Job, strategy
 from ..program import LINE_BYTES, Form, Program, WindowDim
@@ -21,8 +21,18 @@ def _plane(size: int, pixel_stride: int, stride: int) -> _Sliding:
     return size, 0, pixel_stride, _ONE, (size, 1, stride), False
 
 
+def _follows_taps(axis: WindowAxis, taps_are_denser: bool) -> bool:
+    """Runs follow whichever lie closer in the columns, unless a tile has too few of those."""
+    taps, windows = (axis.kernel, axis.dilation), (axis.windows, axis.stride)
+    denser, other = (taps, windows) if taps_are_denser else (windows, taps)
+    runs = [min(count, tuning.PLAIN_ROW_CELLS // spacing) for count, spacing in (denser, other)]
+    least = tuning.PLAIN_FEW_WINDOWS * (not taps_are_denser)
+    is_short = runs[0] < min(runs[1] // 2, tuning.PLAIN_LEAST_RUN if denser[1] > 1 else least)
+    return taps_are_denser != is_short
+
+
 def _sliding(windows: Windows, columns: Shape, image: Shape, parts: int = 1) -> list[_Sliding]:
-    """Innermost first. Runs follow the taps if those are dense, or far more than the windows."""
+    """Innermost first."""
     tap, window = columns[-1:-3:-1] if windows.tokens else columns[-2:]
     tap, window = tap * parts, window * parts
     dims, along_taps = [], None
@@ -31,8 +41,7 @@ def _sliding(windows: Windows, columns: Shape, image: Shape, parts: int = 1) -> 
         if size == kernel == count == 1 and not before:
             continue
         if along_taps is None:
-            few = count < min(kernel, tuning.PLAIN_FEW_WINDOWS)
-            along_taps = few or (kernel > 1 and tap < window)
+            along_taps = _follows_taps(axis, kernel > 1 and tap < window)
         taps = kernel, dilation if kernel > 1 else 1, tap
         places = count, stride if count > 1 else 1, window
         outer, inner = (places, taps) if along_taps else (taps, places)

@@ -51,11 +51,13 @@ def across_planes(job: Job[Fold]) -> Iterator[Tiled] | None:
     return _tiled(folded(job), job.element, job.task.windows.mean)
 
 
-@strategy("a row has few windows, and a stride that fills a vector")
+@strategy("a row has few or very long windows, and a stride that fills a vector")
 def phases_as_planes(job: Job[Fold]) -> Iterator[Tiled] | None:
     problem, element, mean = folded(job), job.element, job.task.windows.mean
     size, row = element.size_bytes, problem.axes[-1] if problem.axes else None
-    if not row or not row.windows * size < tuning.VECTOR_BYTES <= row.stride * size:
+    if not row or row.stride * size < tuning.VECTOR_BYTES:
+        return None
+    if row.windows * size >= tuning.VECTOR_BYTES and row.kernel * size < tuning.LONG_WINDOW_BYTES:
         return None
     if row.dilation > 1 or not peels_well(row, LINE_BYTES // size):
         return None

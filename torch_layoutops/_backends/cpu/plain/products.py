@@ -51,7 +51,7 @@ def strides_of(
     batch, second, *rest = [
         step * item_bytes * (n > 1) for n, step in zip(shape, strides, strict=True)
     ]
-    middle, cells = [0, 0, *rest[:-rank]], (*_ORIGIN, *rest[-rank:])[-_RANK:]
+    middle, cells = [0, 0, *rest[:-rank]], tuple(rest[-rank:])
     if has_taps:
         return Strides(batch, second, 0, middle[-2], middle[-1], cells)
     group = second * products.channels * (products.groups > 1)
@@ -69,11 +69,18 @@ class Planner:
     """`strides` are those of the two tensors and the result. `cell_bytes` is the size of a sum."""
 
     def __init__(self, task: Product, strides: Sequence[Strides], cell_bytes: int) -> None:
-        products, spare = task.products, _RANK - len(task.products.axes)
-        self.products, self.strides, self.cell_bytes = products, strides, cell_bytes
+        self.products, self.cell_bytes = (products := task.products), cell_bytes
+        # Vectors run along the last axis, so those of one cell go first, as in (N, C, L, 1).
+        axes = [*map(canonical, products.axes)]
+        kept = [d for d in range(-len(axes), 0) if axes[d] != whole_axis(1)]
+        spare = _RANK - len(kept)
+        self.strides = [
+            each._replace(cells=(*_ORIGIN[:spare], *(each.cells[d] for d in kept)))
+            for each in strides
+        ]
         self.splats, self.correlates = isinstance(task, Splat), isinstance(task, Correlate)
-        self.axes = (whole_axis(1),) * spare + tuple(map(canonical, products.axes))
-        self.boundary = (unpadded(1),) * spare + products.padding.axes
+        self.axes = (whole_axis(1),) * spare + tuple(axes[d] for d in kept)
+        self.boundary = (unpadded(1),) * spare + tuple(products.padding.axes[d] for d in kept)
         self.steps = tuple(axis.stride for axis in self.axes)
         self.counts = tuple(
             ceil_div(a.size, a.stride) if self.splats else a.windows for a in self.axes

@@ -129,6 +129,13 @@ def window_sums(x):
     return (lo.unfold(x, 3, padding=1).unflatten(1, (4, 9)) * x.flatten(2).unsqueeze(2)).sum(2)
 
 
+def merged_tiles(order, x):
+    """The copy that `reshape` makes is dense along the taps, whatever it reads."""
+    tiles = x[:, :, :1].repeat(1, 1, 17, 4).detach().unfold(2, 16, 1).unfold(3, 32, 16).relu()
+    columns = tiles.permute(order).reshape(2, 8, -1).mT
+    return lo.fold(columns, (32, 80), (16, 32), stride=16).sum(2, keepdim=True)[..., :20] + x
+
+
 def round_trip(x):
     """With a weight for each tap and window, through views, and a fold of a constant size."""
     window = {"kernel_size": (3, 4), "padding": 1, "stride": (1, 2), "layout": "nlc"}
@@ -159,6 +166,8 @@ def stored(x):
         (conv, torch.float32, set()),
         (window_sums, torch.bfloat16, {"col2im"}),
         (round_trip, torch.float32, set()),
+        (partial(merged_tiles, (0, 2, 3, 1, 4, 5)), torch.float32, set()),
+        (partial(merged_tiles, (0, 2, 3, 4, 5, 1)), torch.float32, {"col2im"}),
         pytest.param(other_windows, torch.float32, {"im2col", "col2im"}, marks=pytest.mark.slow),
         (stored, torch.float32, {"circular_pad", "circular_pad_backward", "im2col", "col2im"}),
     ],

@@ -5,10 +5,12 @@ contiguous cells, so fusing must save a whole tensor's trip through memory.
 """
 
 from collections.abc import Callable, Iterator
+from math import prod
 from operator import getitem
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx import Node
 
 from ... import _backends
@@ -87,16 +89,36 @@ def has_fusable_consumers(node: Node) -> bool:
     return all(is_elementwise(user) or aten_name(user) in _READERS for user in _consumers(node))
 
 
+def _reads_densely(node: Node, dim: int, depth: int = 12) -> bool:
+    """Whether a loop along a dim, counted from the end, reads neighbouring cells of each tensor
+    that it would load. Copies are fused away, so their own strides say nothing."""
+    value, name = node.meta.get("val"), aten_name(node)
+    if not isinstance(value, Tensor) or value.dim() < -dim or always(value.shape[dim] == 1):
+        return True
+    if depth and (is_elementwise(node) or name == "expand"):
+        return all(_reads_densely(each, dim, depth - 1) for each in node.all_input_nodes)
+    if not depth or name not in VIEWS:
+        return always(value.stride(dim) == 1) or always(value.stride(dim) == 0)
+    source: Any = node.args[0]
+    shape = source.meta["val"].shape
+    if name == "permute":
+        order: Any = node.args[1]
+        return _reads_densely(source, order[dim] % len(shape) - len(shape), depth - 1)
+    step = prod(value.shape[value.dim() + dim + 1 :])
+    for d, size in enumerate(shape):
+        if always(prod(shape[d + 1 :]) == step) and not always(size == 1):
+            return _reads_densely(source, d - len(shape), depth - 1)
+    return False
+
+
 def _fold_gains(node: Node, windows: Windows) -> bool:
     row, source = windows.axes[-1], _producer(node)
-    tap_stride, window_stride = (
-        node.all_input_nodes[0].meta["val"].stride()[-2:][:: -1 if windows.tokens else 1]
-    )
-    if term_count(windows) > _MOST_FUSED_TAPS:
+    if term_count(windows) > _MOST_FUSED_TAPS or 1 < row.stride < _VECTOR_ELEMS:
         return False
-    dense = window_stride if row.stride == 1 else tap_stride if row.stride >= _VECTOR_ELEMS else 0
-    is_quick = type(dense) is int and dense == 1
-    return is_quick and is_elementwise(source) and _stays_in_registers(source, node)
+    if not (is_elementwise(source) and _stays_in_registers(source, node)):
+        return False
+    along_windows = row.stride == 1  # or else neighbouring pixels take neighbouring taps
+    return _reads_densely(node.all_input_nodes[0], -2 if along_windows == windows.tokens else -1)
 
 
 def _wraps_rows(padding: Padding) -> bool:

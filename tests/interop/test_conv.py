@@ -188,13 +188,14 @@ def test_per_sample_gradients():
 def test_the_drop_ins_take_reflect_and_replicate(stock, layout):
     def patched(x):
         with lo.patch():
-            return stock(x)
+            stock(x).sum().backward()
 
-    x = torch.randn(2, 4, 6, 7).contiguous(memory_format=layout)
+    x = torch.randn(2, 4, 11, 12).contiguous(memory_format=layout)
     converted = lo.convert(copy.deepcopy(stock))
     assert_same_step(converted, stock, x)
     assert_same_step(lo.convert(copy.deepcopy(stock), save_memory=True), stock, x)
-    assert ours_run(converted, x) == ours_run(patched, x) == {"pad"}
+    assert ours_run(converted, x) == {"pad"}
+    assert ours_run(patched, x.clone().requires_grad_()) == {"pad_backward"}
     with torch.autocast("cpu"):
         assert_same_step(converted, stock, x.bfloat16())
     assert "layoutops" not in str(torch.export.export(converted, (x,)).graph)

@@ -92,7 +92,7 @@ CASES = {
         lambda x: OPS.circular_pad(x, (1, 2, -1, 1)),
     ),
     "conv": Case((2, 2, 4, 5), ring()),
-    "reflect_conv": Case((2, 2, 4, 5), ring("reflect")),
+    "reflect_conv": Case((2, 2, 5, 6), ring("reflect")),
     "reflect": Case(
         (2, 2, 4, 5),
         nn.ReflectionPad2d((1, 2, -1, 1)),
@@ -299,6 +299,10 @@ STILL_OURS = (
     *("eager", "no_grad", "inference_mode", "autocast", "default_device", "function_mode"),
     *("dual", "grad", "jvp", "vmap", "vmap_of_grad", "fx", "checkpoint", "compile"),
 )
+STILL_OURS_AT_EDGES = {
+    "converted": {*STILL_OURS} - {"checkpoint", "compile", "function_mode", "default_device", "fx"},
+    "patched": {"eager", "function_mode", "grad", "vmap_of_grad", "checkpoint"},
+}
 
 
 def by_route(case, route):
@@ -326,8 +330,10 @@ def test_equals_stock(name, route, tool):
         for _ in range(2):
             ours(x), step(ours, x)
         results.append(run(ours, x, new))
-        # The drop-ins leave a mirrored or replicated pad to stock wherever it may be redone.
-        aside = name.startswith("re") and route != "direct" and tool in ("checkpoint", "compile")
+        # Of a mirrored or replicated pad, patch() takes only a gradient, and convert() nothing
+        # where it may be redone.
+        edges = tool in STILL_OURS_AT_EDGES[route] if route in STILL_OURS_AT_EDGES else True
+        aside = name.startswith("re") and not edges
         assert tool not in STILL_OURS or aside or ours_run(run, ours, x, new)
     for result in results:
         torch.testing.assert_close(result, expected, rtol=0, atol=0)

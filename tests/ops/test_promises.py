@@ -38,6 +38,7 @@ SCHEMAS = {
     ),
     "confusion_transpose": "Tensor input, str scene, SymInt[]? shape=None",
     "confusion_transpose_backward": "Tensor grad, str scene, SymInt[]? shape=None",
+    "permute": "Tensor input, int[] dims",
     "format_cast": "Tensor input, int format",
     "from_pixels": (
         "Tensor images, str pixels, str dst, ScalarType dtype, float[] mean, float[] scale, "

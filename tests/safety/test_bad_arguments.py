@@ -29,6 +29,9 @@ def valid_calls(draw, name):
         call = draw(strategies.pad_calls())
         how = [mode == "constant" for mode in call.modes] if "circular" in name else call.modes
         return call.padded_shape if name.endswith("backward") else call.shape, (call.pad, how)
+    if name == "permute":
+        shape = draw(st.lists(st.integers(0, 5), max_size=5))
+        return shape, (draw(st.permutations(range(len(shape)))),)
     if name == "transdata":
         pair = draw(st.sampled_from(strategies.FORMAT_PAIRS))
         sizes, src, dst = draw(strategies.format_calls(*pair))
@@ -98,6 +101,8 @@ def answer(call, x):
         return oracle(x, *args, pairs, stride, reduce, layout)
     if call.name == "transdata":
         return _transdata_answer(x, *call.args)
+    if call.name == "permute":
+        return x.permute(*call.args)
     if "pad" in call.name:
         return getattr(oracles, call.name)(x, *call.args)
     return oracles.confusion_transpose(x, *call.args, call.name.endswith("backward"))

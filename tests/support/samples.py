@@ -68,6 +68,7 @@ SAMPLES = [
     Sample("confusion_transpose", (2, 3, 4), ("ND2ND_210",)),
     _scene("confusion_transpose_backward", "NZ2ND_012_WITHOUT_N"),
     Sample("confusion_transpose_backward", (3, 4), ("ND2ND_021",)),
+    Sample("permute", (2, 3, 4), ([1, 2, 0],)),
 ]
 FIRST_SAMPLES = list({sample.name: sample for sample in reversed(SAMPLES)}.values())[::-1]
 _PUBLIC = [sample._replace(public=True) for sample in FIRST_SAMPLES if hasattr(lo, sample.name)]

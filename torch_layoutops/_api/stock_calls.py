@@ -1,10 +1,12 @@
 """Which of stock's calls the drop-ins take over, under stock's argument rules.
 
-Each function has the signature of its namesake in torch.nn.functional, and returns None for a call
-that stays with stock. Dynamo traces all of this.
+Each function has the signature of stock's, and returns None for a call that stays with stock.
+Dynamo traces those of the folds and of the circular pad.
 """
 
 from collections.abc import Callable, Sequence
+from math import prod
+from operator import add
 from typing import Any
 
 import torch
@@ -18,6 +20,7 @@ from .._compat.dispatch import PLAIN_TYPES, ops_may_be_recorded
 from .._geometry.checks import INT64_MAX
 from .._ops import fold as fold_ops
 from .._ops import pad as pad_ops
+from .._ops.reorder import permute
 
 # Subclasses that have rules for our ops, and none as good for stock's. `distributed` adds DTensor.
 SHARDED_TYPES: list[type] = []
@@ -36,6 +39,7 @@ _STOCK_EDGE_PADS = (
     torch.int64,
 )
 EDGE_MODES = "reflect", "replicate"
+_MOST_SHUFFLED_CHANNELS = 4  # of a channels_last result. With more, stock is as fast as a copy
 
 
 def as_torch_wrote_it(owner: Any, name: str, module: str) -> Callable[..., Any] | None:
@@ -89,6 +93,17 @@ def _gains(x: Tensor, adds: bool) -> bool:
     """
     shows = _may_be_recomputed() if is_dynamo_compiling() else ops_may_be_recorded()
     return (not shows or type(x) in SHARDED_TYPES) and _is_faster(x, adds)
+
+
+def why_left(x: Tensor) -> str:
+    """The reason that a call on it was just left to stock."""
+    if not _is_known(x):
+        return "its input is a subclass, is not dense, or is being traced"
+    if not _has_kernel(x.device.type, x.dtype, x.requires_grad):
+        return f"we have no kernel for {x.dtype} on {x.device.type}"
+    if ops_may_be_recorded():
+        return "a dispatch mode must see stock's op"
+    return "stock is as fast with these arguments, or has a rule of its own"
 
 
 def _ints(values: Any, lengths: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -189,7 +204,7 @@ def stock_format(x: Tensor) -> torch.memory_format | None:
 
 
 def edge_pad(input: Any, pad: Any, mode: str) -> Tensor | None:
-    """Not under torch.compile, which has fused forms of stock's. Stock's saves its input."""
+    """For a converted module. Not under torch.compile, which has fused forms of stock's."""
     if is_dynamo_compiling() or not edge_pad_is_faster(input) or not input.is_cpu:
         return None
     if not _gains(input, False) or _may_be_recomputed():
@@ -205,3 +220,83 @@ def pad(input: Any, pad: Any, mode: Any = "circular", value: Any = None) -> Tens
         return None
     sides = our_sides(input, pad)
     return None if sides is None else pad_ops.circular_pad(input, sides)
+
+
+# The rest are called only below autograd, where stock has already recorded its own op. So they may
+# take views, and what is saved for backward is the same whichever kernel runs.
+
+
+def _takes_kernel(x: Any, adds: bool) -> bool:
+    fits = _is_known(x) and x.is_cpu and x.dtype in _STOCK_FOLDS + _STOCK_EDGE_PADS
+    return fits and x.numel() > 0 and _gains(x, adds)
+
+
+def edge_pad_gradient(mode: str, rank: int, grad: Any, x: Any, pad: list[int]) -> Tensor | None:
+    """Only of a pad that at most doubles the tensor: stock is faster where most cells are edges."""
+    if not _takes_kernel(grad, True) or grad.dtype not in _STOCK_FOLDS[:-1] or not _is_known(x):
+        return None
+    if len(pad) != 2 * rank or not stock_takes(x, pad, mode) or grad.numel() > 2 * x.numel():
+        return None
+    added = [0] * (x.dim() - rank) + [pad[i - 2] + pad[i - 1] for i in range(len(pad), 0, -2)]
+    if (grad.dtype, grad.device, *grad.shape) != (x.dtype, x.device, *map(add, x.shape, added)):
+        return None
+    return pad_ops.pad_backward(grad, tuple(pad), (mode,) * rank, stock_format(x))
+
+
+def _shuffled(x: Tensor, cells: Tensor, order: tuple[int, ...], shape: Sequence[int]) -> Tensor:
+    """`cells` is `x` with five dims for its last three. In `order`, they merge into `shape`."""
+    first, layout = x.dim() - 3, stock_format(x)
+    dims = *range(first), *[first + dim for dim in order]
+    if layout is None:
+        return permute(cells, dims).view(shape)
+    channels = 1 if shape[-1] > x.shape[-1] else 3  # the dims that merge into them
+    out = permute(cells, (0, *dims[1 + channels :], *dims[1 : 1 + channels]))
+    return out.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+
+
+def _shuffles(x: Any, factor: int) -> bool:
+    if not _takes_kernel(x, False) or x.dim() < 3 or factor < 2:
+        return False
+    return x.dim() == 4 or stock_format(x) is None
+
+
+def pixel_shuffle(input: Any, factor: int) -> Tensor | None:
+    if not _shuffles(input, factor) or input.shape[-3] % factor**2:
+        return None
+    *images, channels, height, width = input.shape
+    shape = *images, channels // factor**2, height * factor, width * factor
+    if shape[-3] > _MOST_SHUFFLED_CHANNELS and stock_format(input):
+        return None
+    cells = input.view(*shape[:-2], factor, factor, height, width)
+    return _shuffled(input, cells, (0, 3, 1, 4, 2), shape)
+
+
+def pixel_unshuffle(input: Any, factor: int) -> Tensor | None:
+    if not _shuffles(input, factor) or input.shape[-2] % factor or input.shape[-1] % factor:
+        return None
+    *images, channels, height, width = input.shape
+    shape = *images, channels * factor**2, height // factor, width // factor
+    cells = input.view(*images, channels, shape[-2], factor, shape[-1], factor)
+    return _shuffled(input, cells, (0, 2, 4, 1, 3), shape)
+
+
+def unfold_gradient(grad: Any, shape: list[int], dim: int, size: int, step: int) -> Tensor | None:
+    """Of `Tensor.unfold`. It is a fold in which the windows are the taps, so that a cell adds them
+    in stock's order."""
+    if not _takes_kernel(grad, True) or not -len(shape) <= dim < len(shape) or not 0 < step <= size:
+        return None
+    dim %= len(shape)
+    count, left = divmod(shape[dim] - size, step)
+    if grad.shape != (*shape[:dim], count + 1, *shape[dim + 1 :], size):
+        return None
+    length, inner = shape[dim] - left, prod(shape[dim + 1 :])
+    if step == size:  # stock copies, and keeps the sign of a zero
+        order = *range(dim + 1), len(shape), *range(dim + 1, len(shape))
+        return None if left else permute(grad, order).view(shape)
+    columns = grad.reshape(-1, count + 1, inner * size)
+    out = fold_ops.col2im(columns, (inner, length), (1, count + 1), (1, step), (0, 0), (1, 1))
+    if inner > 1:
+        out = permute(out, (0, 1, 3, 2))
+    if left:
+        out = torch.constant_pad_nd(out.view(-1, length * inner), (0, left * inner))
+    return out.view(shape)

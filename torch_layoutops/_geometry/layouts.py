@@ -89,3 +89,8 @@ def _digits(dim: str) -> list[tuple[str, str]]:
 def plain(sizes: Shape, order: Shape) -> Layout:
     """The layout whose storage dim `i` is logical axis `order[i]`."""
     return Layout(tuple(map(whole, sizes)), tuple([((axis, BLOCK),) for axis in order]))
+
+
+def permutation(sizes: Shape, order: Shape) -> Reorder:
+    dst = plain(sizes, order)
+    return Reorder(sizes, plain(sizes, tuple(range(len(sizes)))), dst, 1, dst.shape)

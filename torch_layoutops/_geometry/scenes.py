@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .checks import Shape, require, require_fits
 from .formats import FRACTAL_ROWS, matrix_layout, require_stored
-from .layouts import Layout, Reorder, Split, plain, spell, whole
+from .layouts import Layout, Reorder, Split, permutation, spell, whole
 
 _TILE = FRACTAL_ROWS  # these tiles are square for every dtype
 
@@ -50,8 +50,7 @@ def _permuted(op: str, scene: str, stored: Shape, shape: Shape | None) -> Reorde
             f"{op}: expected input to have {' or '.join(map(str, orders))} dims for {scene}, "
             f"but got shape {tuple(stored)}"
         )
-    dst = plain(stored, orders[len(stored)])
-    return Reorder(tuple(stored), plain(stored, tuple(range(len(stored)))), dst, 1, dst.shape)
+    return permutation(tuple(stored), orders[len(stored)])
 
 
 def scene_reorder(stored: Shape, scene_name: str, shape: Shape | None, backward: bool) -> Reorder:

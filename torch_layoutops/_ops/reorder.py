@@ -1,16 +1,15 @@
-"""transdata, which is its own adjoint, format_cast, and confusion_transpose with its adjoint."""
+"""The ops that reorder cells: transdata, format_cast, confusion_transpose and permute."""
 
 from functools import partial
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .._backends.aten.layouts import move
 from .._geometry.checks import Shape, known_empty
 from .._geometry.formats import ND, NZ, parse_format, parse_pair, transdata_reorder
-from .._geometry.layouts import BLOCK, GROUP, Digit, Layout, Reorder, plain
+from .._geometry.layouts import BLOCK, GROUP, Digit, Layout, Reorder, permutation
 from .._geometry.scenes import PERMUTATIONS, scene_reorder
 from .._geometry.tags import default_id, name_of, require_tag
 from .._geometry.tasks import Move
@@ -121,8 +120,7 @@ def _check_cast(x: Tensor, format: int) -> Move:
         raise RuntimeError(f"format_cast: expected items of at most 4 bytes, but got {x.dtype}")
     shape = tuple(x.shape)
     require_tag("format_cast", format, shape)
-    layout = plain(shape, tuple(range(x.dim())))
-    return _task(Reorder(shape, layout, layout, 1, shape), format)
+    return _task(permutation(shape, tuple(range(x.dim()))), format)
 
 
 def _cast_batched(x: Tensor, format: int) -> Tensor:
@@ -158,10 +156,7 @@ def _scene_passages(task: Move, *args: Any) -> list[Passage]:
 def _scene_batched(backward: bool, x: Tensor, scene: str, shape: _Sizes) -> Tensor:
     scene_reorder(x.shape[1:], scene, shape, backward)
     if shape is None:
-        order = PERMUTATIONS[scene.upper()][x.dim() - 1]
-        return x.permute(0, *(dim + 1 for dim in order)).clone(
-            memory_format=torch.contiguous_format
-        )
+        return permute.spec.batched(x, PERMUTATIONS[scene.upper()][x.dim() - 1])
     out = _scene_op(backward)(x.flatten(0, 1), scene, (x.shape[0] * shape[0], *shape[1:]))
     return out.unflatten(0, x.shape[:2])
 
@@ -188,3 +183,23 @@ _MERGED_HEADS = Example(
 )
 confusion_transpose = _register_scenes("confusion_transpose(Tensor input", False, _MERGED_HEADS)
 confusion_transpose_backward = _register_scenes("confusion_transpose_backward(Tensor grad", True)
+
+
+def _check_permute(x: Tensor, dims: Shape) -> Move:
+    if sorted(dims) != [*range(x.dim())]:
+        raise RuntimeError(
+            f"permute: expected dims to name each of input's {x.dim()} dims once, but got {dims}"
+        )
+    return _task(permutation(tuple(x.shape), dims))
+
+
+# `x.permute(dims).contiguous()`, for the drop-ins.
+permute: Op = register(
+    OpSpec(
+        schema="permute(Tensor input, int[] dims) -> Tensor",
+        check=_check_permute,
+        in_aten=move,
+        gradients=[lambda grad, x, dims: permute(grad, tuple(map(dims.index, sorted(dims))))],
+        batched=lambda x, dims: permute(x, (0, *[dim + 1 for dim in dims])),
+    )
+)

@@ -3,7 +3,8 @@
 They sit on keys at which stock has no kernel of its own, so torch prints no warning and another
 library's kernels stay where they are:
 
-- At a device's autograd key, so that the backward pass is ours even after the switch goes off.
+- At a device's autograd key, for the folds and the circular pad, so that their backward pass is
+  ours even after the switch goes off.
 - At BackendSelect, the last key before any device's. It is below every mode, so a mode sees stock's
   op while the kernel is ours, and it is still on in inference mode.
 - At vmap's key, where stock would take the pad apart.
@@ -25,17 +26,23 @@ from ..._compat.dispatch import CAN_RUN_STOCK, STOCK_CIRCULAR_PAD, run_stock_at
 _aten = torch.ops.aten
 
 
-def _edge_pad(mode: str, rank: int, x: Any, sides: Any) -> Tensor | None:
-    return stock_calls.edge_pad(x, sides, mode) if len(sides) == 2 * rank else None
-
-
 _FOLDS = {_aten.col2im.default: stock_calls.fold, _aten.im2col.default: stock_calls.unfold}
-_EDGE_PADS = {
-    getattr(_aten, f"{name}_pad{rank}d").default: partial(_edge_pad, mode, rank)
+# Stock's pads in these modes are as fast as a copy, so only their gradients are ours.
+_EDGE_PAD_GRADIENTS = {
+    getattr(_aten, f"{name}_pad{rank}d_backward").default: partial(
+        stock_calls.edge_pad_gradient, mode, rank
+    )
     for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
     for rank in (1, 2, 3)
 }
-TAKERS: dict[Any, Any] = {**_FOLDS, **_EDGE_PADS, STOCK_CIRCULAR_PAD: stock_calls.pad}
+TAKERS: dict[Any, Any] = {
+    **_FOLDS,
+    **_EDGE_PAD_GRADIENTS,
+    STOCK_CIRCULAR_PAD: stock_calls.pad,
+    _aten.pixel_shuffle.default: stock_calls.pixel_shuffle,
+    _aten.pixel_unshuffle.default: stock_calls.pixel_unshuffle,
+    _aten.unfold_backward.default: stock_calls.unfold_gradient,
+}
 _OUR_DEVICES = "CPU", "PrivateUse1"
 _OTHER_DEVICES = "CUDA", "XPU", "MPS", "Meta"  # only for the wide pads that stock refuses
 
@@ -94,8 +101,6 @@ def install() -> None:
         _register(op, "BackendSelect", _stock_device)
     if not CAN_RUN_STOCK:  # no way back to stock from the other keys
         return
-    for op in _EDGE_PADS:
-        _register(op, "AutogradCPU", _stock_autograd)
     for op in _FOLDS:
         for device in _OUR_DEVICES:
             _register(op, f"Autograd{device}", _stock_autograd)

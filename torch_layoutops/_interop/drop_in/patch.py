@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from . import dynamo, overrides
 
@@ -31,7 +33,8 @@ class Patch:
 
 
 def patch() -> Patch:
-    """Make `F.fold`, `F.unfold` and `F.pad`, but for its constant mode, run our kernels everywhere.
+    """Run our kernels for `F.fold`, `F.unfold`, `F.pad` but for its constant mode, `pixel_shuffle`,
+    `pixel_unshuffle` and the gradient of `Tensor.unfold`.
 
     That holds in every thread, until `undo()` on the result or the end of a `with`. Patches nest.
     No name is rebound, so it makes no difference how or when those functions were imported.
@@ -43,3 +46,18 @@ def patch() -> Patch:
         overrides.everywhere = True
         _handles.add(handle)
     return handle
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Stock runs inside it, whatever handles are held outside."""
+    with _lock:
+        held = set(_handles)
+        for handle in held:
+            handle.undo()
+    try:
+        yield
+    finally:
+        if held:
+            with patch():
+                _handles.update(held)

@@ -18,6 +18,7 @@ from ._api.functions import (
 from ._api.pixels import from_pixels
 from ._api.products import aggregate, correlate, splat
 from ._backends.interface import Explanation
+from ._interop.compare import Comparison, compare
 from ._interop.compile import inductor as _inductor  # noqa: F401
 from ._interop.drop_in.convert import HasModes as _HasModes  # noqa: F401
 from ._interop.drop_in.convert import _new_converted as _new_converted
@@ -31,12 +32,14 @@ col2im = fold
 im2col = unfold
 
 __all__ = [
+    "Comparison",
     "Explanation",
     "Patch",
     "aggregate",
     "backend_for",
     "circular_pad",
     "col2im",
+    "compare",
     "confusion_transpose",
     "conv",
     "conv_transpose",

@@ -80,6 +80,7 @@ def main(argv: list[str] | None = None) -> int:
         report += failures[:_MOST_FAILURES]
         failed |= bool(failures)
     print("\nSome results are WRONG." if failed else "\nAll results equal stock torch's.")
+    print("For what your own model would gain, print torch_layoutops.compare(model, *inputs).")
     if args.command == "check" or failed:
         print("\nFor a bug report, paste this block:\n\n```text", *report, "```", sep="\n")
     return int(failed)

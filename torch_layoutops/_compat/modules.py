@@ -4,6 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
+from .lookup import required
+
+tree_leaves = required("torch.utils._pytree", "tree_leaves")
+tree_map_only = required("torch.utils._pytree", "tree_map_only")
+
 CONV_FORWARD = "_conv_forward"  # a conv's method of its input, its weight and its bias
 REPLICATE = "_replicate_for_data_parallel"  # a module's method that makes a shallow copy
 
@@ -15,6 +20,11 @@ def stock_sides(conv: Any) -> list[int]:
 
 def set_stock_sides(conv: Any, sides: list[int]) -> None:
     conv._reversed_padding_repeated_twice = list(sides)
+
+
+def own_tensors(module: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tables that hold its parameters and its buffers."""
+    return module._parameters, module._buffers
 
 
 def check_input_dim(circular_pad: Any, input: Tensor) -> None:

@@ -16,6 +16,8 @@ from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+import counting
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CACHE = Path(os.environ.get("NPU_SIM_CACHE", ROOT / "build" / "npu_sim")).resolve()
@@ -89,6 +91,16 @@ def _compile(source: Path, includes: list[str], flags: list[str]) -> Path:
     return _cached(source.stem, (text, flags), lambda out: _run(*compile_text, out, stdin=text))
 
 
+def _compile_counting(source: Path, includes: list[str], flags: list[str]) -> Path:
+    text, flags = preprocess(CXX, source, [*flags, *includes]), [*flags, *counting.FLAGS]
+
+    def make(out: Path) -> None:
+        assembly = _run(*CXX, "-S", "-xc++-cpp-output", *flags, "-", "-o-", stdin=text)
+        _run(*CXX, "-c", "-xassembler", "-", "-o", out, stdin=counting.with_counting(assembly))
+
+    return _cached(source.stem, (text, flags, Path(counting.__file__).read_text()), make)
+
+
 def preprocess(compiler: list[str], source: Path, flags: list[str]) -> str:
     """Plain C++: macros are expanded, and then each <<<>>> is rewritten (see grid.h)."""
     text = _run(*compiler, "-E", "-xc++", *flags, source)
@@ -117,6 +129,8 @@ def _folder_with(folder: Path, file: Path) -> None:
 def _kernel_object(source: Path, includes: list[str], sanitize: bool) -> Path:
     # The hooks and AddressSanitizer cannot share an object; the hooks check those accesses.
     watch = _SIMT_HOOKS if ascend.needs_simt(source) else _ASAN if sanitize else []
+    if not watch:
+        return _compile_counting(source, includes, [*_FLAGS, *_CODE])
     return _compile(source, includes, [*_FLAGS, *_CODE, *watch, *(_UBSAN if sanitize else [])])
 
 

@@ -30,6 +30,8 @@ class Probe(Struct):
     adds: U32 = 0
     apart_blocks: U32 = 8
     adds_wait: U32 = 0
+    idle_turns: U32 = 0
+    sums: U32 = 0
 
 
 def counted(cores=1, **fields):
@@ -37,7 +39,7 @@ def counted(cores=1, **fields):
     src = torch.ones(probe.rows * probe.pitch_bytes, dtype=torch.uint8).npu()
     with npu_sim.counting() as counters:
         runtime.bind((Launch("probe", cores, probe),), src.device)(
-            src, torch.empty(8 * cores, device="npu")
+            src, torch.empty(8 * (cores + probe.sums), device="npu")
         )
     return counters
 
@@ -67,9 +69,23 @@ def test_all_cores_share_the_rate_of_gm():
 def test_pipes_overlap_until_a_flag_orders_them():
     loading, adding = 5 * (15.6 + (8192 + 11) / 25.8), 20 * (23 + 64 * 1.32)
     work = {"loads": 5, "adds": 20, **row(8192)}
-    assert cycles(**work) == max(loading, adding)
+    issuing = counted(loads=5).scalar_cycles - counted().scalar_cycles  # before the first add
+    assert cycles(**work) == max(loading, issuing + adding)
     assert cycles(**work, adds_wait=1) == loading + adding
     assert counted(**work).bound_by == "V"
+
+
+def test_a_needless_scalar_loop_takes_time():
+    """A turn of it counts, compares and jumps."""
+    assert 2000 <= counted(idle_turns=1000).cycles - counted().cycles <= 3100
+    assert counted(idle_turns=1000).bound_by == "S"
+
+
+@only_a2
+def test_the_scalar_time_of_the_vendor_s_add():
+    """Its profiles give 26 cycles a turn on one core, and 39 on all."""
+    each = (counted(sums=100, **row(3200)).scalar_cycles - counted().scalar_cycles) / 100
+    assert 26 <= each <= 39, each
 
 
 @only_a2

@@ -59,7 +59,8 @@ uint64_t gm_requests;
 std::jmp_buf on_failure;
 
 // A function of its own, so that longjmp skips no destructor.
-void RunBlocks(int arch, void (*body)(const void*), const void* arguments, bool last) {
+void RunBlocks(int arch, void (*body)(const void*), const std::vector<uint8_t>& arguments,
+               int64_t* instructions, bool last) {
   if (setjmp(on_failure)) return;
   block = -1;
   if (arch != TheSoc().arch) Fail("wrong chip: the kernel was built for %d", arch);
@@ -69,9 +70,9 @@ void RunBlocks(int arch, void (*body)(const void*), const void* arguments, bool 
     Fail("field out of range: %" PRId64 " blocks", grid.blocks);
   for (block = 0; block < grid.blocks; ++block) {
     BeginCore();
-    BeginTrace();
+    BeginTrace(instructions, arguments.size());
     saturates_globally = true;
-    body(arguments);
+    body(arguments.data());
     if (!saturates_globally) Fail("flag: CTRL[60] is left clear for the next kernel");
     EndCore();
   }
@@ -135,7 +136,8 @@ void Fail(const char* format, ...) {
 }
 
 void Launch(int arch, const Grid& shape, const void* src, const void* dst,
-            void (*body)(const void*), const void* arguments, size_t argument_bytes) {
+            void (*body)(const void*), const void* arguments, size_t argument_bytes,
+            int64_t* instructions) {
   if (dropping_launches) return;
   std::unique_lock lock(announced_mutex);
   const auto found = std::find_if(announced.begin(), announced.end(), [&](const auto& candidate) {
@@ -159,7 +161,7 @@ void Launch(int arch, const Grid& shape, const void* src, const void* dst,
     call = owner.get();
     grid = shape;
     if (first) Prepare(*call);
-    if (!call->failed) RunBlocks(arch, body, copied.data(), last);
+    if (!call->failed) RunBlocks(arch, body, copied, instructions, last);
   });
 }
 

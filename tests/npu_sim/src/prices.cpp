@@ -100,7 +100,9 @@ Price ElementwisePrice(const Elementwise& op) {
 }
 
 Price GatherPrice(int64_t count, int64_t elem_bytes) {
-  return {Is950() ? 24 + count / (elem_bytes > 2 ? 32.0 : 64.0) : 17 + 0.1875 * count};
+  if (!Is950()) return {17 + 0.1875 * count};
+  // A register of results also loads and shifts each register of offsets, packs two, and is stored.
+  return {24 + (elem_bytes > 2 ? 5.0 * DivUp(count, 64) : 10.0 * DivUp(count, 128))};
 }
 
 Price TransposePrice(const int64_t* dst_blocks, const int64_t* src_blocks, int64_t repeats) {

@@ -10,6 +10,7 @@
 #include <array>
 #include <cmath>
 #include <queue>
+#include <utility>
 #include <vector>
 
 namespace npu_sim {
@@ -33,6 +34,14 @@ std::vector<Core> cores;
 Core* core;
 Progress next_needs[kPipes];
 Progress flags[kPipes][kPipes][8];
+
+int64_t* uncharged;
+
+// The scalar pipe runs the kernel's own instructions since the last call, and then so many cycles.
+void RunScalar(double cycles) {
+  cycles += kInstructionCycles * std::exchange(*uncharged, 0);
+  if (cycles > 0) core->pipes[kScalar].push_back({{cycles}, next_needs[kScalar]});
+}
 
 void Raise(Progress& progress, const Progress& other) {
   for (int pipe = 0; pipe < kPipes; ++pipe) progress[pipe] = std::max(progress[pipe], other[pipe]);
@@ -124,24 +133,32 @@ class Player {
 
 }  // namespace
 
-void BeginTrace() {
+void BeginTrace(int64_t* instructions, int64_t argument_bytes) {
   if (BlockIndex() == 0) cores.assign(std::min(BlockCount(), TheSoc().vector_cores), {});
   core = &cores[BlockIndex() % cores.size()];
   std::fill_n(next_needs, kPipes, Progress{});
+  *(uncharged = instructions) = 0;
   TraceBarrierOfAll();
+  RunScalar(kArgumentByteCycles * argument_bytes);
 }
 
 void Trace(Pipe pipe, const Price& price, double issue_cycles) {
-  core->pipes[kScalar].push_back({{issue_cycles}, next_needs[kScalar]});
+  RunScalar(issue_cycles);
   if (pipe != kScalar) core->pipes[pipe].push_back({price, Through(pipe)});
 }
 
-void TraceSet(Event event, int id) { flags[event.from][event.to][id] = Through(event.from); }
+void TraceSet(Event event, int id) {
+  RunScalar(0);
+  flags[event.from][event.to][id] = Through(event.from);
+}
+
 void TraceWait(Event event, int id) {
+  RunScalar(0);
   Raise(next_needs[event.to], flags[event.from][event.to][id]);
 }
 
 void TraceBarrierOfAll() {
+  RunScalar(0);
   for (int pipe = 0; pipe < kPipes; ++pipe) next_needs[kScalar][pipe] = core->pipes[pipe].size();
 }
 

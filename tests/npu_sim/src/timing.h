@@ -24,7 +24,8 @@ double WarpAccessCycles(int64_t lines);
 
 // timing.cpp. A core's instructions are recorded as it runs, and all cores are timed together.
 
-void BeginTrace();
+// The kernel adds its own instructions to `instructions`, and each of the calls below takes them.
+void BeginTrace(int64_t* instructions, int64_t argument_bytes);
 // The scalar pipe takes `issue_cycles` to hand the instruction to its pipe.
 void Trace(Pipe pipe, const Price& price, double issue_cycles);
 void TraceSet(Event event, int id);
@@ -32,6 +33,11 @@ void TraceWait(Event event, int id);
 void TraceBarrierOfAll();
 // Adds to the counters, and forgets the traces.
 void TimeTraces();
+
+// The scalar pipe's cycles for one instruction of a kernel's own, and for a byte of its arguments,
+// which it loads and stores 8 at a time.
+constexpr double kInstructionCycles = 1;
+constexpr double kArgumentByteCycles = 0.25;
 
 // A call sets its mask four times, and a transpose fills two lists of addresses.
 constexpr double kIssueCycles = 4;

@@ -6,6 +6,7 @@
 namespace AscendC {
 
 enum class TPosition { VECIN, VECOUT, VECCALC };
+enum class CacheMode : uint8_t { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
 using TEventID = int8_t;
 
 // Each value is its source pipe in one hex digit, then its destination pipe.
@@ -74,6 +75,7 @@ struct GlobalTensor {
   void SetGlobalBuffer(__gm__ T* buffer, uint64_t = 0) {
     address = reinterpret_cast<uintptr_t>(buffer);
   }
+  void SetL2CacheHint(CacheMode) {}  // there is no L2 here
   GlobalTensor operator[](uint64_t offset) const { return {address + offset * sizeof(T)}; }
 
   uintptr_t address = 0;

@@ -10,6 +10,11 @@
 #define NPU_SIM_STUB (__NPU_ARCH__ == 3510 ? 90 : 85)
 #endif
 
+// What the kernels' own code has executed. counting.py makes them add to it.
+extern "C" {
+__attribute__((weak, visibility("hidden"))) int64_t npu_sim_instructions;
+}
+
 namespace npu_sim {
 
 template <typename Apply>
@@ -44,7 +49,8 @@ template <typename Kernel, typename Apply>
 void operator|(Kernel* kernel, const PendingLaunch<Apply>& launch) {
   const auto call = [kernel, apply = launch.apply] { apply(kernel); };
   const auto body = [](const void* closure) { (*static_cast<decltype(&call)>(closure))(); };
-  Launch(__NPU_ARCH__, launch.grid, launch.src, launch.dst, body, &call, sizeof(call));
+  Launch(__NPU_ARCH__, launch.grid, launch.src, launch.dst, body, &call, sizeof(call),
+         &npu_sim_instructions);
 }
 
 }  // namespace npu_sim

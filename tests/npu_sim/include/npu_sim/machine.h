@@ -34,9 +34,10 @@ struct Grid {
   void* stream;
 };
 
-// Queues body(arguments) for every block. The arguments are copied.
+// Queues body(arguments) for every block. The arguments are copied. `instructions` counts those of
+// the body.
 void Launch(int arch, const Grid& grid, const void* src, const void* dst, void (*body)(const void*),
-            const void* arguments, size_t argument_bytes);
+            const void* arguments, size_t argument_bytes, int64_t* instructions);
 int64_t BlockIndex();
 int64_t BlockCount();
 

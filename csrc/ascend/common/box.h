@@ -26,17 +26,19 @@ __aicore__ inline void Clear(const AscendC::LocalTensor<T>& tensor, int32_t elem
 // The plan's odometer.
 class Cursor {
  public:
-  __aicore__ inline Cursor(const int64_t* counts, int64_t reading) : counts_(counts) {
-    for (int i = kBoxCounters - 1; i >= 0; --i) {
-      counters_[i] = 0;
+  // The levels after the first `levels` stay at 0.
+  __aicore__ inline Cursor(const int64_t* counts, int64_t reading, int levels = kBoxLevels)
+      : counts_(counts) {
+    for (int i = levels * kBoxDims - 1; i >= 0; --i) {
       if (counts_[i] == 1) continue;
+      last_ = last_ < 0 ? i : last_;
       counters_[i] = reading % counts_[i];
       reading /= counts_[i];
     }
   }
 
   __aicore__ inline void Advance() {
-    for (int i = kBoxCounters - 1; i >= 0 && ++counters_[i] == counts_[i]; --i) counters_[i] = 0;
+    for (int i = last_; i >= 0 && ++counters_[i] == counts_[i]; --i) counters_[i] = 0;
   }
 
   // The last level, with a counter for each slot.
@@ -53,7 +55,8 @@ class Cursor {
 
  private:
   const int64_t* counts_;
-  int64_t counters_[kBoxCounters];
+  int64_t counters_[kBoxCounters] = {};
+  int last_ = -1;  // of those that count at all
 };
 
 // A box at one reading of the odometer. Indices are merged ones (see BoxAxis).
@@ -148,9 +151,9 @@ class Placement {
   const BoxLayout& box_;
   bool empty_ = false;
   bool clipped_ = false;
-  int64_t starts_[kBoxAxes] = {};
-  int64_t sizes_[kBoxAxes] = {};
-  int64_t run_limits_[kBoxAxes] = {};
+  int64_t starts_[kBoxAxes];
+  int64_t sizes_[kBoxAxes];
+  int64_t run_limits_[kBoxAxes];
 };
 
 // Delivers this core's source boxes in order, loading each as soon as a buffer is free.
@@ -159,10 +162,11 @@ template <typename T>
 class SourceBoxes {
  public:
   __aicore__ inline SourceBoxes(AscendC::TPipe& pipe, __gm__ uint8_t* gm, const BoxLayout& box,
-                                const int64_t* counts, const Range& readings, int32_t buffers)
+                                const int64_t* counts, const Range& readings, int32_t buffers,
+                                int levels = kBoxLevels)
       : box_(box),
         gm_(GlobalAt<T>(gm)),
-        cursor_(counts, readings.begin),
+        cursor_(counts, readings.begin, levels),
         remaining_(readings.end - readings.begin),
         single_(buffers == 1) {
     pipe.InitBuffer(queue_, static_cast<uint8_t>(buffers), box_.ub_elems * sizeof(T) + kBlockBytes);

@@ -100,11 +100,12 @@ __aicore__ inline void CopyOut(const AscendC::GlobalTensor<T>& dst,
   dma::ForEachInstruction<T, false>(rows, 0, dma::Store<T>{dst, src});
 }
 
-// A GM argument of a kernel, as elements of T.
+// A GM argument of a kernel, as elements of T. One that `streams` passes L2 by.
 template <typename T>
-__aicore__ inline AscendC::GlobalTensor<T> GlobalAt(__gm__ uint8_t* address) {
+__aicore__ inline AscendC::GlobalTensor<T> GlobalAt(__gm__ uint8_t* address, bool streams = false) {
   AscendC::GlobalTensor<T> tensor;
   tensor.SetGlobalBuffer(reinterpret_cast<__gm__ T*>(address));
+  if (streams) tensor.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);
   return tensor;
 }
 

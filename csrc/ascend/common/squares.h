@@ -47,50 +47,55 @@ class Squares {
     if constexpr (sizeof(T) == 1) {
       for (uint32_t dst_half = 0; dst_half < 2; ++dst_half) {
         if (dst_half > 0) AscendC::PipeBarrier<PIPE_V>();  // both halves write the same blocks
-        List<kListSize>(from, src, dst_half * kListSize, 0);
+        List(from, src, dst_half * kListSize);
         for (uint32_t src_half = 0; src_half < 2; ++src_half) {
-          List<kListSize>(to, dst, src_half * kListSize, 0);
+          List(to, dst, src_half * kListSize);
           Issue(to, from, repeats, dst_half > 0, src_half > 0);
         }
       }
     } else if constexpr (sizeof(T) == 2) {
-      List<kListSize>(from, src, 0, 0);
-      List<kListSize>(to, dst, 0, 0);
+      List(from, src, 0);
+      List(to, dst, 0);
       Issue(to, from, repeats);
     } else {
-      // The two squares are read from the halves of one list, and written to the even and the odd
-      // entries of the other. The first half of the repeats is paired with the second.
-      constexpr uint32_t kRows = kListSize / 2;
+      // The first half of the repeats is paired with the second.
       const Repeats pairs{repeats.count / 2, repeats.src_blocks, repeats.dst_blocks};
-      const uint32_t src_half_blocks = pairs.count * pairs.src_blocks;
-      const uint32_t dst_half_blocks = pairs.count * pairs.dst_blocks;
-      if (pairs.count > 0) {
-        List<kRows>(from, src, 0, 0);
-        List<kRows>(from + kRows, src, 0, src_half_blocks);
-        List<kRows, 2>(to, dst, 0, 0);
-        List<kRows, 2>(to + 1, dst, 0, dst_half_blocks);
-        Issue(to, from, pairs);
-      }
+      const uint32_t src_half = pairs.count * pairs.src_blocks;
+      const uint32_t dst_half = pairs.count * pairs.dst_blocks;
+      if (pairs.count > 0) TransposePairs(dst, src, pairs, dst_half, src_half);
       if (repeats.count % 2 != 0) {
-        List<kRows>(from, src, 0, 2 * src_half_blocks);
-        List<kRows>(from + kRows, src, 0, 2 * src_half_blocks);
-        List<kRows, 2>(to, dst, 0, 2 * dst_half_blocks);
-        List<kRows, 2>(to + 1, EvenRows{AddressOf(spare_.template Get<T>()), 1}, 0, 0);
+        const EvenRows spare{AddressOf(spare_.template Get<T>()), 1};
+        for (uint32_t i = 0; i < kRows; ++i) {
+          from[i] = from[kRows + i] = src(i) + 2 * src_half * kBlockBytes;
+          to[2 * i] = dst(i) + 2 * dst_half * kBlockBytes, to[2 * i + 1] = spare(i);
+        }
         AscendC::PipeBarrier<PIPE_V>();  // the last odd square also wrote the spare blocks
         Issue(to, from, {1, 0, 0});
       }
     }
   }
 
- private:
-  static constexpr uint32_t kListSize = 16;
-
-  template <uint32_t kCount, uint32_t kEvery = 1, typename Rows>
-  __aicore__ inline static void List(uint64_t* list, const Rows& rows, uint32_t first_row,
-                                     uint32_t shift_blocks) {
-    for (uint32_t i = 0; i < kCount; ++i) {
-      list[i * kEvery] = rows(first_row + i) + shift_blocks * kBlockBytes;
+  // 32-bit squares, each with a twin so many blocks on. The two are read from the halves of one
+  // list, and written to the even and the odd entries of the other.
+  template <typename Dst, typename Src>
+  __aicore__ inline static void TransposePairs(const Dst& dst, const Src& src,
+                                               const Repeats& repeats, uint32_t dst_twin,
+                                               uint32_t src_twin) {
+    uint64_t to[kListSize];
+    uint64_t from[kListSize];
+    for (uint32_t i = 0; i < kRows; ++i) {
+      from[i] = src(i), from[kRows + i] = from[i] + src_twin * kBlockBytes;
+      to[2 * i] = dst(i), to[2 * i + 1] = to[2 * i] + dst_twin * kBlockBytes;
     }
+    Issue(to, from, repeats);
+  }
+
+ private:
+  static constexpr uint32_t kListSize = 16, kRows = kListSize / 2;
+
+  template <typename Rows>
+  __aicore__ inline static void List(uint64_t* list, const Rows& rows, uint32_t first_row) {
+    for (uint32_t i = 0; i < kListSize; ++i) list[i] = rows(first_row + i);
   }
 
   __aicore__ inline static void Issue(uint64_t* to, uint64_t* from, const Repeats& repeats,

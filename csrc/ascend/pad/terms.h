@@ -20,7 +20,10 @@ class PadTermSum {
  public:
   __aicore__ inline PadTermSum(AscendC::TPipe& pipe, __gm__ uint8_t* src, const PadWalk& walk,
                                int32_t tile_elems, int32_t turn_elems)
-      : walk_(walk), src_(GlobalAt<T>(src)), turner_(pipe, turn_elems), tile_elems_(tile_elems) {
+      : walk_(walk),
+        src_(GlobalAt<T>(src, walk.streams)),
+        turner_(pipe, turn_elems),
+        tile_elems_(tile_elems) {
     pipe.InitBuffer(in_, 2, tile_elems * sizeof(T));
     pipe.InitBuffer(unturned_, Most(turn_elems * sizeof(float), kBlockBytes));
   }

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import inf, prod
 from typing import NamedTuple
@@ -44,13 +45,14 @@ def _choose(*candidates: _Candidate) -> Launches:
         raise RuntimeError(
             f"expected LAYOUTOPS_ASCEND_KERNEL to be one of {KERNELS} or unset, got {forced!r}"
         )
-    best = Offer(inf, tuple)
+    name, best = "", Offer(inf, tuple)
     for kernel, plan, hoped_cycles in candidates:
-        if (kernel == forced or best.cycles > hoped_cycles) and (offer := plan()):
+        asked = kernel == forced or best.cycles > hoped_cycles
+        if asked and (offer := plan()) and (kernel == forced or offer.cycles < best.cycles):
+            name, best = kernel, offer
             if kernel == forced:
-                return offer.launches()
-            best = offer if offer.cycles < best.cycles else best
-    return best.launches()
+                break
+    return tuple([replace(each, chosen=(name, best.cycles)) for each in best.launches()])
 
 
 def plan_windows(

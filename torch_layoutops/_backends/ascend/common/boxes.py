@@ -118,3 +118,8 @@ def box(spans: Sequence[Span], slots: Sequence[int], block_elems: int, target: b
     ordered = (*(rows or [BoxLoop(0, 0, 1, 0)]), burst)
     ub_elems = ceil_div(laid_out[0].run_elems * spans[0].runs, block_elems) * block_elems
     return BoxLayout(ub_elems, len(axes), len(ordered), tuple(axes), ordered)
+
+
+def scalar_cycles(dmas: float) -> float:
+    """That a kernel takes to place a box and to move it in so many instructions."""
+    return 300 + 160 * dmas

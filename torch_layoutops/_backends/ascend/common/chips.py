@@ -9,7 +9,7 @@ from .rates import A2_RATES, RATES_950, Rates
 
 # UB is addressed in blocks: every vector operand and every DMA row starts on one.
 BLOCK_BYTES = 32
-SPARE_SQUARE_BYTES = 256  # what csrc/ascend/squares.h keeps for itself
+SPARE_SQUARE_BYTES = 256  # what csrc/ascend/common/squares.h keeps for itself
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from math import gcd
 from typing import NamedTuple
 
 SHORT_ROW_BYTES = 512  # up to here, A2 stores a row that is no whole blocks very slowly
+# The scalar pipe's, as the emulator counts it: most of it goes to listing 32 addresses.
+TRANSPOSE_SCALAR_CYCLES = 160
 
 
 class Line(NamedTuple):
@@ -31,7 +33,7 @@ class Rates(NamedTuple):
     cast: Line
     fill: Line
     transpose: Line  # peak. The fixed part has no source, and is taken to be that of an add
-    gather_fixed: float  # model for A2, peak for the 950
+    gather_fixed: float  # model for A2; on the 950, the peaks of the parts of its loop
     gather_cycles_a_half: float
     gather_cycles_a_word: float
     warp_cycles: float = 0  # of a warp's access to GM within one line. Measured
@@ -71,8 +73,8 @@ RATES_950 = Rates(
     fill=Line(28, 1),
     transpose=Line(24, 1),
     gather_fixed=24,
-    gather_cycles_a_half=1 / 64,
-    gather_cycles_a_word=1 / 32,
+    gather_cycles_a_half=10 / 128,
+    gather_cycles_a_word=5 / 64,
     warp_cycles=7.3,
     warp_line_cycles=2.55,
 )

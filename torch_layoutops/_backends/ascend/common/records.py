@@ -35,6 +35,8 @@ class _Scalar:
     code: str  # for struct.pack
 
 
+U8 = Annotated[int, _Scalar("uint8_t", ctypes.c_uint8, "B")]
+I16 = Annotated[int, _Scalar("int16_t", ctypes.c_int16, "h")]
 I32 = Annotated[int, _Scalar("int32_t", ctypes.c_int32, "i")]
 U32 = Annotated[int, _Scalar("uint32_t", ctypes.c_uint32, "I")]
 I64 = Annotated[int, _Scalar("int64_t", ctypes.c_int64, "q")]
@@ -59,6 +61,10 @@ class Launch:
     blocks: int
     tiling: Struct
     dynamic_ub_bytes: int = 0  # only for kernels that mix SIMT with UB buffers
+    chosen: tuple[str, float] = (
+        "",
+        0,
+    )  # the chooser's name for the kernel, and its estimated cycles
 
 
 class _Field(NamedTuple):

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
-from math import inf, prod
+from math import inf, lcm, prod
 from typing import NamedTuple
 
 from ...._geometry.checks import ceil_div
-from ..common.boxes import Footprint, Span, footprint
+from ..common.boxes import Footprint, Span, footprint, scalar_cycles
 from ..common.chips import BLOCK_BYTES, Chip
 from ..common.estimate import Pipe, launch_cycles
 from ..common.rates import dma_cost
 from .cuts import Cut
 from .structs import FOLD_LANES, FOLD_SCRATCH_BYTES
 
-# Vector instructions that building the table takes, as fold_table.h is written.
+# Vector instructions that building the table takes, as table.h is written.
 _TABLE_STEPS_A_DIGIT = 8
 _TABLE_STEPS_A_PASS = 32  # on each axis
-_PLACING_CYCLES = 200  # a guess at the scalar divisions that find a step's box to be empty
+_PIECE_CYCLES = 60  # of the scalar pipe, for each Gather
 
 
 class TensorAxis(NamedTuple):
@@ -94,6 +94,18 @@ def footprints(
     return (source, target) if fits else None
 
 
+def _seed_elems(call: GatherCall, cuts: Sequence[Cut], elems: int) -> int:
+    """About how many of a table's entries are computed. The rest are copies of those."""
+    for (dim, _), span in zip(call.target, spans(call.target, cuts), strict=True):
+        if span.extent > 1:
+            cut, seed = cuts[dim], elems // span.extent
+            if dim < len(cuts) - 2:
+                reached = (cut.taps if cut.by_windows else cut.windows) if call.fold else cut.pixels
+                seed = seed * cut.window_step**call.fold if any(reached.moves) else elems
+            return min(lcm(seed, BLOCK_BYTES // 4), elems)
+    return elems
+
+
 def estimate(call: GatherCall, budget_bytes: float, cuts: Sequence[Cut]) -> float:
     """Infinite for cuts that do not fit."""
     boxes = footprints(call, cuts, budget_bytes)
@@ -106,14 +118,10 @@ def estimate(call: GatherCall, budget_bytes: float, cuts: Sequence[Cut]) -> floa
     each = rates.gather_cycles_a_word if call.itemsize == 4 else rates.gather_cycles_a_half
     if call.fold:
         each += (rates.add.each + rates.cast.each * (call.itemsize < 4)) / 64
-    chunks = ceil_div(elems, 4 * FOLD_LANES) * (
-        rates.gather_fixed + 2 * rates.add.fixed * call.fold
-    )
+    pieces = ceil_div(elems, 4 * FOLD_LANES)
+    chunks = pieces * (rates.gather_fixed + 2 * rates.add.fixed * call.fold)
     step = passes * (elems * each + chunks) + rates.fill.fixed
-    # Only the first of the outermost digit's repeats is computed, as a rule.
-    seed_elems = elems // next(
-        (span.extent for span in spans(call.target, cuts) if span.extent > 1), 1
-    )
+    seed_elems = _seed_elems(call, cuts, elems)
     instructions = _TABLE_STEPS_A_DIGIT * len(call.target) + _TABLE_STEPS_A_PASS * sum(
         [cut.passes for cut in cuts[:-2]]
     )
@@ -123,7 +131,9 @@ def estimate(call: GatherCall, budget_bytes: float, cuts: Sequence[Cut]) -> floa
         _dma_cost(call, target, True),
     )
     turns = ceil_div(tiles, call.chip.vector_cores)
-    work = table + turns * (loads * step + (steps - loads) * _PLACING_CYCLES)
+    scalar = loads * (scalar_cycles(source.instructions) + passes * pieces * _PIECE_CYCLES)
+    scalar += (steps - loads) * scalar_cycles(0) + scalar_cycles(target.instructions)
+    work = table + turns * max(loads * step, scalar)
     pipes = Pipe(load, turns * loads * load), Pipe(table + step, work), Pipe(store, turns * store)
     return launch_cycles(tiles * (loads * load_bytes + store_bytes), *pipes, rates)
 

@@ -15,8 +15,7 @@ from ..common.chips import BLOCK_BYTES, Chip
 from ..common.offers import Offer
 from .plan import Design, Element, Work, cheapest, element_for, spread
 from .staging import Holding, Shares, stage
-from .structs import LANES_EACH_ROUND, LANES_ON_ROWS
-from .sweeps import Axis, Sweep
+from .sweeps import EACH_ROUND, ON_ROWS, Axis, Sweep
 
 _TILES_A_CORE = (4, 2, 1)  # several, so that copies overlap the work, but large ones
 
@@ -96,18 +95,18 @@ def _design(
     turned = sorted(range(1 + banded, len(axes)), key=lambda d: axes[d].mode.rolls)
     for d in turned:
         others = [(counts[other], pitches[other]) for other in range(len(axes)) if other != d]
-        sweeps += _edges(LANES_EACH_ROUND, adds, axes[d], large_at, pitches[d], others)
+        sweeps += _edges(EACH_ROUND, adds, axes[d], large_at, pitches[d], others)
         counts[d], large_at = axes[d].size, large_at + axes[d].lead * pitches[d]
     middle = [
         Axis(n, n, *steps) for n, *steps in zip(counts, pitches, small.lanes_pitches, strict=True)
     ]
-    sweeps.append(Sweep(LANES_EACH_ROUND, False, not adds, large_at, small_at, middle))
+    sweeps.append(Sweep(EACH_ROUND, False, not adds, large_at, small_at, middle))
     sweeps = sweeps if adds else sweeps[::-1]
     if banded:
         plane, row = (pitch // side for pitch in source.rows_pitches[:2])
         others = [(lanes.lanes[0], source.lane_steps.get(0, 0)), (shares[0], plane)]
         others.append((ceil_div(holdings[0][2].size, side), 1))
-        sweeps += _edges(LANES_ON_ROWS, adds, axes[1], 0, row, others)
+        sweeps += _edges(ON_ROWS, adds, axes[1], 0, row, others)
     fills = not adds and any(axes[d].mode.fills for d in turned)
     return Design(
         element=element,

@@ -2,24 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from math import inf, prod
 from typing import NamedTuple
 
 import torch
 
 from ...._geometry.checks import ceil_div
-from ..common.boxes import box
+from ..common.boxes import box, scalar_cycles
 from ..common.chips import BLOCK_BYTES, SPARE_SQUARE_BYTES, Chip
 from ..common.estimate import Pipe, launch_cycles
 from ..common.offers import Offer, type_name
-from ..common.rates import Line, Rates, good_enough_cycles
+from ..common.rates import TRANSPOSE_SCALAR_CYCLES, Line, Rates, good_enough_cycles
 from ..common.records import Launch
 from ..common.structs import BOX_DIMS
+from .moves import MOST_REPEATS, Tables, Turn, pass_count, tables
 from .staging import Holding, Shares, Staging
-from .structs import LANES_EACH_ROUND, LANES_ON_ROWS, LanesLoop, LanesTiling, LanesTurn
+from .structs import LANES_PASSES, LanesTiling, LanesTurn
 from .sweeps import Sweep
 
-_MOST_REPEATS = 255
 _BUFFERS = ((2, 2), (2, 1), (1, 2), (1, 1))
 
 
@@ -73,7 +74,15 @@ class Design(NamedTuple):
         if prod(self.shares.lanes) == self.element.side:
             return 0
         count, rows_blocks, _ = self.target.loops[0]
-        return (min(count, _MOST_REPEATS) - 1) * rows_blocks + 16
+        return (min(count, MOST_REPEATS) - 1) * rows_blocks + 16
+
+    def turn(self, end: int) -> Turn:
+        """Into lanes, or back. Words go two squares at a time, but a dump has room for one."""
+        loops, at = (self.source, self.target)[end].loops, self.work.lanes_at[end]
+        squares = 2 if self.element.side == 8 and not (end and self.dump_blocks) else 1
+        if end:
+            return Turn(0, at, loops, squares)
+        return Turn(at, 0, [(count, lanes, rows) for count, rows, lanes in loops], squares)
 
     def starts(self, staging: Staging) -> list[int]:
         starts = [staging.first_lane]
@@ -92,16 +101,20 @@ def _pass_cycles(line: Line, blocks: int) -> float:
     return line.fixed + line.each * blocks / 8 if blocks else 0
 
 
-def _turn_cycles(design: Design, staging: Staging, rates: Rates) -> float:
-    if not staging.loops:
-        return 0
-    starts, side = design.starts(staging), design.element.side
+def _turn_cycles(design: Design, end: int, rates: Rates) -> tuple[float, float]:
+    """Of the vector pipe and of the scalar one."""
+    _, _, loops, squares = design.turn(end)
+    if not loops:
+        return 0, 0
+    starts, side = design.starts((design.source, design.target)[end]), design.element.side
     queue = max(Counter([start % 16 for start in starts]).values())
-    count = staging.loops[0][0]
-    instructions = ceil_div(count, _MOST_REPEATS) + (side == 8 and count % 2)
+    count, second, *others = (*(loop[0] for loop in loops), 1)
+    pairs, lone = divmod(second, 2) if squares == 2 else (0, second)
+    odd = lone * (side == 8 and count > 1 and count % 2)
+    instructions = ((pairs + lone) * ceil_div(count, MOST_REPEATS) + odd) * prod(others)
     each = max(side / 8 * rates.transpose.each, queue * 0.75 if side == 8 else queue)
-    cycles = instructions * rates.transpose.fixed + count * each
-    return cycles * prod([loop[0] for loop in staging.loops[1:]])
+    cycles = instructions * rates.transpose.fixed + count * second * prod(others) * each
+    return cycles, instructions * TRANSPOSE_SCALAR_CYCLES + 60
 
 
 def _gm_bytes(design: Design) -> float:
@@ -121,13 +134,13 @@ def priced(design: Design, chip: Chip) -> Priced:
     buffers = next(
         (pair for pair in order if pair[0] * in_blocks + pair[1] * out_blocks <= room), None
     )
-    if buffers is None:
+    if buffers is None or pass_count(design.work.sweeps, design.rounds) > LANES_PASSES:
         return Priced(inf, design, (0, 0))
 
     # While the vector unit reads a lone source buffer or writes a lone target one, no DMA can.
-    taking = _turn_cycles(design, source, rates)
-    giving = _turn_cycles(design, target, rates)
-    entering, leaving, each_round = taking, giving, 0.0
+    taking, scalar_in = _turn_cycles(design, 0, rates)
+    giving, scalar_out = _turn_cycles(design, 1, rates)
+    entering, leaving = taking, giving
     if element.widens:
         taking = _pass_cycles(rates.cast, 2 * in_blocks)
         giving = _pass_cycles(rates.cast, 2 * out_blocks)
@@ -136,13 +149,12 @@ def priced(design: Design, chip: Chip) -> Priced:
         clearing = _pass_cycles(rates.fill, in_blocks)
         entering, taking = entering + clearing, taking + clearing
     leaving += _pass_cycles(rates.fill, design.work.cleared[1])
+    # Each for the three times at which a sweep runs.
+    vector = [entering, 0.0, leaving]
+    scalar = [scalar_in + scalar_cycles(source.dmas), 0.0, scalar_out + scalar_cycles(target.dmas)]
     for sweep in design.work.sweeps:
-        if sweep.when == LANES_EACH_ROUND:
-            each_round += sweep.cycles(rates)
-        elif sweep.when == LANES_ON_ROWS:
-            entering += sweep.cycles(rates)
-        else:
-            leaving += sweep.cycles(rates)
+        for pipe, cycles in zip((vector, scalar), sweep.cycles(rates), strict=True):
+            pipe[sweep.when] += cycles
 
     rounds, tiles = prod(design.rounds), prod(design.shares.tiles)
     loads, stores = (rounds, 1) if design.loads_each_round else (1, rounds)
@@ -150,12 +162,12 @@ def priced(design: Design, chip: Chip) -> Priced:
     share = cores / rates.gm_bytes_per_cycle  # cycles a byte, while all cores move some
     load = max(source.pipe_cycles, source.gm_bytes * share)
     store = max(target.pipe_cycles, target.gm_bytes * share)
-    vector = turns * (loads * entering + rounds * each_round + stores * leaving)
+    busy = max(loads * a + rounds * b + stores * c for a, b, c in (vector, scalar))
     loads, stores = turns * loads, turns * stores
     cycles = launch_cycles(
         _gm_bytes(design),
         Pipe(load, load + (loads - 1) * source.pipe_cycles, loads * taking * (buffers[0] == 1)),
-        Pipe(entering + each_round + leaving, vector),
+        Pipe(sum(map(max, vector, scalar)), turns * busy),
         Pipe(store, store + (stores - 1) * target.pipe_cycles, stores * giving * (buffers[1] == 1)),
         rates,
     )
@@ -163,42 +175,36 @@ def priced(design: Design, chip: Chip) -> Priced:
 
 
 def cheapest(designs: Iterable[Design], own_bytes: int, chip: Chip) -> Offer | None:
-    """Or the first that is good enough. None if none fits UB."""
-    good_enough, best = good_enough_cycles(own_bytes, chip.rates), None
+    """Or the first that is good enough. None if none fits UB and a kernel's arguments."""
+    good_enough, plans, least = good_enough_cycles(own_bytes, chip.rates), [], inf
     for design in designs:
-        least = best.cycles if best else inf
-        gm_cycles = _gm_bytes(design) / chip.rates.gm_bytes_per_cycle
-        if gm_cycles < least and (plan := priced(design, chip)).cycles < least:
-            best = plan
-            if plan.cycles <= good_enough:
+        if _gm_bytes(design) / chip.rates.gm_bytes_per_cycle < 1.5 * least:
+            plans.append(priced(design, chip))
+            if (least := min(least, plans[-1].cycles)) <= good_enough:
                 break
-    return best and Offer(best.cycles, lambda: (launch_for(best, chip),))
+    for plan in sorted(plans, key=lambda plan: plan.cycles):
+        design = plan.design
+        parts = [design.turn(0), design.turn(1)], design.work.sweeps, design.rounds
+        if plan.cycles < inf and (found := tables(*parts, chip.rates)):
+            return Offer(plan.cycles, partial(launches, plan, found, chip))
+    return None
 
 
-def _turn(design: Design, end: int) -> LanesTurn:
+def _turn(design: Design, end: int, moves: tuple[int, ...]) -> LanesTurn:
     staging = (design.source, design.target)[end]
     starts = design.starts(staging)
     # The other lanes keep out of these lanes' bank groups. They read no further than these do.
     groups = {start % 16 for start in starts}
     free = [block for block in range(16) if block not in groups]
     others = [block if end else min(block, starts[-1]) for block in free]
-    loops = tuple(LanesLoop(*loop) for loop in staging.loops)
-    everyone = (*starts, *others)[: design.element.side]
-    return LanesTurn(
-        design.work.lanes_at[end],
-        design.work.wide_at[end],
-        len(starts),
-        len(loops),
-        everyone,
-        loops,
-    )
+    everyone = [BLOCK_BYTES * block for block in (*starts, *others)][: design.element.side]
+    first, last = moves[end : end + 2]
+    return LanesTurn(first, last, design.work.wide_at[end], len(starts), tuple(everyone))
 
 
-def launch_for(plan: Priced, chip: Chip) -> Launch:
+def launches(plan: Priced, spelled: Tables, chip: Chip) -> tuple[Launch]:
     design, element = plan.design, plan.design.element
     spare = (1,) * (BOX_DIMS - len(design.rounds))
-    tile_counts = (*design.shares.tiles, *spare, *(1,) * BOX_DIMS)
-    counts = (*tile_counts, *design.rounds, *spare)
     block_elems = BLOCK_BYTES // element.itemsize
     source, target = (
         box(staging.spans, [each.dim for each in holdings], block_elems, False)
@@ -207,8 +213,7 @@ def launch_for(plan: Priced, chip: Chip) -> Launch:
     tiling = LanesTiling(
         tiles=prod(design.shares.tiles),
         rounds=prod(design.rounds),
-        counts=counts,
-        source_counts=counts if design.loads_each_round else (*tile_counts, *(1,) * BOX_DIMS),
+        counts=(*design.shares.tiles, *spare, *(1,) * BOX_DIMS, *design.rounds, *spare),
         source=source,
         target=target,
         source_buffers=plan.buffers[0],
@@ -218,12 +223,15 @@ def launch_for(plan: Priced, chip: Chip) -> Launch:
         dump_at=design.work.blocks,
         cleared_at=design.work.cleared[0],
         cleared_blocks=design.work.cleared[1],
-        turn_in=_turn(design, 0),
-        turn_out=_turn(design, 1),
-        sweep_count=len(design.work.sweeps),
-        sweeps=tuple(sweep.struct(chip.rates) for sweep in design.work.sweeps),
+        turn_in=_turn(design, 0, (0, *spelled.turn_ends)),
+        turn_out=_turn(design, 1, (0, *spelled.turn_ends)),
+        rows_passes=spelled.rows_passes,
+        round_passes=spelled.round_passes,
+        pass_count=len(spelled.passes),
+        passes=spelled.passes,
+        moves=spelled.moves,
     )
-    return Launch(element.name, min(tiling.tiles, chip.vector_cores), tiling)
+    return (Launch(element.name, min(tiling.tiles, chip.vector_cores), tiling),)
 
 
 def spread(

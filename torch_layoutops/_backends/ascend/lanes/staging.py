@@ -44,11 +44,12 @@ class Staging(NamedTuple):
     loops: list[tuple[int, int, int]]  # of the turn; none if the lanes are already innermost
     pipe_cycles: float
     gm_bytes: float
+    dmas: float
 
 
 def _dma(
     loops: list[tuple[int, int]], aligned_elems: int, itemsize: int, stores: bool, rates: Rates
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
     """`loops` are (extent, GM pitch), the burst first. common/boxes.py picks the same rows."""
     (burst, _), *others = loops
     others = [loop for loop in others if loop[0] > 1]
@@ -60,7 +61,7 @@ def _dma(
     cycles, gm_bytes = dma_cost(
         rates, stores, rows, burst * itemsize, joined, aligned_elems * itemsize
     )
-    return cycles * bursts / rows, gm_bytes * bursts / rows
+    return cycles * bursts / rows, gm_bytes * bursts / rows, bursts / rows
 
 
 def stage(
@@ -136,16 +137,16 @@ def stage(
             gm_pitch, merged = gm_pitch * size, 1
         if lanes > 1:
             steps[dim] = lane_step // side
-    cycles, gm_bytes = _dma(dma_loops, aligned, itemsize, stores, rates)
+    cycles, gm_bytes, dmas = _dma(dma_loops, aligned, itemsize, stores, rates)
     if last_burst:  # the axis ends inside a block, so one of its tiles has slow rows
         elems, tiles = last_burst
-        slow, _ = _dma([(elems, 1), *dma_loops[1:]], aligned, itemsize, stores, rates)
+        slow, *_ = _dma([(elems, 1), *dma_loops[1:]], aligned, itemsize, stores, rates)
         cycles += (slow - cycles) / tiles
     if direct:
         lanes_pitches, lanes_pitch, loops = [p // side for p in rows_pitches], 0, []
     return Staging(
         spans[::-1], pitch, rows_pitches[::-1], steps, first_lane, lanes_pitch,
-        lanes_pitches[::-1], _fused(loops), cycles, gm_bytes,
+        lanes_pitches[::-1], _fused(loops), cycles, gm_bytes, dmas,
     )  # fmt: skip
 
 

@@ -4,70 +4,56 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from ..common import structs as common
-from ..common.records import I32, I64, Struct
+from ..common.records import I16, I32, I64, U8, Struct
 
 LANES_MOST = 16
-LANES_SWEEPS = 5
-
-# When a sweep runs: on each source box before its turn, in each round, or before the turn back.
-LANES_ON_ROWS = 0
-LANES_EACH_ROUND = 1
-LANES_LAST = 2
+LANES_MOVES = 44
+LANES_PASSES = 56
 
 
 @dataclass(frozen=True)
 class LanesLoop(Struct):
-    count: I32
-    rows_blocks: I32
-    lanes_blocks: I32
+    count: I16
+    dst_blocks: I16
+    src_blocks: I16
 
 
 @dataclass(frozen=True)
 class LanesTurn(Struct):
-    """The transposes between a box, in rows, and its lanes. The first loop is their own repeat."""
+    """The transposes between a box, in rows, and its lanes."""
 
-    lanes_at: I32
+    first: I32  # of its moves
+    end: I32  # 0 if the box already has its lanes innermost
     wide_at: I32  # the box as float32, if it holds a half type that is to be added
     used: I32  # the other lanes read anything, and are written to the dump
-    loop_count: I32  # 0 if the box already has its lanes innermost
-    starts: Annotated[tuple[I32, ...], LANES_MOST]
-    loops: Annotated[tuple[LanesLoop, ...], common.BOX_AXES]
+    start_bytes: Annotated[tuple[I32, ...], LANES_MOST]
 
 
 @dataclass(frozen=True)
-class LanesAxis(Struct):
-    """pixel + before = tap * dilation + window * stride, for pixels and windows that exist.
+class LanesMove(Struct):
+    """One copy, add or transpose, under two loops. The inner one's turns write different blocks."""
 
-    A pixel lies at (pixel % stride) * phase_blocks + (pixel / stride) * period_blocks.
-    """
-
-    pixels: I32
-    windows: I32
-    period_blocks: I32
-    window_blocks: I32
-    kernel: I32
-    taps: I32  # in one round
-    dilation: I32
-    stride: I32
-    before: I32
-    phase_blocks: I32
-    tap_blocks: I32  # may be negative
+    dst_at: I16
+    src_at: I16
+    blocks: U8  # of each repeat, or a transpose's squares
+    repeats: U8
+    dst_block: I16
+    src_block: I16
+    dst_repeat: I16
+    src_repeat: I16
+    inner: LanesLoop
+    outer: LanesLoop
 
 
 @dataclass(frozen=True)
-class LanesSweep(Struct):
-    """For each tap in turn, copies or adds all its windows to their pixels, or the other way."""
+class LanesPass(Struct):
+    """Some of the moves, shifted. Passes that differ only by the shift share theirs."""
 
-    when: I32
-    adds: I32
-    to_pixels: I32
-    pixels_at: I32
-    windows_at: I32
-    block_axis: I32  # an instruction takes up to `width` blocks along this axis,
-    repeat_axis: I32  # and repeats along this one, which may be the same
-    width: I32
-    axis_count: I32
-    axes: Annotated[tuple[LanesAxis, ...], common.BOX_DIMS]
+    first: U8
+    end: U8
+    adds: U8
+    dst_at: I16
+    src_at: I16
 
 
 @dataclass(frozen=True)
@@ -77,7 +63,6 @@ class LanesTiling(Struct):
     tiles: I64
     rounds: I64
     counts: Annotated[tuple[I64, ...], common.BOX_COUNTERS]
-    source_counts: Annotated[tuple[I64, ...], common.BOX_COUNTERS]
     source: common.BoxLayout
     target: common.BoxLayout
     source_buffers: I32
@@ -89,5 +74,8 @@ class LanesTiling(Struct):
     cleared_blocks: I32
     turn_in: LanesTurn
     turn_out: LanesTurn
-    sweep_count: I32
-    sweeps: Annotated[tuple[LanesSweep, ...], LANES_SWEEPS]
+    rows_passes: I32  # these come first, and run on each source box before its turn
+    round_passes: I32  # then so many for each round,
+    pass_count: I32  # and the rest run before the turn back
+    passes: Annotated[tuple[LanesPass, ...], LANES_PASSES]
+    moves: Annotated[tuple[LanesMove, ...], LANES_MOVES]

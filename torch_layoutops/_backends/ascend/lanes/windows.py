@@ -19,10 +19,9 @@ from ..common.rates import SHORT_ROW_BYTES
 from ..common.structs import BOX_DIMS
 from .plan import Design, Element, Work, cheapest, element_for, spread
 from .staging import Holding, Shares, Staging, stage
-from .structs import LANES_EACH_ROUND, LANES_LAST
-from .sweeps import Axis, Sweep
+from .sweeps import EACH_ROUND, LAST, Axis, Sweep
 
-_MOST_INDEX = 1 << 20  # a sweep counts in 32 bits
+_MOST_INDEX = 1 << 20  # a box counts some of its indices in 32 bits
 _FEWEST_PHASES = 8
 _ROUND_BLOCKS = 800  # of columns: large enough for DMA, and small enough to overlap many of them
 _SHARES_TRIED = 4
@@ -198,7 +197,7 @@ def _design(
         return design((columns, image), windows, pixels, _summing(problem, axes, windows, pixels))
     at, blocks = pixels.lanes_blocks, windows.lanes_blocks
     padded = any(axis.before or axis.after for axis in dims)
-    sweep = Sweep(LANES_EACH_ROUND, False, False, 0, at, axes)
+    sweep = Sweep(EACH_ROUND, False, False, 0, at, axes)
     work = Work((0, at), (0, 0), at + blocks, (at, blocks * padded), [sweep])
     return design((image, columns), pixels, windows, work)
 
@@ -211,12 +210,12 @@ def _summing(problem: Problem, axes: list[Axis], windows: Staging, pixels: Stagi
     if any(axis.kernel > axis.stride > 1 for axis in problem.dims):
         at = max(at, sums)
         axes, last, sums = _by_phase(axes, problem.image)
-        sweeps.append(Sweep(LANES_LAST, False, True, 0, at, last))
+        sweeps.append(Sweep(LAST, False, True, 0, at, last))
         target_at, wide_at, blocks = 0, at, at + max(sums, wide_blocks)
     else:
         at = max(at, wide_blocks)
         target_at, wide_at, blocks = at, 0, at + sums
-    sweeps.append(Sweep(LANES_EACH_ROUND, problem.adds, True, at, 0, axes))
+    sweeps.append(Sweep(EACH_ROUND, problem.adds, True, at, 0, axes))
     cleared = at, sums * problem.adds
     return Work((0, target_at), (windows.lanes_blocks, wide_at), blocks, cleared, sweeps)
 
@@ -271,6 +270,7 @@ def _shares(problem: Problem, base: list[int], cut: int, most_lanes: int) -> lis
     # Rows that are cheap to store may be worth idle cores, and one window needs no halo in UB.
     long = SHORT_ROW_BYTES // (row * problem.element.itemsize) + 1
     ends = [min(unit, long, extent - 1), *[1] * (not fold and cut == problem.image[-1])]
+    ends += [ceil_div(extent, most_lanes)] * (extent > most_lanes)  # no lane is idle
     return found + [n for n in dict.fromkeys(ends) if n > 0 and n not in found]
 
 
@@ -298,7 +298,8 @@ def designs(problem: Problem) -> Iterator[Design]:
                 shares = [*base[:cut], share, *base[cut + 1 :]]
                 counts = [ceil_div(e, n) for e, n in zip(extents, shares, strict=True)]
                 room, tap_blocks = _room(problem, shares)
-                limits = [room // tap_blocks, min(room * 2 // 3, _ROUND_BLOCKS) // tap_blocks]
+                limits = [room, min(room * 2 // 3, _ROUND_BLOCKS), room * 4 // 3]
+                limits = [blocks // tap_blocks for blocks in limits]
                 if dims[cut].kernel > 1 and _can_slide(dims[cut], share, fold):
                     limits = [min(n, prod(a.kernel for a in dims[cut + 1 :])) for n in limits]
                 for cores in (problem.chip.vector_cores, *[1] * unturned):

@@ -24,6 +24,7 @@ from .structs import (
     PadWalk,
 )
 
+_LARGEST_L2_BYTES = 192 << 20  # a larger source, which a pad reads once, gains nothing from it
 _FLOAT_BYTES = 4  # of a sum, and of a table entry
 _LAST = PAD_AXES - 1
 
@@ -79,7 +80,8 @@ class PadCall:
         return min(max(balanced, _MIN_LANE_ELEMS), _MAX_TILE_BYTES // self.itemsize)
 
     def walk(self, bounds: tuple[int, ...]) -> PadWalk:
-        return PadWalk(self.axes, bounds, self.sum_order, self.fill_bits, self.sums)
+        streams = prod(axis.src_extent for axis in self.axes) * self.itemsize > _LARGEST_L2_BYTES
+        return PadWalk(self.axes, bounds, self.sum_order, self.fill_bits, self.sums, streams)
 
 
 def _aligned(elems: int) -> int:

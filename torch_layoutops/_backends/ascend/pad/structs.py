@@ -67,6 +67,7 @@ class PadWalk(Struct):
     sum_order: Annotated[tuple[I32, ...], PAD_AXES - 1]  # the padded axes, first summed first
     fill_bits: U32  # what holes get, repeated to four bytes
     backward: I32
+    streams: I32  # whether the source passes L2 by
 
 
 @dataclass(frozen=True)

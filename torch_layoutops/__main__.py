@@ -1,12 +1,15 @@
 """Checks every op against stock torch on each device, and times both.
 
-`check` goes through every kernel and dtype, and ends with a block to paste into a bug report. The
-exit status is 1 if any result is wrong.
+`check` goes through every kernel and dtype, and ends with a block to paste into a bug report. On an
+NPU it also times each kernel that can take a case, and writes that to a file.
+The exit status is 1 if any result is wrong.
 """
 
 import argparse
+import json
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from textwrap import shorten
 
 import torch
@@ -19,8 +22,12 @@ _ROW = "  {:<20} {:<9} {:<9} {:<9} {:>8} {:>9} {:>9}"
 _MOST_FAILURES, _DETAIL_WIDTH = 12, 400  # in the block, for each device
 
 
+def _is_ascend(device: torch.device) -> bool:
+    return _backends.for_device(device.type)[0] == "ascend"
+
+
 def _calls(device: torch.device, thorough: bool) -> Iterator[tuple[cases.Case, torch.dtype]]:
-    is_ascend = _backends.for_device(device.type)[0] == "ascend"
+    is_ascend = _is_ascend(device)
     # An op of several tensors has no Ascend kernel, so there it would check only torch_npu.
     each_op = [case for case in cases.EACH_OP if not (is_ascend and case.other_shapes)]
     if not thorough:
@@ -60,6 +67,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--device", help="only this one, such as npu:1; by default, one of each kind"
     )
+    parser.add_argument("--output", type=Path, default="layoutops_timings.json", help="that file")
     args = parser.parse_args(argv)
     if args.repeats < 0:
         parser.error("--repeats must be 0 or more")
@@ -79,6 +87,13 @@ def main(argv: list[str] | None = None) -> int:
         report += ["", description, f"{rows - len(failures)} of {rows} results are right"]
         report += failures[:_MOST_FAILURES]
         failed |= bool(failures)
+        if args.command == "check" and args.repeats and _is_ascend(device):
+            from ._self_check.kernels import timings
+
+            timed = [*timings(_calls(device, True), device, args.repeats)]
+            args.output.write_text(json.dumps({"report": report, "timings": timed}, indent=1))
+            failed |= any(row["result"] != "ok" for row in timed)
+            print(f"Each kernel's time is in {args.output}, beside its estimate.")
     print("\nSome results are WRONG." if failed else "\nAll results equal stock torch's.")
     print("For what your own model would gain, print torch_layoutops.compare(model, *inputs).")
     if args.command == "check" or failed:

@@ -1,5 +1,6 @@
 """What only the stand-in runtime can stage or count: rejected launches, and who launched what."""
 
+import json
 import os
 import re
 import subprocess
@@ -10,6 +11,7 @@ import torch
 
 import torch_layoutops as lo
 from torch_layoutops.__main__ import main
+from torch_layoutops._self_check import cases
 
 if "NPU_SIM_SOC" not in os.environ:
     pytest.skip("test_suite.py runs these under the emulator", allow_module_level=True)
@@ -87,3 +89,16 @@ def test_the_self_check_runs_every_kernel(capsys):
     block = capsys.readouterr().out.split("```text")[1]
     for fact in ("torch_npu 2.", f"CANN {os.environ['NPU_SIM_CANN']}", os.environ["NPU_SIM_SOC"]):
         assert fact in block
+
+
+def test_the_self_check_times_each_kernel_that_can_take_a_case(monkeypatch, tmp_path):
+    case = next(case for case in cases.OTHER_KERNELS if case.name == "unfold_small")
+    monkeypatch.setattr("torch_layoutops.__main__._calls", lambda *_: [(case, torch.float32)])
+    file = tmp_path / "timings.json"
+    assert main(["check", "--device", "npu", "--repeats", "1", "--output", str(file)]) == 0
+    rows = json.loads(file.read_text())["timings"]
+    forced = {(row["pass"], row["kernel"]) for row in rows if row["forced"]}
+    assert forced >= {("forward", "im2col_b32"), ("backward", "col2im_f32")}
+    assert forced >= {("forward", "lanes_b32"), ("backward", "lanes_b32")}
+    assert [row["pass"] for row in rows if not row["forced"]] == ["forward", "backward"]
+    assert all(row["seconds"] > 0 < row["estimated_cycles"] for row in rows)

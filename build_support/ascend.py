@@ -52,17 +52,13 @@ def kernel_name(source: Path) -> str:
     return f"{source.parent.name}_{source.stem}"
 
 
-def needs_simt(source: Path) -> bool:
-    return "simt" in kernel_name(source)
-
-
-def kernel_sources(chip: Any, folder: Path = KERNEL_DIR) -> list[Path]:
-    return [each for each in sorted(folder.rglob("*.asc")) if chip.simt or not needs_simt(each)]
+def kernel_sources(folder: Path = KERNEL_DIR) -> list[Path]:
+    return sorted(folder.rglob("*.asc"))
 
 
 def kernel_macros(chip: Any) -> list[str]:
-    # Without the second, the 950's headers put a barrier between the repeats of an instruction.
-    return ["-DLAYOUTOPS_CHIP_HAS_SIMT", "-DNO_OVERLAP_IN_MULTI_REPEAT"] if chip.simt else []
+    # Without it, the 950's headers put a barrier between the repeats of an instruction.
+    return ["-DNO_OVERLAP_IN_MULTI_REPEAT"] * (chip.arch == "dav-3510")
 
 
 def host_compiler() -> list[str]:
@@ -224,7 +220,7 @@ def build_libraries(package_dir: Path, scratch_dir: Path) -> list[Path]:
         ]
         flags += [f"-I{KERNEL_DIR}", f"-I{scratch_dir}"]
         objects = host_objects.copy()
-        for source in kernel_sources(chip):
+        for source in kernel_sources():
             objects.append(str(scratch_dir / f"{kernel_name(source)}-{chip.arch}.o"))
             _run([*bisheng, *flags, "-c", "-x", "asc", str(source), "-o", objects[-1]], remedy)
         library = package_dir / "_backends" / "ascend" / chip.library_name

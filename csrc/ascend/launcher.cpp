@@ -23,7 +23,6 @@ struct Step {
   const char* tiling;
   uint32_t tiling_bytes;
   uint32_t blocks;
-  uint32_t dynamic_ub_bytes;
   int32_t device;
   std::atomic<uint32_t> was_accepted;
 };
@@ -74,8 +73,7 @@ void Submit(Step& step, uint8_t* src, uint8_t* dst) {
   // The stream is per thread, so it is read here and not in the task. `false` leaves the task
   // queue undrained; RunOpApi keeps the order instead.
   const c10_npu::NPUStream stream = c10_npu::getCurrentNPUStream();
-  const KernelCall call{
-      src, dst, nullptr, step.blocks, step.dynamic_ub_bytes, stream.stream(false)};
+  const KernelCall call{src, dst, nullptr, step.blocks, stream.stream(false)};
   const auto first_error = step.was_accepted ? nullptr : std::make_shared<std::string>();
   const auto task = [call, first_error, name = step.name, entry = step.entry, device = step.device,
                      tiling = std::string(step.tiling, step.tiling_bytes),

@@ -27,10 +27,9 @@ _spec = spec_from_file_location("ascend_build", ROOT / "build_support" / "ascend
 ascend = sys.modules[_spec.name] = module_from_spec(_spec)
 _spec.loader.exec_module(ascend)
 
-CXX = ["g++"]  # the SIMT hooks and the sanitizer preload rely on GCC
+CXX = ["g++"]  # the counting and the sanitizer preload rely on GCC
 _FLAGS = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-Werror"]
 _CODE = ["-O2", "-g1", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-optimize-sibling-calls"]
-_SIMT_HOOKS = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
 # Optimising instrumented code takes longer than a sample of the tests runs.
 _UBSAN = ["-Og", "-fsanitize=undefined", "-fno-sanitize-recover=all"]
 _ASAN = ["-fsanitize=address"]
@@ -127,11 +126,9 @@ def _folder_with(folder: Path, file: Path) -> None:
 
 
 def _kernel_object(source: Path, includes: list[str], sanitize: bool) -> Path:
-    # The hooks and AddressSanitizer cannot share an object; the hooks check those accesses.
-    watch = _SIMT_HOOKS if ascend.needs_simt(source) else _ASAN if sanitize else []
-    if not watch:
-        return _compile_counting(source, includes, [*_FLAGS, *_CODE])
-    return _compile(source, includes, [*_FLAGS, *_CODE, *watch, *(_UBSAN if sanitize else [])])
+    if sanitize:
+        return _compile(source, includes, [*_FLAGS, *_CODE, *_ASAN, *_UBSAN])
+    return _compile_counting(source, includes, [*_FLAGS, *_CODE])
 
 
 def _host_object(source: Path, torch_dir: Path, npu_dir: Path) -> Path:
@@ -161,9 +158,7 @@ def environment(soc: str, only: str = "", sanitize: bool = False) -> dict[str, s
     site = _torch_npu_site()
     npu_dir = site / "torch_npu"
     includes = kernel_includes(chip)
-    sources = [
-        s for folder in (ascend.KERNEL_DIR, HERE) for s in ascend.kernel_sources(chip, folder)
-    ]
+    sources = [s for folder in (ascend.KERNEL_DIR, HERE) for s in ascend.kernel_sources(folder)]
     runtime_flags = [*_FLAGS, *_CODE, *(_ASAN + _UBSAN if sanitize else [])]
 
     with ThreadPoolExecutor(int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)) as pool:
@@ -198,6 +193,6 @@ def environment(soc: str, only: str = "", sanitize: bool = False) -> dict[str, s
         # ASan must load first, and needs libstdc++ by then to intercept exceptions.
         preloads = [_run(*CXX, f"-print-file-name=lib{n}.so") for n in ("asan", "stdc++", "ubsan")]
         variables |= prepend("LD_PRELOAD", *map(str.strip, preloads))
-        # Python never frees everything, and the SIMT hooks must find locals on the real stack.
-        variables |= prepend("ASAN_OPTIONS", "detect_leaks=0", "detect_stack_use_after_return=0")
+        # Python never frees everything.
+        variables |= prepend("ASAN_OPTIONS", "detect_leaks=0")
     return variables

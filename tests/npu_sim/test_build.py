@@ -68,26 +68,21 @@ def host(tmp_path):
     return Host(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("soc", "arch", "kernels"),
-    [
-        ("", "dav-2201", KERNELS - {"simt/col2im.asc"}),  # the chip that is present
-        ("Ascend950PR_9599", "dav-3510", KERNELS),
-    ],
-)
-def test_command_lines(host, soc, arch, kernels):
+# With no name, it builds for the chip that is present.
+@pytest.mark.parametrize(("soc", "arch"), [("", "dav-2201"), ("Ascend950PR_9599", "dav-3510")])
+def test_command_lines(host, soc, arch):
     done = host.build(LAYOUTOPS_ASCEND_SOC=soc)
     assert done.returncode == 0, done.stderr
     temp, site = host.root / "temp/ascend", host.root / "site"
     *compiles, link = host.commands("cann/bin/bisheng")
 
-    macros = "-DLAYOUTOPS_CHIP_HAS_SIMT -DNO_OVERLAP_IN_MULTI_REPEAT " * (arch == "dav-3510")
-    objects = [f"{temp}/{name[:-4].replace('/', '_')}-{arch}.o" for name in sorted(kernels)]
+    macros = "-DNO_OVERLAP_IN_MULTI_REPEAT " * (arch == "dav-3510")
+    objects = [f"{temp}/{name[:-4].replace('/', '_')}-{arch}.o" for name in sorted(KERNELS)]
     assert [" ".join(command) for command in compiles] == [
         f"--npu-arch={arch} -fPIC -std=c++17 -O2 -DASCENDC_DUMP=0 {macros}"
         f"--cce-aicore-input-parameter-size=4096 -I{ROOT}/csrc/ascend "
         f"-I{temp} -c -x asc {ROOT}/csrc/ascend/{name} -o {target}"
-        for name, target in zip(sorted(kernels), objects, strict=True)
+        for name, target in zip(sorted(KERNELS), objects, strict=True)
     ]
     assert " ".join(link) == (
         f"--npu-arch={arch} -fPIC {temp}/launcher.o {temp}/tags.o {' '.join(objects)} -shared "

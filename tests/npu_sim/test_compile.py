@@ -12,10 +12,9 @@ A2, A950 = map(ascend.tiling_module("common.chips").chip_named, ("Ascend910B1", 
 needs_clang = pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
 
 
-def errors(source, chip, compiler="g++", macros=()):
+def errors(source, chip, compiler="g++"):
     flags = [
         "-std=c++17",
-        *macros,
         *(["-DNPU_SIM_ADDRESS_SPACES"] if compiler == "clang++" else []),
     ]
     text = emulator_build.preprocess(
@@ -41,7 +40,7 @@ def snippet(tmp_path):
 @needs_clang
 @pytest.mark.parametrize("chip", [A2, A950], ids=lambda chip: chip.arch)
 def test_the_kernels_keep_their_address_spaces(chip):
-    found = {source: errors(source, chip, "clang++") for source in ascend.kernel_sources(chip)}
+    found = {source: errors(source, chip, "clang++") for source in ascend.kernel_sources()}
     assert found
     assert not any(found.values()), "\n".join(found.values())
 
@@ -75,28 +74,3 @@ def test_a_dropped_or_swapped_address_space_is_caught(snippet, template, right, 
 def test_dtypes_that_only_the_950_has(snippet, body):
     assert errors(snippet(body), A950) == ""
     assert "this chip lacks the dtype" in errors(snippet(body), A2)
-
-
-@pytest.mark.parametrize(
-    ("chip", "cann", "compiles"),
-    [
-        (A2, 85, True),
-        (A2, 90, True),
-        (A2, 91, True),
-        (A950, 90, True),
-        (A950, 91, True),
-        (A950, 85, False),
-    ],
-    ids=lambda value: getattr(value, "arch", None),
-)
-def test_the_launch_fits_each_release_s_stub(chip, cann, compiles):
-    """8.5's takes no size, so the last case shows that the check can fail. It has no 950 either."""
-    source = ascend.KERNEL_DIR / ("simt/col2im.asc" if chip.simt else "pad/stream.asc")
-    found = errors(source, chip, macros=[f"-DNPU_SIM_STUB={cann}"])
-    assert found == "" if compiles else "void*" in found
-
-
-def test_only_the_950_has_simt(snippet):
-    source = snippet("", "simt_api/common_functions.h")
-    assert errors(source, A950) == ""
-    assert "this chip lacks SIMT" in errors(source, A2)

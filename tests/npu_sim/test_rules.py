@@ -20,7 +20,6 @@ import npu_sim  # noqa: E402
 from torch_layoutops._backends.ascend import runtime  # noqa: E402
 
 ELEMS = 64  # a block
-only_950 = pytest.mark.skipif("950" not in SOC, reason="SIMT")
 
 
 @dataclass(frozen=True)
@@ -89,22 +88,6 @@ def test_only_the_950_orders_vector_ops_by_itself():
             run("dependent_vector_ops", 1)
 
 
-@only_950
-@pytest.mark.parametrize(
-    ("variant", "message"),
-    [
-        (1, "GM out of bounds: bytes 512 to 516 of an input"),
-        (2, "never written: output byte 20"),
-        (3, "written twice: output byte 0"),
-        (4, "field out of range: the declared UB"),
-        (5, "field out of range: the thread count"),
-    ],
-)
-def test_simt_rules(variant, message):
-    with pytest.raises(RuntimeError, match=f"npu_sim: {message}"):
-        run("simt_copy", variant)
-
-
 def test_a_fault_names_the_source_line():
     with pytest.raises(RuntimeError, match=r"rules\.asc:\d+"):
         run("write_past_a_buffer", 1)
@@ -165,15 +148,6 @@ def test_dma_counters():
         dma_instructions=4,
         dma_bytes=2 * (244 + 256),
     )
-
-
-@only_950
-def test_simt_counters():
-    x = torch.arange(3.0 * ELEMS)
-    with npu_sim.counting() as counted:
-        assert torch.equal(run("simt_copy", 0, x), x)
-    assert (counted.read_bytes, counted.written_bytes, counted.line_bytes) == (768, 768, 1536)
-    assert (counted.busiest_core_bytes, counted.dma_instructions) == (512, 0)
 
 
 def test_launches_go_through_the_task_queue():

@@ -10,8 +10,8 @@ import torch
 import torch_layoutops as lo
 from torch_layoutops._backends.ascend.gather import plan as planner
 from torch_layoutops._backends.ascend.gather.search import footprints
+from torch_layoutops._backends.ascend.lanes import windows as lanes
 from torch_layoutops._backends.ascend.runtime import bind
-from torch_layoutops._backends.ascend.simt import plan as simt
 from torch_layoutops._geometry.windows import unfold_windows
 
 SUMMED = [torch.float32, torch.float16, torch.bfloat16]
@@ -66,7 +66,9 @@ def test_half_sums_do_not_saturate(device, chip, dtype):
     most = torch.finfo(dtype).max
     columns = torch.tensor([[inf, most, nan, -most], [most, 1, -most, -inf]], dtype=dtype)
     expected = torch.tensor([[inf, inf, nan, -inf, -inf]], dtype=dtype)
-    for plan in other_folds(Case((1,), [(5, 2, 1, 0, 0, 1)], dtype).windows, dtype, chip):
+    windows = Case((1,), [(5, 2, 1, 0, 0, 1)], dtype).windows
+    for each in (planner, lanes):
+        (plan,) = each.offer(windows, dtype, chip, True).launches()
         got = run(plan, columns, expected, device).cpu()
         torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
 
@@ -89,14 +91,8 @@ def check(case, device, chip):
     columns = case.columns()
     expected = case.col2im(columns)
     assert_bits(case.col2im(columns.to(device)), expected, "col2im", case)
-    for plan in other_folds(case.windows, case.dtype, chip):
-        assert_bits(run(plan, columns, expected, device), expected, plan.kernel, case)
-
-
-def other_folds(windows, dtype, chip):
-    yield from planner.offer(windows, dtype, chip, True).launches()
-    if offer := simt.offer(windows, dtype, chip, True):
-        yield from offer.launches()
+    (plan,) = planner.offer(case.windows, case.dtype, chip, True).launches()
+    assert_bits(run(plan, columns, expected, device), expected, plan.kernel, case)
 
 
 def random_axis(rng, longest):
@@ -160,7 +156,6 @@ LARGE = {
     "both absurd": ((2,), [(9, 2, FAR - 3, FAR, FAR, FAR + 2)], torch.float32, "mean"),
     "steps never taken": ((2,), [(9, 1, FAR, 0, 0, 2), (7, 3, 1, 0, 0, FAR)], torch.bfloat16),
     "all padding": ((2,), [(9, 2, 1, FAR, 0, 2 * FAR)], torch.float32),
-    "at the SIMT limit": ((2,), [(9, 3, 1, 2**31 - 10, 0, 2**30 - 4)], torch.float32),
 }
 
 

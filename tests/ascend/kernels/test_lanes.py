@@ -31,7 +31,9 @@ def any_design(monkeypatch, device, chip):
         def drawn(designs, own_bytes, small):
             plans = [lanes.priced(design, small) for design in designs]
             quick = [p for p in plans if p.cycles < inf and steps(p.design) < 3000]
-            return rng.choice(quick) if quick else None
+            rng.shuffle(quick)
+            offers = (lanes.cheapest([p.design], own_bytes, small) for p in quick)
+            return next(filter(None, offers), None)
 
         for module in (lanes_fold, lanes_pad, lanes_reorder):
             monkeypatch.setattr(module, "cheapest", drawn)
@@ -39,7 +41,7 @@ def any_design(monkeypatch, device, chip):
         small = replace(chip, vector_cores=rng.choice([1, 2, 5]), ub_bytes=ub_bytes)
         if chosen := plan(small):
             out = torch.empty(expected.shape, dtype=expected.dtype, device=device)
-            bind((lanes.launch_for(chosen, small),), out.device)(x.contiguous().to(device), out)
+            bind(chosen.launches(), out.device)(x.contiguous().to(device), out)
             assert_bits(out, expected.contiguous(), *context, chosen)
         return chosen is not None
 

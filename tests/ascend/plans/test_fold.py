@@ -13,7 +13,6 @@ from torch_layoutops._backends.ascend.common.chips import chip_named
 from torch_layoutops._backends.ascend.common.structs import BOX_DIMS, WINDOW_RANK
 from torch_layoutops._backends.ascend.gather import plan as gather
 from torch_layoutops._backends.ascend.gather.structs import FOLD_SCRATCH_BYTES
-from torch_layoutops._backends.ascend.simt.plan import divisor
 from torch_layoutops._geometry.windows import unfold_windows
 
 A2, A950 = chip_named("Ascend910B1"), chip_named("Ascend950PR_9599")
@@ -184,32 +183,6 @@ def test_buffers_fit_with_mean_and_tokens(name):
         assert FOLD_SCRATCH_BYTES + queues_bytes + table_bytes + divisors_bytes < A2.ub_bytes
 
 
-@pytest.mark.parametrize(
-    ("geometry", "simt"),
-    [
-        (((1, 1), (2**31 - 1, 1, 1, 0, 0, 1)), True),
-        (((1, 1), (2**31, 1, 1, 0, 0, 2)), False),  # the image
-        (((2, 1), (2**29, 3, 1, 0, 0, 1)), False),  # the columns
-        (((1, 1), (9, 1, 1, 2**31 - 9, 0, 2**30)), False),  # a padded coordinate
-    ],
-)
-def test_simt_serves_up_to_the_limit_of_its_division(monkeypatch, geometry, simt):
-    windows = windows_of(*geometry)
-    monkeypatch.setenv("LAYOUTOPS_ASCEND_KERNEL", "SIMT")
-    for chip, expected in ((A950, simt), (A2, False)):
-        assert ("simt" in plan_windows(windows, torch.float32, chip, True)[0].kernel) == expected
-
-
-def test_magic_division_is_exact_below_the_limit():
-    rng, top = random.Random(0), 2**31 - 1
-    powers = [2**bits + near for bits in range(1, 31) for near in (-1, 0, 1)]
-    for value in [*powers, top, *(rng.randrange(1, top) for _ in range(100))]:
-        by = divisor(value)
-        last_multiple = top // value * value
-        for n in (0, value - 1, value, last_multiple - 1, last_multiple, top, rng.randrange(top)):
-            assert (n + (n * by.magic >> 32)) % 2**32 >> by.shift == n // value
-
-
 @pytest.mark.parametrize("cores", [1, 8, 40, 72])
 def test_one_plane_keeps_every_core_busy(cores):
     windows = windows_of((1, 1), (720, 3, 1, 1, 1, 1), (1440, 3, 1, 1, 1, 1))
@@ -227,8 +200,7 @@ def test_a_forced_kernel_runs_wherever_it_can(monkeypatch):
         monkeypatch.setenv("LAYOUTOPS_ASCEND_KERNEL", forced)
         return plan_windows(windows, torch.float32, A950, fold)[0].kernel
 
-    kernels = [chosen(name, True) for name in ("gather", "lanes", "simt")]
-    assert kernels == ["col2im_f32", "lanes_b32", "col2im_simt_f32"]
-    assert chosen("simt", False) == chosen("", False)
+    assert [chosen(name, True) for name in ("gather", "Lanes")] == ["col2im_f32", "lanes_b32"]
+    assert chosen("pad", False) == chosen("", False)
     with pytest.raises(RuntimeError, match="LAYOUTOPS_ASCEND_KERNEL to be one of"):
         chosen("quickest", True)

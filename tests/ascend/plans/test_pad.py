@@ -136,3 +136,11 @@ def test_every_core_moves_about_as_much(shape, pad, backward, chip):
 )
 def test_choice_of_kernel(shape, pad, kernel):
     assert plan(shape, pad, CHIPS[0], False, torch.float16).kernel == kernel
+
+
+@pytest.mark.parametrize(("rows", "streams"), [(3000, False), (3100, True)])
+def test_only_a_source_larger_than_l2_passes_it_by(monkeypatch, rows, streams):
+    monkeypatch.setenv("LAYOUTOPS_ASCEND_KERNEL", "pad")
+    padding = forward_padding("pad", (rows, 16384), (1, 1), ("circular",))
+    (launch,) = plan_pad(padding, (0, 1), bytes(4), 4, chip_named("Ascend910B1"))
+    assert launch.tiling.walk.streams == streams

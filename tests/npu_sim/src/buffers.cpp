@@ -92,11 +92,9 @@ void* CurrentPipe() {
   return open_pipe;
 }
 
-int64_t AllocatedUbBytes() { return buffers.empty() ? 0 : buffers.back().end; }
-
 Ub Allocate(int64_t bytes) {
   if (bytes == 0) Fail("field out of range: InitBuffer of 0 bytes");
-  const int64_t begin = AllocatedUbBytes();
+  const int64_t begin = buffers.empty() ? 0 : buffers.back().end;
   const int64_t end = begin + (bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes;
   if (end > TheSoc().ub_bytes) {
     Fail("UB overflow: the buffers take %" PRId64 " bytes of %" PRId64, end, TheSoc().ub_bytes);

@@ -52,11 +52,8 @@ enum class Access { kRead, kWrite };
 
 // The lines of kernel source that a return address stands for, innermost first.
 std::string SourceLines(const void* return_address);
-int64_t DynamicUbBytes();
-bool InTensors(uintptr_t address);
-// Checks and counts a GM access. A 128-byte line counts once for each new value of `request`.
-void AccessGm(Access access, uintptr_t address, int64_t bytes, uint64_t request);
-uint64_t NewGmRequest();
+// Checks and counts a GM access.
+void AccessGm(Access access, uintptr_t address, int64_t bytes);
 
 // pipes.cpp
 
@@ -73,17 +70,11 @@ void ReleaseEventId(Event event, int id);
 void RequireAligned(const Ub& ub);
 void RequireInRange(const char* field, int64_t value, int64_t low, int64_t high);
 
-// simt.cpp
-
-extern thread_local bool in_simt_function;
-extern bool saturates_globally;
-
 // buffers.cpp
 
 extern uint8_t ub_data[kMaxUbBytes];
 extern uint8_t ub_undefined[kMaxUbBytes];  // 1 for each byte that holds no value
 void ResetBuffers();
-int64_t AllocatedUbBytes();
 Ub BufferHolding(uint64_t address);
 void MoveUb(int64_t dst, int64_t src, int64_t bytes);
 bool AnyUndefined(int64_t at, int64_t bytes);

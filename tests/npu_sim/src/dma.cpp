@@ -47,7 +47,7 @@ void Load(const Ub& dst, uintptr_t src, const Dma& dma, const DmaPadding& paddin
   for (int64_t row = 0; row < dma.rows && dma.row_bytes > 0; ++row) {
     const uintptr_t gm = src + row * (dma.row_bytes + dma.gm_gap_bytes);
     const int64_t offset = row * (filled_bytes + dma.ub_gap_blocks * kBlockBytes);
-    AccessGm(Access::kRead, gm, dma.row_bytes, NewGmRequest());
+    AccessGm(Access::kRead, gm, dma.row_bytes);
     AccessUb(Access::kWrite, dst, offset, filled_bytes);
     const int64_t at = dst.at + offset;
     std::memcpy(ub_data + at + left_bytes, reinterpret_cast<const void*>(gm), dma.row_bytes);
@@ -67,7 +67,7 @@ void Store(uintptr_t dst, const Ub& src, const Dma& dma) {
     const uintptr_t gm = dst + row * (dma.row_bytes + dma.gm_gap_bytes);
     const int64_t offset = row * (WholeBlocks(dma.row_bytes) + dma.ub_gap_blocks * kBlockBytes);
     AccessUb(Access::kRead, src, offset, dma.row_bytes);
-    AccessGm(Access::kWrite, gm, dma.row_bytes, NewGmRequest());
+    AccessGm(Access::kWrite, gm, dma.row_bytes);
     const uint8_t* const undefined = ub_undefined + src.at + offset;
     if (AnyUndefined(src.at + offset, dma.row_bytes)) {
       Fail("uninitialised: byte %td of row %" PRId64 " reaches the output with no value",

@@ -27,7 +27,6 @@ constexpr uintptr_t kLineBytes = 128;
 struct Tensor {
   uintptr_t address;
   uintptr_t bytes;
-  std::vector<uint64_t> last_request = {};  // of each line
 
   bool Holds(uintptr_t at, uintptr_t count) const {
     return at - address < bytes && count <= bytes - (at - address);
@@ -55,7 +54,6 @@ std::deque<std::shared_ptr<Call>> announced;
 Call* call;
 Grid grid;
 int64_t block;
-uint64_t gm_requests;
 std::jmp_buf on_failure;
 
 // A function of its own, so that longjmp skips no destructor.
@@ -71,9 +69,7 @@ void RunBlocks(int arch, void (*body)(const void*), const std::vector<uint8_t>& 
   for (block = 0; block < grid.blocks; ++block) {
     BeginCore();
     BeginTrace(instructions, arguments.size());
-    saturates_globally = true;
     body(arguments.data());
-    if (!saturates_globally) Fail("flag: CTRL[60] is left clear for the next kernel");
     EndCore();
   }
   block = -1;
@@ -93,8 +89,6 @@ void Prepare(Call& fresh) {
   fresh.failed = false;
   fresh.written.assign(fresh.dst.bytes, 0);
   fresh.core_bytes.assign(TheSoc().vector_cores, 0);
-  for (Tensor* tensor : {&fresh.src, &fresh.dst})
-    tensor->last_request.resize(tensor->bytes / kLineBytes + 2);
 }
 
 }  // namespace
@@ -117,7 +111,6 @@ std::string SourceLines(const void* return_address) {
 }
 
 void Fail(const char* format, ...) {
-  in_simt_function = false;
   {
     char text[4096];
     va_list arguments;
@@ -167,13 +160,8 @@ void Launch(int arch, const Grid& shape, const void* src, const void* dst,
 
 int64_t BlockIndex() { return block; }
 int64_t BlockCount() { return grid.blocks; }
-int64_t DynamicUbBytes() { return grid.dynamic_ub_bytes; }
-uint64_t NewGmRequest() { return ++gm_requests; }
-bool InTensors(uintptr_t address) {
-  return call->src.Holds(address, 1) || call->dst.Holds(address, 1);
-}
 
-void AccessGm(Access access, uintptr_t address, int64_t bytes, uint64_t request) {
+void AccessGm(Access access, uintptr_t address, int64_t bytes) {
   const bool reading = access == Access::kRead;
   Tensor& tensor = reading ? call->src : call->dst;
   const auto offset = static_cast<int64_t>(address - tensor.address);
@@ -191,11 +179,7 @@ void AccessGm(Access access, uintptr_t address, int64_t bytes, uint64_t request)
   }
   (reading ? counters.read_bytes : counters.written_bytes) += bytes;
   call->core_bytes[block % call->core_bytes.size()] += bytes;
-  for (uintptr_t line = address / kLineBytes; line * kLineBytes < address + bytes; ++line) {
-    uint64_t& last_request = tensor.last_request[line - tensor.address / kLineBytes];
-    if (last_request != request) counters.line_bytes += kLineBytes;
-    last_request = request;
-  }
+  counters.line_bytes += (address % kLineBytes + bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
 }
 
 #pragma GCC visibility push(default)

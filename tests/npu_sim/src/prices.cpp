@@ -135,6 +135,4 @@ Price StorePrice(uintptr_t gm, const Dma& dma) {
   return {1.3 + rows * length * (0.5 - 1 / PipeBytesPerCycle(kStore)), traffic};
 }
 
-double WarpAccessCycles(int64_t lines) { return std::max(7.3, 2.55 * lines); }
-
 }  // namespace npu_sim

@@ -20,7 +20,6 @@ Price GatherPrice(int64_t count, int64_t elem_bytes);
 Price TransposePrice(const int64_t* dst_blocks, const int64_t* src_blocks, int64_t repeats);
 Price LoadPrice(uintptr_t gm, const Dma& dma);
 Price StorePrice(uintptr_t gm, const Dma& dma);
-double WarpAccessCycles(int64_t lines);
 
 // timing.cpp. A core's instructions are recorded as it runs, and all cores are timed together.
 

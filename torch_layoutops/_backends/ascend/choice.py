@@ -25,9 +25,8 @@ from .lanes import windows as lanes_windows
 from .pad import plan as pad
 from .pad.axes import is_padded, merged_axes, widened
 from .reorder import plan as reorder
-from .simt import plan as simt
 
-KERNELS = "gather", "lanes", "pad", "reorder", "simt"
+KERNELS = "gather", "lanes", "pad", "reorder"
 Launches = tuple[Launch, ...]
 _MOVED = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
@@ -62,7 +61,6 @@ def plan_windows(
     call = windows, dtype, chip, fold, channels_last
     return _choose(
         _Candidate("lanes", partial(lanes_windows.offer, *call)),
-        _Candidate("simt", partial(simt.offer, *call[:4])),
         _Candidate("gather", partial(gather.offer, *call), gather.hoped_cycles(*call[:3])),
     )
 

@@ -41,7 +41,6 @@ class _Step(ctypes.Structure):
         ("tiling", c_char_p),
         ("tiling_bytes", c_uint32),
         ("blocks", c_uint32),
-        ("dynamic_ub_bytes", c_uint32),
         ("device", c_int32),
         ("was_accepted", c_uint32),
     )
@@ -97,8 +96,8 @@ def _kernel(name: str, tiling: type) -> tuple[bytes, c_void_p]:
 def step_for(launch: Launch, device: torch.device) -> Any:
     """What `layoutops_submit` takes before the two addresses."""
     kind: type = type(launch.tiling)
-    tiling, grid = bytes(launch.tiling), (launch.blocks, launch.dynamic_ub_bytes)
-    step = _Step(*_kernel(launch.kernel, kind), tiling, len(tiling), *grid, device.index)
+    tiling = bytes(launch.tiling)
+    step = _Step(*_kernel(launch.kernel, kind), tiling, len(tiling), launch.blocks, device.index)
     return ctypes.byref(step)
 
 

@@ -4,12 +4,6 @@
 
 #include "types.h"
 
-// The CANN release whose launch stub this stands for, as in 85 for 8.5. By default it is the oldest
-// that knows the chip.
-#ifndef NPU_SIM_STUB
-#define NPU_SIM_STUB (__NPU_ARCH__ == 3510 ? 90 : 85)
-#endif
-
 // What the kernels' own code has executed. counting.py makes them add to it.
 extern "C" {
 __attribute__((weak, visibility("hidden"))) int64_t npu_sim_instructions;
@@ -26,11 +20,7 @@ struct PendingLaunch {
 };
 
 struct Chevrons {
-  Chevrons(uint32_t blocks, void*, void* stream) : grid{blocks, 0, stream} {}
-#if NPU_SIM_STUB >= 90
-  Chevrons(uint32_t blocks, uint32_t dynamic_ub_bytes, void* stream)
-      : grid{blocks, dynamic_ub_bytes, stream} {}
-#endif
+  Chevrons(uint32_t blocks, void*, void* stream) : grid{blocks, stream} {}
 
   template <typename... Rest>
   auto operator()(uint8_t* src, uint8_t* dst, Rest... rest) const {

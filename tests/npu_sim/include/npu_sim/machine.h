@@ -30,7 +30,6 @@ struct Ub {
 
 struct Grid {
   int64_t blocks;
-  int64_t dynamic_ub_bytes;
   void* stream;
 };
 
@@ -117,19 +116,6 @@ struct BlockTranspose {
 };
 
 void Transpose(const uint64_t* dst, const uint64_t* src, const BlockTranspose& instruction);
-
-struct Dim3 {
-  constexpr Dim3(uint32_t x = 1, uint32_t y = 1, uint32_t z = 1) : x(x), y(y), z(z) {}
-  uint32_t x, y, z;
-};
-
-void RunThreads(Dim3 threads, void (*body)(const void*), const void* arguments);
-Dim3 ThreadIndex();
-Dim3 ThreadCount();
-// CTRL[60]. The global mode is taken to saturate, which is its documented default.
-bool SaturatesGlobally();
-void SetSaturatesGlobally(bool on);
-float BeforeNarrowing(float value, float largest);
 
 float HalfToFloat(uint16_t bits) __attribute__((const));
 uint16_t FloatToHalf(float value) __attribute__((const));

@@ -17,7 +17,6 @@ class Chip:
     arch: str  # as bisheng's --npu-arch spells it
     vector_cores: int
     ub_bytes: int  # of each core, less what the Ascend C runtime reserves
-    simt: bool
     names_c0_in_id: bool  # FRACTAL_NZ's own id means a C0 of 32 bytes there, and no other
     rates: Rates
 
@@ -30,7 +29,6 @@ _A2 = Chip(
     "dav-2201",
     vector_cores=48,
     ub_bytes=(192 - 8) * 1024 - 256,
-    simt=False,
     names_c0_in_id=False,
     rates=A2_RATES,
 )
@@ -39,7 +37,6 @@ _950 = Chip(
     "dav-3510",
     vector_cores=64,
     ub_bytes=248 * 1024,
-    simt=True,
     names_c0_in_id=True,
     rates=RATES_950,
 )

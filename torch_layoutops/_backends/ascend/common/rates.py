@@ -36,8 +36,6 @@ class Rates(NamedTuple):
     gather_fixed: float  # model for A2; on the 950, the peaks of the parts of its loop
     gather_cycles_a_half: float
     gather_cycles_a_word: float
-    warp_cycles: float = 0  # of a warp's access to GM within one line. Measured
-    warp_line_cycles: float = 0  # of each line of a scattered one. Measured, the middle of a range
 
 
 A2_RATES = Rates(
@@ -75,8 +73,6 @@ RATES_950 = Rates(
     gather_fixed=24,
     gather_cycles_a_half=10 / 128,
     gather_cycles_a_word=5 / 64,
-    warp_cycles=7.3,
-    warp_line_cycles=2.55,
 )
 
 

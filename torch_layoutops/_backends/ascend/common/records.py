@@ -60,7 +60,6 @@ class Launch:
     kernel: str
     blocks: int
     tiling: Struct
-    dynamic_ub_bytes: int = 0  # only for kernels that mix SIMT with UB buffers
     chosen: tuple[str, float] = (
         "",
         0,

@@ -4,6 +4,7 @@ Importing this package registers `torch.ops.layoutops.*`.
 """
 
 from . import nn, npu
+from ._api.blending import TileMerger
 from ._api.convs import conv, conv_transpose
 from ._api.explain import explain
 from ._api.functions import (
@@ -17,6 +18,7 @@ from ._api.functions import (
 )
 from ._api.pixels import from_pixels
 from ._api.products import aggregate, correlate, splat
+from ._api.tiles import map_tiles
 from ._backends.interface import Explanation
 from ._interop.compare import Comparison, compare
 from ._interop.compile import inductor as _inductor  # noqa: F401
@@ -35,6 +37,7 @@ __all__ = [
     "Comparison",
     "Explanation",
     "Patch",
+    "TileMerger",
     "aggregate",
     "backend_for",
     "circular_pad",
@@ -50,6 +53,7 @@ __all__ = [
     "fold",
     "from_pixels",
     "im2col",
+    "map_tiles",
     "nn",
     "npu",
     "pad",

@@ -75,6 +75,11 @@ SIGNATURES = {
         "(images, pixels, dst='NCHW', *, dtype=torch.float32, mean=0.0, scale=1.0, order='RGB', "
         "matrix='bt601', pad=None, mode='constant', value=None, c0=None)"
     ),
+    "map_tiles": (
+        "(fn, input, tile_size, overlap=0, *, batch_size=1, weights='constant', reduce='mean', "
+        "padding_mode='zeros', out=None, progress=False)"
+    ),
+    "TileMerger": "(output_size, *, weights='constant', reduce='mean')",
     "backend_for": "(tensor)",
     "npu.format_cast": "(input, format, *, out=None)",
     "npu.from_packed": "(packed, format, shape)",

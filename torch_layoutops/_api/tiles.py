@@ -1,0 +1,273 @@
+"""`map_tiles`: runs a function over overlapping tiles, and blends its results as they come.
+
+The result's first spatial dim is cut into strips at every edge of a tile. A strip has totals only
+from its first tile to its last, and is then written out, so about one row of tiles is ever held.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from fractions import Fraction
+from itertools import islice, pairwise, product
+from math import ceil, prod
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+from torch import Tensor
+
+from .._geometry.checks import Shape
+from .._geometry.modes import MODES
+from . import arguments
+from .arguments import IntOrInts, ModeOrModes
+from .blending import Blend, outer_product, rounded, zeros
+from .functions import pad
+
+OP = "map_tiles"
+Array = Tensor | numpy.ndarray
+_Piece = tuple[slice, slice]  # of a tile along one dim: its cells in the whole, and in the tile
+
+
+class _Axis(NamedTuple):
+    size: int
+    tile: int
+    starts: Sequence[int]
+    mode: str
+
+    def pieces(self, start: int) -> list[_Piece]:
+        """Two, if the tile comes round."""
+        first = min(self.tile, self.size - start)
+        rest = self.tile - first if self.tile <= self.size else 0
+        both = (slice(start, start + first), slice(0, first)), (slice(0, rest), slice(first, None))
+        return [*both[: 1 + (rest > 0)]]
+
+
+def _axis(size: int, tile: int, overlap: int, mode: str) -> _Axis:
+    if not 0 <= overlap < tile:
+        raise RuntimeError(
+            f"{OP}: expected 0 <= overlap < tile_size, but got an overlap of {overlap} for {tile}"
+        )
+    if size < tile and MODES[mode].rolls:
+        raise RuntimeError(f"{OP}: expected a {mode} dim of at least a tile, {tile}, got {size}")
+    if mode == "circular" and size >= tile:
+        return _Axis(size, tile, range(0, size, tile - overlap), mode)
+    return _Axis(size, tile, [*range(0, size - tile, tile - overlap), max(size - tile, 0)], mode)
+
+
+def _native(dtype: numpy.dtype) -> numpy.dtype:
+    return dtype.newbyteorder("=")
+
+
+def _read(input: Array, axes: Sequence[_Axis], image: int, starts: Shape) -> Tensor:
+    def joined(index: tuple[Any, ...]) -> Tensor:
+        if (dim := len(index) - 2) == len(axes):
+            part = input[index]
+            return (
+                part
+                if isinstance(part, Tensor)
+                else torch.from_numpy(numpy.array(part, _native(part.dtype)))
+            )
+        parts = [joined((*index, cells)) for cells, _ in axes[dim].pieces(starts[dim])]
+        return torch.cat(parts, dim + 1) if parts[1:] else parts[0]
+
+    tile = joined((image, slice(None)))
+    for dim, axis in enumerate(axes):
+        if axis.size < axis.tile:
+            inner = len(axes) - 1 - dim
+            sides, modes = [0, 0] * inner + [0, axis.tile - axis.size], ["constant"] * inner
+            tile = pad(tile, sides, [*modes, axis.mode])
+    return tile
+
+
+def _scaled(axis: _Axis, tile: int, describe: str) -> _Axis:
+    """The same axis in the result, whose tiles have this size."""
+    scale = Fraction(tile, axis.tile)
+    for place in (*axis.starts, *[axis.size] * (axis.size >= axis.tile)):
+        if not tile or (place * scale).denominator > 1:
+            raise RuntimeError(
+                f"{OP}: {describe}. Expected each tile to start on a whole cell of the result, but "
+                f"cell {place} would lie at {float(place * scale):g}"
+            )
+    return _Axis(ceil(axis.size * scale), tile, [int(at * scale) for at in axis.starts], axis.mode)
+
+
+class _Strips:
+    """Takes the results in the order of their tiles, and writes each strip once it is whole."""
+
+    def __init__(
+        self, axes: Sequence[_Axis], blend: Blend, first: Tensor, shape: Shape, out: Array | None
+    ) -> None:
+        self.blend, self.rest = blend, shape[3:]
+        self.out: Any = zeros(shape, first.new_zeros(())) if out is None else out
+        # Autograd would copy the whole result for each tile that was added to a view of it.
+        own = out is None and not first.requires_grad
+        self.sums_in_out = own and blend.adds and blend.dtype(first) == first.dtype
+        self.weights = blend.of_cells(first, "fn's tiles")
+        self.pieces = [[*map(axis.pieces, axis.starts)] for axis in axes]
+        rows = [cells for pieces in self.pieces[0] for cells, _ in pieces]
+        edges = sorted({edge for cells in rows for edge in (cells.start, cells.stop)})
+        self.rows = [
+            [part for piece in each for part in _cut(piece, edges)] for each in self.pieces[0]
+        ]
+        self.tiles = Counter([strip for row in self.rows for strip, _ in row])  # in rows of tiles
+        self.row_tiles = prod(map(len, self.pieces[1:]))
+        self.open: dict[range, list[Any]] = {}  # its totals, its cover, and the tiles still to come
+        self.lines = None
+        if isinstance(blend.weights, str):  # then the cover is a product of one line for each dim
+            down, *rest = [_cover(axis, blend.line(axis.tile, first)) for axis in axes]
+            self.lines = down.view(-1, *[1] * len(rest)), outer_product([down.new_ones(1), *rest])
+
+    def add(self, image: int, numbers: Shape, tile: Tensor) -> None:
+        inner = [pieces[n] for pieces, n in zip(self.pieces[1:], numbers[1:], strict=True)]
+        for strip, rows in self.rows[numbers[0]]:
+            if strip not in self.open:
+                size = len(strip), *self.rest
+                cover = None if self.lines else self.weights.new_zeros(size)
+                totals = (
+                    self.out[image, :, strip.start : strip.stop]
+                    if self.sums_in_out
+                    else self.blend.start((len(tile), *size), tile)
+                )
+                self.open[strip] = [totals, cover, self.tiles[strip] * self.row_tiles]
+            totals, cover, _ = state = self.open[strip]
+            for pieces in product(*inner):
+                there: Any = ..., *[x for x, _ in pieces]
+                own: Any = ..., rows, *[x for _, x in pieces]
+                self.blend.add(totals[there], tile[own], weights := self.weights[own])
+                if cover is not None:
+                    cover[there].add_(weights)
+            state[2] -= 1
+            if not state[2]:
+                self._write(image, strip, *self.open.pop(strip)[:2])
+
+    def _write(self, image: int, strip: range, totals: Tensor, cover: Tensor | None) -> None:
+        rows, out = slice(strip.start, strip.stop), self.out
+        if cover is not None:
+            totals = self.blend.finished(totals, cover)
+        elif self.lines and self.blend.reduce == "mean":
+            totals = totals.double() if totals.dtype == torch.int64 else totals
+            totals.div_(self.lines[0][rows]).div_(self.lines[1])
+        if isinstance(out, Tensor):
+            out[image, :, rows] = rounded(totals, out.dtype)
+        else:
+            dtype = torch.from_numpy(numpy.empty(0, _native(out.dtype))).dtype
+            out[image, :, rows] = rounded(totals, dtype).to(dtype).numpy(force=True)
+
+
+def _cut(piece: _Piece, edges: Sequence[int]) -> Iterator[tuple[range, slice]]:
+    """The strips that a piece lies on, each with its rows of the tile."""
+    cells, own = piece
+    shift = own.start - cells.start
+    for low, high in pairwise(
+        edges[bisect_left(edges, cells.start) : bisect_left(edges, cells.stop) + 1]
+    ):
+        yield range(low, high), slice(low + shift, high + shift)
+
+
+def _cover(axis: _Axis, line: Tensor) -> Tensor:
+    cover = line.new_zeros(axis.size)
+    for start in axis.starts:
+        for cells, own in axis.pieces(start):
+            cover[cells] += line[own]
+    return cover
+
+
+def _checked_axes(input: Any, tile_size: Any, overlap: Any, padding_mode: Any) -> list[_Axis]:
+    if not isinstance(input, (Tensor, numpy.ndarray)):
+        raise arguments.bad_type(OP, "input", "a Tensor or a NumPy array", input)
+    if not 1 <= (rank := input.ndim - 2) <= 3 or 0 in input.shape:
+        raise RuntimeError(
+            f"{OP}: expected input to be (N, C, *size) with 1 to 3 dims in size, and not empty, "
+            f"but got shape {tuple(input.shape)}"
+        )
+    tiles = arguments.per_dim(OP, "tile_size", tile_size, rank)
+    overlaps = arguments.per_dim(OP, "overlap", overlap, rank)
+    modes = arguments.modes(OP, "padding_mode", padding_mode, rank)
+    return [*map(_axis, input.shape[2:], tiles, overlaps, modes)]
+
+
+def _describe(starts: Shape, image: int, given: Tensor, got: Any) -> str:
+    result = tuple(got.shape) if isinstance(got, Tensor) else f"a {type(got).__name__}"
+    return (
+        f"for the tile at {starts} of image {image}, fn took {tuple(given.shape)} and gave {result}"
+    )
+
+
+def map_tiles(
+    fn: Callable[[Tensor], Tensor],
+    input: Array,
+    tile_size: IntOrInts,
+    overlap: IntOrInts = 0,
+    *,
+    batch_size: int = 1,
+    weights: str | Tensor = "constant",
+    reduce: str = "mean",
+    padding_mode: ModeOrModes = "zeros",
+    out: Array | None = None,
+    progress: bool = False,
+) -> Any:
+    """Run `fn` over overlapping tiles of an `(N, C, *size)` input, and merge its results.
+
+    Args:
+        fn: takes a batch of tiles. It may change their channels and dtype, and scale their size.
+        input: a tensor or a NumPy array, such as a memmap.
+        overlap: in cells. The last tile of a dim is moved inward, to end at the edge.
+        weights: `"constant"`, `"gaussian"`, `"linear"`, or a tensor of the size of `fn`'s tiles.
+        reduce: `"mean"`, `"sum"`, `"max"` or `"min"`. The last two take no weights.
+        padding_mode: pads a dim that is shorter than a tile. Tiles come round a `"circular"` dim.
+        out: a tensor or an array to fill and return, in place of a new tensor.
+        progress: whether to draw a bar, which needs tqdm.
+    """
+    if not callable(fn):
+        raise arguments.bad_type(OP, "fn", "callable", fn)
+    axes, blend = _checked_axes(input, tile_size, overlap, padding_mode), Blend(OP, weights, reduce)
+    if (batch_size := arguments.integer(OP, "batch_size", batch_size)) < 1:
+        raise RuntimeError(f"{OP}: expected batch_size to be at least 1, but got {batch_size}")
+    if out is not None and not isinstance(out, (Tensor, numpy.ndarray)):
+        raise arguments.bad_type(OP, "out", "a Tensor or a NumPy array", out)
+    if isinstance(out, numpy.ndarray) and not out.flags.writeable:
+        raise RuntimeError(f"{OP}: expected out to be writable")
+    counts = len(input), *[len(axis.starts) for axis in axes]
+    places, strips, kind = product(*map(range, counts)), None, None
+    with _bar(prod(counts)) if progress else nullcontext() as bar:
+        while batch := [*islice(places, batch_size)]:
+            starts = [
+                tuple([a.starts[n] for a, n in zip(axes, at[1:], strict=True)]) for at in batch
+            ]
+            given = torch.stack(
+                [_read(input, axes, at[0], s) for at, s in zip(batch, starts, strict=True)]
+            )
+            got: Any = fn(given)
+            what = _describe(starts[0], batch[0][0], given, got)
+            if not isinstance(got, Tensor):
+                raise TypeError(f"{OP}: {what}. Expected a Tensor")
+            if got.dim() != given.dim() or len(got) != len(batch):
+                raise RuntimeError(f"{OP}: {what}. Expected as many tiles, of as many dims")
+            if strips is None:
+                kind = tuple(got.shape[1:]), got.dtype, got.device
+                scaled = [_scaled(a, n, what) for a, n in zip(axes, got.shape[2:], strict=True)]
+                shape = len(input), got.shape[1], *[axis.size for axis in scaled]
+                if out is not None and tuple(out.shape) != shape:
+                    raise RuntimeError(
+                        f"{OP}: {what}. Expected out to be {shape}, but got {tuple(out.shape)}"
+                    )
+                strips = _Strips(scaled, blend, got, shape, out)
+                out = strips.out
+            if (tuple(got.shape[1:]), got.dtype, got.device) != kind:
+                raise RuntimeError(
+                    f"{OP}: {what}, in {got.dtype}. Expected each tile to be like the first: {kind}"
+                )
+            del given
+            for at, tile in zip(batch, got.unbind(), strict=True):
+                strips.add(at[0], at[1:], tile)
+            del got, tile  # so that the next batch takes their memory, which is in the cache
+            if bar is not None:
+                bar.update(len(batch))
+    return out
+
+
+def _bar(tiles: int) -> Any:
+    from tqdm.auto import tqdm  # type: ignore[import-untyped]
+
+    return tqdm(total=tiles, unit="tile")

@@ -1,6 +1,6 @@
 """from_pixels beside the floor, stock's chain of ops, OpenCV and torchvision.
 
-python benchmarks/pixels.py [--more]
+python benchmarks/pixels.py [--more | --letterbox]
 tests/npu_sim/run Ascend910B1 python benchmarks/pixels.py --npu [--more]
 """
 
@@ -140,6 +140,42 @@ def on_cpu(rows: list[Row]) -> None:
         )
 
 
+def opencv_letterbox(frame: np.ndarray, pixels: str, size: Any, pad: Any) -> np.ndarray:
+    import cv2
+
+    bgr = cv2.cvtColor(frame, cv2.COLOR_YUV2BGR_NV12) if pixels == "NV12" else frame
+    boxed = cv2.copyMakeBorder(cv2.resize(bgr, size[::-1]), *pad[2:], *pad[:2], cv2.BORDER_CONSTANT)
+    return cv2.dnn.blobFromImage(boxed, 1 / 255, swapRB=True)
+
+
+def torchvision_letterbox(frame: Tensor, size: Any, pad: Any) -> Tensor:
+    """It gets RGB, channels_last, which is its quickest, and pads bytes."""
+    from torchvision.transforms.v2 import functional as v2
+
+    small = F.pad(v2.resize(frame.permute(2, 0, 1)[None], list(size), antialias=True), pad)
+    return small.to(torch.float32, memory_format=torch.contiguous_format).mul_(1 / 255)
+
+
+def letterboxes() -> None:
+    print("| frame | pixels | antialias | ours, ms | rival / ours | temporary bytes |")
+    print("|---|---|---|--:|--:|--:|")
+    kinds = ("NV12", False), ("BGR", False), ("RGB", True)
+    for (pixels, antialias), (h, w) in product(kinds, ((720, 1280), (1080, 1920), (2160, 3840))):
+        x = torch.randint(16, 236, (h * 3 // 2, w) if pixels == "NV12" else (h, w, 3)).byte()
+        size, pad = lo.letterbox((h, w), 640)
+        options = {"size": size, "pad": pad, "scale": 1 / 255, "antialias": antialias}
+        ours = partial(lo.from_pixels, x, pixels, **options)
+        rival = (
+            partial(torchvision_letterbox, x, size, pad)
+            if antialias
+            else partial(opencv_letterbox, x.numpy(), pixels, size, pad)
+        )
+        np.testing.assert_allclose(rival(), out := ours(), atol=2 / 255)
+        seconds = interleaved({"ours": ours, "rival": rival}, 9)
+        times = f"{seconds['ours'] * 1e3:.2f} | {seconds['rival'] / seconds['ours']:.1f}"
+        print(f"| {h}p | {pixels} | {antialias} | {times} | {peak_bytes(ours) - out.nbytes} |")
+
+
 def on_npu(rows: list[Row]) -> None:
     import npu_sim
 
@@ -162,5 +198,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--more", action="store_true", help="other sources and results instead")
     parser.add_argument("--npu", action="store_true", help="the emulator's estimates")
+    parser.add_argument("--letterbox", action="store_true", help="resized frames instead")
     options = parser.parse_args()
-    (on_npu if options.npu else on_cpu)(MORE_ROWS if options.more else ROWS)
+    if options.letterbox:
+        letterboxes()
+    else:
+        (on_npu if options.npu else on_cpu)(MORE_ROWS if options.more else ROWS)

@@ -25,7 +25,7 @@ def _cpp_type(hint: Any) -> str:
     if NoneType in get_args(hint):
         return f"Span<{_cpp_type(get_args(hint)[0])}>"
     if isinstance(hint, UnionType):
-        return "AnySpan"
+        return "Span<Index>"
     return {int: "Index", bool: "Index", bytes: "Span<Byte>"}.get(hint, hint.__name__)
 
 

@@ -16,7 +16,7 @@ from ._api.functions import (
     transdata,
     unfold,
 )
-from ._api.pixels import from_pixels
+from ._api.pixels import from_pixels, letterbox
 from ._api.products import aggregate, correlate, splat
 from ._api.tiles import map_tiles
 from ._backends.interface import Explanation
@@ -53,6 +53,7 @@ __all__ = [
     "fold",
     "from_pixels",
     "im2col",
+    "letterbox",
     "map_tiles",
     "nn",
     "npu",

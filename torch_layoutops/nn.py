@@ -26,6 +26,7 @@ from ._api.functions import fold, pad, transdata, unfold
 from ._api.pixels import require_planes
 from ._api.twin import Twin, pad_order, same_padding
 from ._backends.aten.integers import limbs, rounded_mean
+from ._geometry.frames import format_of, planes_of
 from ._ops.tracing import MEMORY_FORMATS
 
 __all__ = [
@@ -293,6 +294,8 @@ class TransData(Twin):
 class FromPixels(Twin):
     """`from_pixels` as a module. It holds no tensor, so `.half()` does not change its `dtype`."""
 
+    size, antialias = None, False  # for the pickles of format version 2
+
     def __init__(
         self,
         pixels: str,
@@ -305,8 +308,10 @@ class FromPixels(Twin):
         matrix: str = "bt601",
         pad: Sequence[int] | None = None,
         mode: ModeOrModes = "constant",
-        value: float | None = None,
+        value: _pixels.FloatOrFloats | None = None,
         c0: int | None = None,
+        size: IntOrInts | None = None,
+        antialias: bool = False,
     ) -> None:
         super().__init__()
         self.pixels, self.dst, self.dtype, self.order, self.matrix = (
@@ -319,25 +324,37 @@ class FromPixels(Twin):
         self.mean = arguments.reals("FromPixels", "mean", mean)
         self.scale = arguments.reals("FromPixels", "scale", scale)
         self.pad, self.mode, self.value, self.c0 = pad, mode, value, c0
+        self.size, self.antialias = size, antialias
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PIXEL_OPTIONS}
 
     def __prepare_scriptable__(self) -> "FromPixels":
-        args = _pixels.resolve(None, self.pixels, self.dst, *self._options().values())[1]
-        self._mean, self._scale, self._pad, self._modes = (list(args[i]) for i in (3, 4, 7, 8))
+        args = _pixels.planes_arguments(self.dst, *self._options().values())
+        self._mean, self._scale, self._pad, self._modes, self._values = (
+            list(args[i]) for i in (2, 3, 6, 7, 8)
+        )
         if not self._pad:  # TorchScript cannot tell an empty list's type
             self._pad, self._modes = [0, 0], ["constant"]
-        self._fill, self._c0 = args[-2:]
-        self._pixels = args[0]
+        self._c0, self._size, self._antialias = args[9], args[10] and list(args[10]), args[11]
+        self._pixels = self.pixels.upper()
+        self._colours, self._storage, self._depth, places, self._source = format_of(self._pixels)
+        self._places = list(places)
+        self._by_planes = _pixels.needs_planes(self.pixels, self.value, self.size)
         return self
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
             require_planes(list(input.shape), self._pixels)
-            values = self.dtype, self._mean, self._scale, self.order, self.matrix
-            border = self._pad, self._modes, self._fill, self._c0
-            return torch.ops.layoutops.from_pixels(input, self.pixels, self.dst, *values, *border)
+            head = self.dst, self.dtype, self._mean, self._scale, self.order, self.matrix
+            if not self._by_planes:
+                border = self._pad, self._modes, self._values[0], self._c0
+                return torch.ops.layoutops.from_pixels(input, self.pixels, *head, *border)
+            if input.dtype != self._source:
+                raise RuntimeError("from_pixels: expected images to be uint8, or uint16 for P010")
+            a, b, c = planes_of(input, self._pixels, self._storage, self._depth, self._places)
+            tail = self._pad, self._modes, self._values, self._c0, self._size, self._antialias
+            return torch.ops.layoutops.from_planes(a, b, c, self._colours, *head, *tail)
         return self._unscripted(input)
 
     @torch.jit.unused

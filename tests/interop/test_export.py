@@ -201,7 +201,7 @@ def test_the_table_has_every_op_and_is_the_callers_own():
     assert {op.name().removeprefix("layoutops::") for op in lo.decompositions()} == {
         *("col2im", "im2col", "circular_pad", "circular_pad_backward", "transdata"),
         *("confusion_transpose", "confusion_transpose_backward", "format_cast", "permute"),
-        *("pad", "pad_backward", "from_pixels", "aggregate", "correlate", "splat"),
+        *("pad", "pad_backward", "from_pixels", "from_planes", "aggregate", "correlate", "splat"),
     }
 
 

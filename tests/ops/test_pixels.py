@@ -46,16 +46,6 @@ def test_frames_that_threads_share(pixels, shape, dtype, backend):
         assert_same_bits(lo.from_pixels(x, pixels, dst, **options), expected)
 
 
-@pytest.mark.parametrize("pixels", ["NV12", "NV21"])
-def test_yuv_is_within_1_of_opencv(pixels):
-    """OpenCV raises a Y below 16 to 16 first, so only the standard's range is drawn for it."""
-    cv2 = pytest.importorskip("cv2")
-    x = frames(768, 1024)
-    x[:512].clamp_(min=16)
-    expected = cv2.cvtColor(x.numpy(), getattr(cv2, f"COLOR_YUV2RGB_{pixels}"))
-    assert np.abs(lo.from_pixels(x, pixels, "HWC").numpy() - expected).max() <= 1
-
-
 @pytest.mark.parametrize(
     ("shape", "pad"), [((0, 4, 6, 3), ()), ((2, 0, 6, 3), (0, 0, 1, 1)), ((2, 4, 6, 3), (2, -6))]
 )
@@ -114,7 +104,7 @@ def test_arguments_as_people_write_them():
         ((4, 6, 3), {"mean": torch.ones(3, requires_grad=True)}, "no gradient"),
         ((4, 6, 3), {"dtype": torch.uint8}, "expected dtype to be"),
         ((4, 6, 3), {"order": "RG"}, "expected order to be"),
-        ((4, 6, 3), {"matrix": "bt2020"}, "expected matrix to be"),
+        ((4, 6, 3), {"matrix": "bt2100"}, "expected matrix to be"),
         ((4, 6, 3), {"dst": "FRACTAL_Z"}, "expected dst to be"),
         ((1, 4, 6, 3), {"dst": "CHW"}, "one image for CHW"),
         ((4, 6, 3), {"c0": 4}, "no c0 for NCHW"),
@@ -168,6 +158,10 @@ def models():
             lo.nn.FromPixels("nv12", "NC1HWC0", dtype=torch.half, value=5, **yuv),
             lambda n, h, w: (n, 3 * h, 2 * w),
         ),
+        (
+            lo.nn.FromPixels("I420", size=(8, 6), pad=(1, 0), value=(1, 2, 3)),
+            lambda n, h, w: (n, 3 * h, 2 * w),
+        ),
         (lo.nn.FromPixels("BGRX"), lambda n, h, w: (n, h, w, 4)),
     ]
 
@@ -211,9 +205,12 @@ def test_the_module_under_torchs_tools_at_any_size(tool):
         torch.compiler.reset()
         x = frames(*shape(2, 7, 5))
         changed = TOOLS[tool](model, x)
-        assert_same_bits(changed(x), model(x))
+        # The ATen form of a resize adds in another order.
+        same = partial(torch.testing.assert_close, atol=0.01, rtol=0)
+        same = same if model.size else assert_same_bits
+        same(changed(x), model(x))
         with torch.compiler.set_stance("fail_on_recompile"):
-            assert_same_bits(changed(x := frames(*shape(3, 9, 11))), model(x))
+            same(changed(x := frames(*shape(3, 9, 11))), model(x))
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,11 @@ SCHEMAS = {
         "Tensor images, str pixels, str dst, ScalarType dtype, float[] mean, float[] scale, "
         "str order, str matrix, SymInt[] pad, str[] mode, float? value, SymInt? c0"
     ),
+    "from_planes": (
+        "Tensor first, Tensor second, Tensor third, str colours, str dst, ScalarType dtype, "
+        "float[] mean, float[] scale, str order, str matrix, SymInt[] pad, str[] mode, "
+        "float[] value, SymInt? c0, SymInt[]? size, bool antialias"
+    ),
 }
 _SLIDING = "kernel_size, dilation=1, padding=0, stride=1, *"
 SIGNATURES = {
@@ -73,8 +78,9 @@ SIGNATURES = {
     "confusion_transpose": "(input, scene, shape=None)",
     "from_pixels": (
         "(images, pixels, dst='NCHW', *, dtype=torch.float32, mean=0.0, scale=1.0, order='RGB', "
-        "matrix='bt601', pad=None, mode='constant', value=None, c0=None)"
+        "matrix='bt601', pad=None, mode='constant', value=None, c0=None, size=None, antialias=False)"
     ),
+    "letterbox": "(source_size, target_size)",
     "map_tiles": (
         "(fn, input, tile_size, overlap=0, *, batch_size=1, weights='constant', reduce='mean', "
         "padding_mode='zeros', out=None, progress=False)"
@@ -93,7 +99,7 @@ def test_op_schemas():
 
 
 def test_the_shared_samples_cover_every_op():
-    apart = {"format_cast", "from_pixels"}  # one needs an NPU, and the other has no derivative
+    apart = {"format_cast", "from_pixels", "from_planes"}  # these are tested apart
     apart |= {"aggregate", "correlate", "splat"}  # they take two tensors: see test_products.py
     assert {sample.name for sample in SAMPLES} == set(SCHEMAS) - apart
 

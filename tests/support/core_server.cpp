@@ -54,10 +54,12 @@ void run(const Request& request, layoutops::StepRunner run_step) {
   receive(input, program->input_bytes);
   std::vector<Byte> other(program->other_bytes);
   if (program->other_bytes) receive(other.data(), other.size());
+  std::vector<Byte> third(program->third_bytes);
+  if (program->third_bytes) receive(third.data(), third.size());
   std::vector<Byte> output(program->output_bytes, 0xA5);
   const layoutops::Threads runtime{run_on_threads, [] { return thread_number; }};
   if (!layoutops::execute({program, input, output.data(), fill.data(), run_step, runtime,
-                           static_cast<int>(request.threads), other.data()})) {
+                           static_cast<int>(request.threads), other.data(), third.data()})) {
     std::abort();
   }
   send(output.data(), output.size());

@@ -11,6 +11,14 @@ MATRICES = {
     "bt709": (16, 298, 459, 55, 136, 541),
     "jpeg": (0, 256, 359, 88, 183, 454),
 }
+# From each standard: the parts of luma that are red and blue, and whether the range is full.
+STANDARDS = {
+    "bt601": (0.299, 0.114, False),
+    "jpeg": (0.299, 0.114, True),
+    "bt709": (0.2126, 0.0722, False),
+    "bt709-full": (0.2126, 0.0722, True),
+    "bt2020": (0.2627, 0.0593, False),
+}
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
 
@@ -21,6 +29,29 @@ def rgb_from_yuv(frames, pixels, matrix):
     u, v = (pairs[..., i::2].repeat(2, -1) for i in ((0, 1) if pixels == "NV12" else (1, 0)))
     sums = a * y + b * v, a * y - c * u - d * v, a * y + e * u
     return np.clip((np.stack(sums, -1) + 128) >> 8, 0, 255)
+
+
+def yuv_planes(frames, pixels):
+    """Y, U and V at full size, in units of bytes."""
+    data = frames.numpy() // 64 / 4 if pixels == "P010" else frames.numpy().astype(float)
+    if pixels in ("YUYV", "UYVY"):
+        y, chroma = data[..., pixels.index("Y")], data[..., pixels.index("U")]
+        return y, chroma[..., ::2].repeat(2, -1), chroma[..., 1::2].repeat(2, -1)
+    y, chroma = np.split(data, [data.shape[-2] * 2 // 3], -2)
+    if pixels in ("I420", "YV12"):
+        pair = np.moveaxis(chroma.reshape(*y.shape[:-2], 2, -1, y.shape[-1] // 2), -3, 0)
+    else:
+        pair = chroma[..., ::2], chroma[..., 1::2]
+    u, v = pair[::-1] if pixels in ("YV12", "NV21") else pair
+    return y, *(each.repeat(2, -1).repeat(2, -2) for each in (u, v))
+
+
+def exact_rgb(frames, pixels, matrix):
+    """By the standard's equations in float64, as (..., H, W, 3)."""
+    (y, u, v), (red, blue, full) = yuv_planes(frames, pixels), STANDARDS[matrix]
+    y, gain = (y, 1) if full else ((y - 16) * 255 / 219, 255 / 224)
+    r, b = y + 2 * (1 - red) * gain * (v - 128), y + 2 * (1 - blue) * gain * (u - 128)
+    return np.stack([r, (y - red * r - blue * b) / (1 - red - blue), b], -1).clip(0, 255)
 
 
 def from_pixels(
@@ -54,7 +85,7 @@ def from_pixels(
     return oracles.pack(planes, dst, c0 or 32 // dtype.itemsize)
 
 
-def _boundary(rng, height, width):
+def boundary(rng, height, width):
     modes = rng.choices(["constant", "circular", "reflect", "symmetric", "replicate"], k=2)
     pad = []
     for size in (width, height):
@@ -104,7 +135,7 @@ def drawn_call(rng, most_height=12, most_width=300):
     if options["dst"] == "NC1HWC0":
         options["c0"] = rng.choice([None, None, 1, 2, 3, 4, 5, 16, 32])
     if rng.random() < 0.6:
-        options |= _boundary(rng, height, width)
+        options |= boundary(rng, height, width)
     guard = rng.choice(["before", "after"])
     offset = rng.randint(0, 5) * (guard == "after")
     return shape, Storage(_strides(rng, shape), offset, guard, rng.randrange(99)), options

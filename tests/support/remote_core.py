@@ -30,11 +30,11 @@ class RemoteCore:
     def use_threads(self, *entry_points):
         """The server starts threads of its own."""
 
-    def run(self, plan, input_address, output_address, fill, threads, other_address=0):
-        input_bytes, other_bytes, output_bytes = struct.unpack_from("3q", plan)
+    def run(self, plan, input_address, output_address, fill, threads, *other_addresses):
+        input_bytes, *other_bytes, output_bytes = struct.unpack_from("4q", plan)
         request = struct.pack("16s3q", self.isa.encode(), len(plan), input_address % 16, _THREADS)
         request += plan + fill.ljust(FILL_BYTES) + ctypes.string_at(input_address, input_bytes)
-        request += ctypes.string_at(other_address, other_bytes)
+        request += b"".join(map(ctypes.string_at, other_addresses, other_bytes))
         ctypes.memmove(output_address, self._ask(request, output_bytes), output_bytes)
 
     def _ask(self, request, reply_bytes):

@@ -1,4 +1,4 @@
-"""`from_pixels`: it settles the forms of its arguments, then calls the op."""
+"""`from_pixels`, which settles the forms of its arguments and calls an op, and `letterbox`."""
 
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 
-from .._geometry.checks import is_fixed
+from .._geometry.checks import Shape, is_fixed
+from .._geometry.frames import ONLY_AS_PLANES, format_of, planes_from_parts, planes_of
 from .._geometry.pixels import OP
 from .._ops import pixels as pixel_ops
 from .._ops import tracing
 from .._ops.launches import Call
-from . import arguments
-from .arguments import ModeOrModes
+from .._ops.spec import Args
+from . import arguments, fx
+from .arguments import IntOrInts, ModeOrModes
 from .functions import call_op
 
 FloatOrFloats = float | Iterable[float]
@@ -35,26 +37,79 @@ def from_pixels(
     matrix: str = "bt601",
     pad: Sequence[int] | None = None,
     mode: ModeOrModes = "constant",
-    value: float | None = None,
+    value: FloatOrFloats | None = None,
     c0: int | None = None,
+    size: IntOrInts | None = None,
+    antialias: bool = False,
 ) -> Tensor:
-    """Turn decoded frames into a model's input: convert, normalise, crop, pad and lay out at once.
+    """Turn decoded frames into a model's input: convert, resize, normalise, pad and lay out.
 
     Args:
-        images: a uint8 tensor or NumPy array, with or without N. It is read where it lies.
+        images: a tensor or NumPy array, with or without N. It is read where it lies. A format of
+            `(N, 3H/2, W)` also takes its planes apart, as `(y, uv)` or `(y, u, v)`.
         pixels: an order of the letters RGB with at most one ignored X, as `(N, H, W, 3 or 4)`;
-            `"GRAY"`, as `(N, H, W)` or `(N, H, W, 1)`; `"NV12"` or `"NV21"`, as `(N, 3H/2, W)`.
+            `"GRAY"`, as `(N, H, W)` or `(N, H, W, 1)`; `"YUYV"` or `"UYVY"`, as `(N, H, W, 2)`;
+            `"NV12"`, `"NV21"`, `"I420"`, `"YV12"` or, in uint16, `"P010"`, as `(N, 3H/2, W)`.
         dst: an order of the letters NCHW, or of CHW for one image, or `"NC1HWC0"`.
         mean, scale: a number, or one for each channel. A byte `v` becomes `(v - mean) * scale`.
         order: of the result's channels. A gray image has only one.
-        matrix: `"bt601"`, `"bt709"` or `"jpeg"`, for NV12 and NV21.
-        pad, mode, value: as for `pad`, on W and H. `value` is not normalised.
+        matrix: `"bt601"`, `"jpeg"`, `"bt709"`, `"bt709-full"` or `"bt2020"`, for YUV.
+        pad, mode, value: as for `pad`, on W and H. `value` may be one for each channel, and is
+            not normalised.
         c0: the block's width in `NC1HWC0`. It defaults to 32 bytes.
+        size, antialias: as for a bilinear `F.interpolate`, before the pad.
     """
-    if not isinstance(images, (Tensor, torch.fx.Proxy)):
-        images, pixels = _from_array(images, pixels)
-    options = dtype, mean, scale, order, matrix, pad, mode, value, c0
-    return call_op(from_pixels, resolve, images, pixels, dst, *options)
+    options = dst, dtype, mean, scale, order, matrix, pad, mode, value, c0, size, antialias
+    if isinstance(images, (tuple, list)):
+        return _by_planes([_as_tensor(plane, pixels)[0] for plane in images], pixels, *options)
+    images, pixels = _as_tensor(images, pixels)
+    if needs_planes(pixels, value, size):
+        return _by_planes(images, pixels, *options)
+    return call_op(from_pixels, resolve, images, pixels, *options)
+
+
+def letterbox(source_size: IntOrInts, target_size: IntOrInts) -> tuple[Shape, Shape]:
+    """The `size` and `pad` with which `from_pixels` centres a frame of `(H, W)` in another.
+
+    That is the largest size of the source's aspect that fits. An odd cell of padding comes after.
+    """
+    height, width = arguments.per_dim("letterbox", "source_size", source_size, 2)
+    tall, wide = arguments.per_dim("letterbox", "target_size", target_size, 2)
+    if min(height, width, tall, wide) < 1:
+        raise RuntimeError(
+            f"letterbox: expected sizes above 0, but got {source_size} and {target_size}"
+        )
+    over, under = (tall, height) if tall * width <= wide * height else (wide, width)
+    size = tuple([max((2 * n * over + under) // (2 * under), 1) for n in (height, width)])
+    rows, columns = tall - size[0], wide - size[1]
+    return size, (columns // 2, (columns + 1) // 2, rows // 2, (rows + 1) // 2)
+
+
+def needs_planes(pixels: Any, value: Any, size: Any) -> bool:
+    """Whether the call is beyond the op from_pixels, which alone has an Ascend kernel."""
+    is_array = isinstance(value, (Tensor, numpy.ndarray))
+    several = value.ndim > 0 if is_array else isinstance(value, (tuple, list))
+    name = arguments.word(OP, "pixels", pixels).upper()
+    return size is not None or several or name in ONLY_AS_PLANES
+
+
+def _by_planes(images: Any, pixels: Any, *options: Any) -> Tensor:
+    if (proxy := fx.recorded(from_pixels, images, (pixels, *options))) is not None:
+        return proxy
+    form = format_of(pixels := arguments.word(OP, "pixels", pixels).upper())
+    with tracing.unwarned():
+        if isinstance(images, Tensor):
+            _require_planes_if_known(images, pixels)
+            planes = planes_of(images, pixels, form.storage, form.depth, [*form.places])
+        elif form.storage == "packed":
+            raise arguments.bad_type(OP, f"{pixels} images", "one Tensor or NumPy array", images)
+        else:
+            planes = planes_from_parts(images, pixels, form)
+    if planes[0].dtype != form.dtype:
+        raise RuntimeError(
+            f"{OP}: expected {pixels} images to be {form.dtype}, but got {planes[0].dtype}"
+        )
+    return tracing.run(pixel_ops.from_planes, *planes, form.colours, *planes_arguments(*options))
 
 
 def _require_own_mode(images: Any, pixels: Any) -> None:
@@ -74,7 +129,7 @@ def require_planes(shape: list[int], pixels: str) -> None:
 
     The op itself takes it, since stored programs may rely on that. TorchScript compiles this too.
     """
-    if len(shape) == 3 and pixels in ("GRAY", "NV12", "NV21"):
+    if len(shape) == 3 and pixels in ("GRAY", "NV12", "NV21", "I420", "YV12", "P010"):
         is_sliver = (shape[2] == 2 or shape[2] == 4) and shape[1] > 64
         if is_sliver or (pixels == "GRAY" and (shape[2] == 3 or shape[2] == 4)):
             raise RuntimeError(
@@ -82,6 +137,17 @@ def require_planes(shape: list[int], pixels: str) -> None:
                 "colour channels. Name those in `pixels`, or give a batch of such narrow gray "
                 "images the shape (N, H, W, 1)."
             )
+
+
+def _require_planes_if_known(images: Tensor, pixels: str) -> None:
+    """An exported program must take a whole range of sizes."""
+    if not is_exporting() or all(map(is_fixed, images.shape[1:])):
+        require_planes([*images.shape], pixels)
+
+
+def _as_tensor(images: Any, pixels: Any) -> tuple[Tensor, Any]:
+    is_tensor = isinstance(images, (Tensor, torch.fx.Proxy))
+    return (images, pixels) if is_tensor else _from_array(images, pixels)
 
 
 def _from_array(images: Any, pixels: Any) -> tuple[Tensor, Any]:
@@ -94,12 +160,14 @@ def _from_array(images: Any, pixels: Any) -> tuple[Tensor, Any]:
         raise arguments.bad_type(OP, "images", "a Tensor or a NumPy array", images)
     _require_own_mode(images, pixels)
     array = numpy.asarray(images)
-    if array.dtype != numpy.uint8:
-        raise RuntimeError(f"{OP}: expected images to be uint8, but got {array.dtype}")
+    if array.dtype not in (numpy.uint8, numpy.uint16):
+        raise RuntimeError(
+            f"{OP}: expected images to be uint8, or uint16 for P010, but got {array.dtype}"
+        )
     letters = set(arguments.word(OP, "pixels", pixels))
     if array.ndim and array.strides[-1] < 0 and letters <= {*"rgbx"}:
         array, pixels = array[..., ::-1], pixels[::-1]
-    if min(array.strides, default=0) < 0:
+    if any(stride < 0 or stride % array.itemsize for stride in array.strides):
         array = array.copy()
     if not array.flags.writeable:  # torch would warn of writes, and we make none
         interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
@@ -107,19 +175,13 @@ def _from_array(images: Any, pixels: Any) -> tuple[Tensor, Any]:
     return torch.from_numpy(array), pixels
 
 
-def resolve(images: Tensor | None, pixels: Any, dst: Any, *options: Any) -> Call:
-    dtype, mean, scale, order, matrix, pad, mode, value, c0 = options
+def _shared_arguments(dst: Any, dtype: Any, *options: Any) -> Args:
+    """Those of both ops, from `dst` to `mode`."""
+    mean, scale, order, matrix, pad, mode = options
     arguments.require_type(OP, "dtype", dtype, torch.dtype)
     sides = () if pad is None else tuple(arguments.integers(OP, "pad", pad))
     modes = arguments.modes(OP, "mode", mode, None)
-    fill = arguments.fill_value(value, OP)
-    pixels = arguments.word(OP, "pixels", pixels).upper()
-    # An exported program must take a whole range of sizes.
-    if images is not None and (not is_exporting() or all(map(is_fixed, images.shape[1:]))):
-        with tracing.unwarned():
-            require_planes([*images.shape], pixels)
-    return pixel_ops.from_pixels, (
-        pixels,
+    return (
         arguments.word(OP, "dst", dst).upper(),
         dtype,
         arguments.reals(OP, "mean", mean),
@@ -128,6 +190,31 @@ def resolve(images: Tensor | None, pixels: Any, dst: Any, *options: Any) -> Call
         arguments.word(OP, "matrix", matrix),
         sides,
         modes * (len(sides) // 2) if isinstance(mode, str) else modes,
-        fill if sides else None,
+    )
+
+
+def resolve(images: Tensor | None, pixels: Any, *options: Any) -> Call:
+    *leading, value, c0, _size, _antialias = options
+    shared, fill = _shared_arguments(*leading), arguments.fill_value(value, OP)
+    pixels = arguments.word(OP, "pixels", pixels).upper()
+    if images is not None:
+        with tracing.unwarned():
+            _require_planes_if_known(images, pixels)
+    c0 = None if c0 is None else arguments.integer(OP, "c0", c0)
+    return pixel_ops.from_pixels, (pixels, *shared, fill if shared[-2] else None, c0)
+
+
+def planes_arguments(*options: Any) -> Args:
+    """Those of from_planes, from `dst` on."""
+    *leading, value, c0, size, antialias = options
+    shared = _shared_arguments(*leading)
+    values = arguments.reals(OP, "value", 0.0 if value is None else value)
+    if antialias not in (False, True):
+        raise arguments.bad_type(OP, "antialias", "a bool", antialias)
+    return (
+        *shared,
+        values if shared[-2] else (0.0,) * len(values),
         None if c0 is None else arguments.integer(OP, "c0", c0),
+        None if size is None else tuple(arguments.per_dim(OP, "size", size, 2)),
+        bool(antialias),
     )

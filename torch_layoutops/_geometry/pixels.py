@@ -1,12 +1,14 @@
 """from_pixels: how a frame is stored, what becomes of its values, and where they go."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .checks import Shape, require, require_fits
 from .formats import default_c0, format_layout, parse_format
+from .frames import ONLY_AS_PLANES, format_of
 from .layouts import BLOCK, Layout, Reorder, plain
 from .modes import Modes
 from .padding import Padding, forward_padding
@@ -14,11 +16,25 @@ from .padding import Padding, forward_padding
 OP = "from_pixels"
 DTYPES = torch.float32, torch.float16, torch.bfloat16, torch.float64
 _FLOAT32_MAX = torch.finfo(torch.float32).max
-# The standards' coefficients times 256: black's Y, Y's weight, and those of (U, V) for R, G and B.
+# For the colours of from_planes: whether chroma has half the rows, and half the columns.
+_SHIFTS = {"RGB": (0, 0), "GRAY": (0, 0), "YUV420": (1, 1), "YUV422": (0, 1)}
+
+
+def _matrix(red: float, blue: float, full: bool) -> tuple[int, int, tuple[tuple[int, int], ...]]:
+    """From the parts of luma that red and blue have in a standard: black's Y, and in 256ths Y's
+    weight and those of (U, V) for R, G and B."""
+    luma, chroma = (256, 256) if full else (256 * 255 / 219, 256 * 255 / 224)
+    u, v, green = 2 * (1 - blue) * chroma, 2 * (1 - red) * chroma, 1 - red - blue
+    weights = (0, v), (-u * blue / green, -v * red / green), (u, 0)
+    return 0 if full else 16, round(luma), tuple((round(a), round(b)) for a, b in weights)
+
+
 _MATRICES = {
-    "bt601": (16, 298, ((0, 409), (-100, -208), (516, 0))),
-    "bt709": (16, 298, ((0, 459), (-55, -136), (541, 0))),
-    "jpeg": (0, 256, ((0, 359), (-88, -183), (454, 0))),
+    "bt601": _matrix(0.299, 0.114, False),
+    "jpeg": _matrix(0.299, 0.114, True),
+    "bt709": _matrix(0.2126, 0.0722, False),
+    "bt709-full": _matrix(0.2126, 0.0722, True),
+    "bt2020": _matrix(0.2627, 0.0593, False),
 }
 
 
@@ -65,28 +81,33 @@ class Pixels(NamedTuple):
         return lanes, image, group, row, pixel if width > 1 else lanes
 
 
+class Source(NamedTuple):
+    """The three planes that from_planes reads."""
+
+    size: Shape  # (H, W)
+    shifts: tuple[int, int]  # from a pixel's row and column to those of the last two planes
+    deep: bool  # ten bits at the top of sixteen. A Channel's sum is then of quarters, and is exact
+    antialias: bool
+
+
 def _places(pixels: str, order: str) -> list[int]:
     """Of each result channel among a pixel's bytes, or for YUV among R, G and B."""
-    if pixels not in ("GRAY", "NV12", "NV21") and sorted(pixels) not in ([*"BGR"], [*"BGRX"]):
-        raise RuntimeError(
-            f"{OP}: expected pixels to be an order of the letters RGB, with an X for an alpha or "
-            f"other ignored byte, or GRAY, NV12 or NV21, but got {pixels!r}"
-        )
+    form = format_of(pixels)
     if sorted(order) != [*"BGR"] and not order == pixels == "GRAY":
         raise RuntimeError(
             f"{OP}: expected order to be the letters RGB in any order, but got {order!r}"
         )
-    stored = "RGB" if pixels.startswith("NV") else pixels
+    stored = pixels if form.colours == "RGB" else "RGB"
     return [0] if pixels == "GRAY" else [stored.index(letter) for letter in order]
 
 
-def _each_channel(name: str, values: tuple[float, ...], count: int) -> tuple[float, ...]:
+def each_channel(name: str, values: tuple[float, ...], count: int) -> tuple[float, ...]:
     if len(values) not in (1, count):
         raise RuntimeError(
             f"{OP}: expected {name} to be a number, or one for each of {count} channels, "
             f"but got {len(values)}"
         )
-    if not all(abs(value) <= _FLOAT32_MAX for value in values):
+    if name != "value" and not all(abs(value) <= _FLOAT32_MAX for value in values):
         raise RuntimeError(f"{OP}: expected {name} to be finite in float32, but got {values}")
     return values * (count // len(values))
 
@@ -125,8 +146,54 @@ def _layout(dst: str, sizes: Shape, batched: bool, c0: int | None, itemsize: int
     return format_layout(fmt, "nchw", sizes, default_c0(itemsize) if c0 is None else c0, 1, False)
 
 
-def from_pixels(
-    x: Tensor,
+def from_pixels(x: Tensor, pixels: str, *options: Any) -> Pixels:
+    """Check the op's arguments against its input."""
+    if x.dtype != torch.uint8:
+        raise RuntimeError(f"{OP}: expected images to be uint8, but got {x.dtype}")
+    if (pixels := pixels.upper()) in ONLY_AS_PLANES:
+        raise RuntimeError(f"{OP}: expected {pixels} to go to lo.from_pixels, or to from_planes")
+    format_of(pixels)
+    return _converted(*_frames(tuple(x.shape), pixels), pixels, *options)
+
+
+def from_planes(
+    planes: Sequence[Tensor], colours: str, size: Shape | None, antialias: bool, *options: Any
+) -> tuple[Pixels, Source]:
+    """The same for from_planes. The `Pixels` are those of the resized frame."""
+    if (colours := colours.upper()) not in _SHIFTS:
+        raise RuntimeError(f"{OP}: expected colours to be one of {[*_SHIFTS]}, but got {colours!r}")
+    first, shifts = planes[0], _SHIFTS[colours]
+    shape, deep = tuple(first.shape), first.dtype == torch.uint16 and any(shifts)
+    kinds = [(x.dtype, x.device) for x in planes]
+    if not (deep or first.dtype == torch.uint8) or kinds.count(kinds[0]) < 3:
+        raise RuntimeError(
+            f"{OP}: expected planes on one device, all uint8 or for YUV all uint16, but got {kinds}"
+        )
+    require(len(shape) in (2, 3), lambda: f"{OP}: expected a plane of ([N,] H, W), but got {shape}")
+    chroma = *shape[:-2], *[(n + s) // (1 + s) for n, s in zip(shape[-2:], shifts, strict=True)]
+
+    def mismatch() -> str:
+        got = " and ".join(str(tuple(x.shape)) for x in planes[1:])
+        return f"{OP}: expected planes of shape {chroma} beside one of {shape}, but got {got}"
+
+    for x in planes[1:]:
+        require(x.dim() == len(shape), mismatch)
+        for n, expected in zip(x.shape, chroma, strict=True):
+            require(n == expected, mismatch)
+    size = shape[-2:] if size is None else size
+    require(len(size) == 2, lambda: f"{OP}: expected size to be (H, W), but got {size}")
+    for n in (*shape[-2:], *size):
+        require(n >= 1, lambda: f"{OP}: expected sizes above 0, but got {size} from {shape[-2:]}")
+    pixels = _converted((*shape[:-2], *size), False, "NV12" if any(shifts) else colours, *options)
+    if deep:
+        channels = [c._replace(bias=4 * (c.bias - 128)) for c in pixels.channels]
+        pixels = pixels._replace(channels=tuple(channels))
+    return pixels, Source(shape[-2:], shifts, deep, antialias)
+
+
+def _converted(
+    frames: Shape,
+    has_byte_dim: bool,
     pixels: str,
     dst: str,
     dtype: torch.dtype,
@@ -138,10 +205,7 @@ def from_pixels(
     modes: Modes,
     c0: int | None,
 ) -> Pixels:
-    """Check the op's arguments against its input."""
-    pixels, dst, order, matrix = pixels.upper(), dst.upper(), order.upper(), matrix.lower()
-    if x.dtype != torch.uint8:
-        raise RuntimeError(f"{OP}: expected images to be uint8, but got {x.dtype}")
+    dst, order, matrix = dst.upper(), order.upper(), matrix.lower()
     if dtype not in DTYPES:
         raise RuntimeError(f"{OP}: expected dtype to be one of {DTYPES}, but got {dtype}")
     if matrix not in _MATRICES:
@@ -150,8 +214,8 @@ def from_pixels(
         raise RuntimeError(f"{OP}: expected pad to have two entries for W, then H, but got {pad}")
     places = _places(pixels, order)
     means, scales = (
-        _each_channel("mean", mean, len(places)),
-        _each_channel("scale", scale, len(places)),
+        each_channel("mean", mean, len(places)),
+        each_channel("scale", scale, len(places)),
     )
     channels, luma = [*map(Channel, means, scales, places)], 0
     if pixels.startswith("NV"):
@@ -160,7 +224,7 @@ def from_pixels(
             u, v = weights[channel.place]
             chroma, bias = (u, v) if pixels == "NV12" else (v, u), 128 * (1 - u - v) - luma * black
             channels[i] = channel._replace(place=0, chroma=chroma, bias=bias)
-    (*batch, height, width), has_byte_dim = _frames(tuple(x.shape), pixels)
+    *batch, height, width = frames
     unpadded = 2 - len(pad) // 2
     sizes = batch[0] if batch else 1, len(channels), height, width
     if 2 * len(modes) != len(pad):

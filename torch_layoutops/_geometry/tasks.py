@@ -8,7 +8,7 @@ from torch import Tensor
 from .checks import Shape
 from .layouts import Reorder
 from .padding import Padding
-from .pixels import Pixels
+from .pixels import Pixels, Source
 from .products import Products
 from .windows import Windows
 
@@ -61,6 +61,14 @@ class FromPixels(Task):
     @property
     def padding(self) -> Padding:
         return self.pixels.padding
+
+
+@dataclass(slots=True)
+class FromPlanes(FromPixels):
+    """Of three planes, which are resized on the way."""
+
+    source: Source
+    fills: list[Tensor]  # one for each channel, in place of `fill`
 
 
 @dataclass(slots=True)

@@ -66,15 +66,19 @@ LAYOUTOPS_INLINE Ints dot(Ints a, Ints b) {
 #endif
 }
 
-LAYOUTOPS_INLINE Ints clamped_to_byte(Ints v) {
+LAYOUTOPS_INLINE Ints clamped(Ints v, Ints top) {
 #if defined(LAYOUTOPS_AVX512)  // GCC 12 would compare and blend
   const __m512i above = _mm512_maskz_max_epi32(-1, (__m512i)v, __m512i{});
-  return (Ints)_mm512_maskz_min_epi32(-1, above, _mm512_set1_epi32(255));
+  return (Ints)_mm512_maskz_min_epi32(-1, above, (__m512i)top);
 #elif defined(LAYOUTOPS_AVX2)
-  return (Ints)_mm256_min_epi32(_mm256_max_epi32((__m256i)v, __m256i{}), _mm256_set1_epi32(255));
+  return (Ints)_mm256_min_epi32(_mm256_max_epi32((__m256i)v, __m256i{}), (__m256i)top);
 #else
-  return v < 0 ? 0 : v > 255 ? 255 : v;
+  return v < 0 ? 0 : v > top ? top : v;
 #endif
+}
+
+LAYOUTOPS_INLINE Ints chroma_weights(const PixelChannel& c) {
+  return Ints{} + static_cast<int>(c.second_weight * 0x10000 + (c.first_weight & 0xffff));
 }
 
 template <class N>
@@ -92,7 +96,8 @@ class Normaliser {
   }
 
  private:
-  LAYOUTOPS_INLINE Floats scaled(Ints v) const {
+  template <class V>
+  LAYOUTOPS_INLINE Floats scaled(V v) const {
     return (__builtin_convertvector(v, Floats) - mean_) * scale_;
   }
 
@@ -100,7 +105,7 @@ class Normaliser {
   Floats scale_;
 };
 
-// Both of these take whole blocks. The last one steps back to fit, unless it is the only one. They
+// These take whole blocks. The last one steps back to fit, unless it is the only one. They
 // may load kVectorBytes from any of its pixels.
 
 template <class N>
@@ -118,6 +123,18 @@ void normalise_bytes(const PixelChannel& channel, const Byte* src, Index stride,
   block(last);
 }
 
+template <class N>
+void normalise_floats(const PixelChannel& channel, const Byte* src, Index count, Byte* plane) {
+  const Normaliser<N> normaliser(channel);
+  const Index last = std::max<Index>(count - kBlock<N>, 0);
+  for (Index next = 0; next < count; next += kBlock<N>) {
+    const Index at = std::min(next, last);
+    normaliser.write(plane, at, [=](int i) LAYOUTOPS_INLINE_LAMBDA {
+      return load<Floats>(src + (at + i) * sizeof(float));
+    });
+  }
+}
+
 // Pixel x has the luma `y[x]`, and the pair of chroma bytes at `uv[2 * (x >> halved)]`.
 struct YuvRow {
   const Byte* y;
@@ -133,8 +150,7 @@ void normalise_yuv(const Frames& frames, const YuvRow row, Index first, Index co
                                        Normaliser<N>(channels[2])};
   Ints weights[kMostChannels], biases[kMostChannels];
   for (int c = 0; c < kMostChannels; ++c) {
-    const Index pair = channels[c].second_weight * 0x10000 + (channels[c].first_weight & 0xffff);
-    weights[c] = Ints{} + static_cast<int>(pair);
+    weights[c] = chroma_weights(channels[c]);
     biases[c] = Ints{} + static_cast<int>(channels[c].bias);
   }
   Byte* const to[] = {planes[0], planes[1], planes[2]};
@@ -159,7 +175,7 @@ void normalise_yuv(const Frames& frames, const YuvRow row, Index first, Index co
       ahead.line(to[c] + at * sizeof(typename N::Stored));
       normalisers[c].write(to[c], at, [&](int i) LAYOUTOPS_INLINE_LAMBDA {
         const Ints sum = luma[i / kLanes] + dot(chroma[i / kLanes], weights[c]) + biases[c];
-        return clamped_to_byte(sum >> 8);
+        return clamped(sum >> 8, Ints{} + 255);
       });
     }
   };

@@ -5,6 +5,7 @@
 #include "edges.h"
 #include "pixels.h"
 #include "products.h"
+#include "resize.h"
 #include "runs.h"
 #include "sum.h"
 #include "sum_few.h"
@@ -89,6 +90,8 @@ void run_step(const Step& step, const Operands& at) {
       return run_products(step, at);
     case Kind::kPixels:
       return write_pixels(step, at);
+    case Kind::kResize:
+      return resize_row(at);
     case Kind::kSplice:
     case Kind::kSpliceSum:
     case Kind::kPermute:

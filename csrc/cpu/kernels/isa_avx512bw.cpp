@@ -20,6 +20,7 @@
 #include "gather.h"
 #include "pixels.h"
 #include "products.h"
+#include "resize.h"
 #include "sum_few.h"
 #include "transpose.h"
 #include "zip.h"
@@ -32,6 +33,8 @@ void layoutops::avx512bw::run_step(const Step& step, const Operands& at) {
       return run_products(step, at);
     case Kind::kPixels:
       return write_pixels(step, at);
+    case Kind::kResize:
+      return resize_row(at);
     case Kind::kSplice:
       return gather<Spliced>(step, at);
     case Kind::kPermute:

@@ -32,6 +32,8 @@ class PixelWriter {
         planes[c] = staged ? staged_[c] : dst + c * frames_.group_stride * kItem;
       if (run_.fills) {
         fill(count, planes);
+      } else if (frames_.resizing.size) {
+        from_floats(run_.first + done * run_.step, count, in_place, planes);
       } else if (frames_.luma_weight) {
         from_yuv(run_.first + done * run_.step, count, in_place, planes);
       } else {
@@ -51,6 +53,7 @@ class PixelWriter {
   }
 
   bool can_read_in_place() const {
+    if (frames_.resizing.size) return run_.step == 1;
     const bool yuv = frames_.luma_weight;
     if (run_.step != 1 || (yuv ? stride_ != 1 : stride_ > kMostPixelBytes)) return false;
     Index furthest = 0;
@@ -60,10 +63,11 @@ class PixelWriter {
     return reach <= at_.readable_end - (yuv ? chroma_row() : row_);
   }
 
+  // Each channel has four bytes of the call's fill.
   void fill(Index count, Planes planes) const {
-    const auto value = Bits<kVectorBytes>{} + load<Bits<4>, 4>(at_.fill)[0];
     const Index last = std::max<Index>(count - kBlock<N>, 0);
     for (Index c = 0; c < frames_.channels.size; ++c) {
+      const auto value = Bits<kVectorBytes>{} + load<Bits<4>, 4>(at_.fill + 4 * c)[0];
       for (Index i = 0; i < count; i += kBlock<N>)
         store<kVectorBytes>(planes[c] + std::min(i, last) * kItem, value);
     }
@@ -76,6 +80,16 @@ class PixelWriter {
       for (Index i = 0; i < count && !in_place; ++i) gathered_[i] = src[i * apart];
       normalise_bytes<N>(frames_.channels[c], in_place ? src : gathered_, in_place ? stride : 1,
                          count, planes[c], {at_.dst_ahead});
+    }
+  }
+
+  void from_floats(Index first, Index count, bool in_place, Planes planes) {
+    for (Index c = 0; c < frames_.channels.size; ++c) {
+      const Byte* const src = row_ + first * stride_ + frames_.channels[c].src_offset;
+      for (Index i = 0; i < count && !in_place; ++i)
+        __builtin_memcpy(gathered_ + i * sizeof(float), src + i * run_.step * stride_,
+                         sizeof(float));
+      normalise_floats<N>(frames_.channels[c], in_place ? src : gathered_, count, planes[c]);
     }
   }
 
@@ -166,7 +180,7 @@ class PixelWriter {
   const Index pixel_bytes_;
   const Byte* const row_;
   alignas(kVectorBytes) Byte staged_[kMostChannels][kChunk * kItem];
-  Byte gathered_[3 * kChunk + kVectorBytes];
+  Byte gathered_[kChunk * sizeof(float)];
 };
 
 inline void write_pixels(const Step& step, const Operands& at) {

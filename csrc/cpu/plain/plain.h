@@ -9,6 +9,6 @@ namespace layoutops {
 void run_plain_pad(const Call& call, int share, int shares, Byte* scratch);
 void run_plain_windows(const Call& call, int share, int shares, Byte* scratch);
 void run_plain_products(const Call& call, int share, int shares, Byte* scratch);
-void run_plain_pixels(const Call& call, int share, int shares);
+void run_plain_pixels(const Call& call, int share, int shares, Byte* scratch);
 
 }  // namespace layoutops

@@ -83,7 +83,7 @@ void run_share(const Team& team, int share, Byte* scratch) {
   const Program& program = *team.call.program;
   if (program.form == Form::kPad || program.form == Form::kPadBackward)
     return run_plain_pad(team.call, share, team.size, scratch);
-  if (program.form == Form::kPixels) return run_plain_pixels(team.call, share, team.size);
+  if (program.form == Form::kPixels) return run_plain_pixels(team.call, share, team.size, scratch);
   if (program.form == Form::kProducts)
     return run_plain_products(team.call, share, team.size, scratch);
   if (program.form != Form::kStages) return run_plain_windows(team.call, share, team.size, scratch);

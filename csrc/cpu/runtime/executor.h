@@ -22,6 +22,7 @@ struct Call {
   Threads runtime;  // null for one thread
   int threads;
   const Byte* other;  // the second input, if there is one
+  const Byte* third;
 };
 
 // The kernels in the isa_*.cpp of this name; null if this CPU lacks it.

@@ -40,8 +40,8 @@ PyObject* use_threads(PyObject*, PyObject* args) {
 }
 
 PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (count != 5 && count != 6)
-    return PyErr_Format(PyExc_TypeError, "run takes 5 or 6 arguments, got %zd", count);
+  if (count < 5 || count > 7)
+    return PyErr_Format(PyExc_TypeError, "run takes 5 to 7 arguments, got %zd", count);
   const Call call{reinterpret_cast<const Program*>(PyBytes_AsString(args[0])),
                   static_cast<const Byte*>(PyLong_AsVoidPtr(args[1])),
                   static_cast<Byte*>(PyLong_AsVoidPtr(args[2])),
@@ -49,7 +49,8 @@ PyObject* run(PyObject*, PyObject* const* args, Py_ssize_t count) {
                   chosen_isa,
                   runtime,
                   static_cast<int>(PyLong_AsLong(args[4])),
-                  count > 5 ? static_cast<const Byte*>(PyLong_AsVoidPtr(args[5])) : nullptr};
+                  count > 5 ? static_cast<const Byte*>(PyLong_AsVoidPtr(args[5])) : nullptr,
+                  count > 6 ? static_cast<const Byte*>(PyLong_AsVoidPtr(args[6])) : nullptr};
   if (PyErr_Occurred()) return nullptr;
   const bool release =
       call.program->input_bytes + call.program->other_bytes + call.program->output_bytes >=
@@ -66,7 +67,7 @@ PyMethodDef methods[] = {
     {"use_threads", use_threads, METH_VARARGS,
      "Take the addresses of GOMP_parallel and omp_get_thread_num."},
     {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL,
-     "run(plan, input_address, output_address, fill, threads[, other_address])"},
+     "run(plan, input_address, output_address, fill, threads, *other_addresses)"},
     {nullptr, nullptr, 0, nullptr}};
 
 PyModuleDef definition = {

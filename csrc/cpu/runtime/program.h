@@ -33,6 +33,15 @@ struct PixelRun {
   bool fills;
 };
 
+// One row of a resized frame, and where the planes of its source begin and end.
+struct ResizedRow {
+  const Frames& frames;
+  Index image;
+  Index row;
+  const Byte* starts[3];
+  const Byte* ends[3];
+};
+
 // One pass of a sum of products, over a tile of this extent.
 struct Multiplication {
   const Round& round;
@@ -52,6 +61,7 @@ struct Operands {
   Index dst_ahead;
   const PixelRun* pixels = nullptr;                // then `src` is the start of its image
   const Multiplication* multiplication = nullptr;  // then `dst` is scratch
+  const ResizedRow* resized = nullptr;             // the same
 };
 
 // One for each instruction set.

@@ -20,18 +20,16 @@ struct Span {
   const T& operator[](Index i) const { return begin()[i]; }
   const T* operator->() const { return begin(); }
 
+  // For items of a type that another field tells.
+  template <class Item>
+  const Item* as() const {
+    return reinterpret_cast<const Item*>(begin());
+  }
+
   // The items must lie in the same object as the Span.
   void point_at(const T* first, Index count) {
     distance_words = reinterpret_cast<const Index*>(first) - &distance_words;
     size = count;
-  }
-};
-
-// Of a type that another field tells.
-struct AnySpan : Span<Index> {
-  template <class T>
-  const T* as() const {
-    return reinterpret_cast<const T*>(begin());
   }
 };
 

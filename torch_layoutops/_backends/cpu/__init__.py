@@ -15,7 +15,7 @@ from torch import Tensor, contiguous_format, get_num_threads
 from ..._compat.dispatch import empty_on_cpu
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.nests import channels_last_order, dense_strides, reach_elems
-from ..._geometry.tasks import Fold, PadGradient, Product, Task
+from ..._geometry.tasks import Fold, FromPlanes, PadGradient, Product, Task
 from ..aten.pad_gradient import pad_gradient
 from ..interface import Explanation, Resize, Run
 from . import core, products, tuning
@@ -23,6 +23,7 @@ from .core import load as load
 from .job import Job
 from .lower.element import Element
 from .plain.any_size import filler
+from .plain.resizing import resizing_program
 from .program import FILL_BYTES, Number
 from .strategies import STRATEGIES, tuned
 
@@ -73,6 +74,10 @@ def job_for(task: Task, x: Tensor) -> Job[Task]:
     return Job(task, strides, element, reach * size, written, cells * size + written)
 
 
+def _repeated(cell: Tensor, size_bytes: int) -> bytes:
+    return ctypes.string_at(cell.data_ptr(), cell.itemsize) * (size_bytes // cell.itemsize)
+
+
 def earning_call(job: Job[Task]) -> int:
     """The number of the call that makes a tuned plan."""
     return ceil_div(tuning.EARNING_BYTES, max(job.traffic_bytes, tuning.LEAST_CALL_BYTES)) or 1
@@ -89,9 +94,8 @@ class _Prepared:
         shape, self.fallback, self.job, self.fill = task.shape, fallback, job_for(task, x), _ZEROS
         order = None if task.layout is contiguous_format else channels_last_order(len(shape))
         self.output = tuple(shape), dense_strides(shape, order), task.dtype or x.dtype
-        if (fill := task.fill) is not None:
-            cell = ctypes.string_at(fill.data_ptr(), fill.itemsize)
-            self.fill = cell * (FILL_BYTES // len(cell))
+        if task.fill is not None:
+            self.fill = _repeated(task.fill, FILL_BYTES)
         self.encoded: bytes | None = None
         self.calls_left = earning_call(self.job)
 
@@ -161,6 +165,9 @@ def _prepare_products(task: Product, first: Tensor, second: Tensor) -> Run:
 def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
     if isinstance(task, Product) and products.has_plan(task):
         return _prepare_products(task, x, *others)
+    if isinstance(task, FromPlanes) and (element := _element(task.dtype, core.isa)).trained:
+        fill = b"".join(_repeated(cell, 4) for cell in task.fills).ljust(FILL_BYTES)
+        return core.runner(task, x, lambda: resizing_program(task, element, (x, *others)), fill)
     return _Prepared(task, fallback, x).run if _takes(task, x) else fallback
 
 
@@ -169,6 +176,8 @@ def explain(op: str, task: Task, x: Tensor, *others: Tensor) -> Explanation | No
         whole = products.into_frame(task, x.dtype) if products.sums_padding(task) else task
         plan = str(products.program_for(whole, _element(x.dtype, core.isa), x, *others))
         return Explanation(op, "cpu", "staged_products", "it is the only strategy", plan=plan)
+    if isinstance(task, FromPlanes) and _element(task.dtype, core.isa).trained:
+        return Explanation(op, "cpu", "resized_rows", "it is the only strategy")
     if not _takes(task, x):
         return None
     job, plain = job_for(task, x), STRATEGIES[type(task)][-1]

@@ -1,8 +1,9 @@
-"""Loads the native kernels, and gives them an instruction set and torch's threads."""
+"""Loads the native kernels, gives them an instruction set and torch's threads, and calls them."""
 
 import ctypes
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -10,8 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, get_num_threads
 
-from .program import PLAN_FORMAT
+from ..._compat.dispatch import empty_on_cpu
+from ..._geometry.nests import dense_strides
+from ..._geometry.tasks import Task
+from ..interface import Run
+from .program import PLAN_FORMAT, Program
 
 _ISAS = ("baseline", "avx2", "avx512bw", "avx512")  # in rising order
 _OMP_PAUSE_SOFT = 1
@@ -63,3 +69,17 @@ def load() -> bool:
     if entries := _torch_openmp("GOMP_parallel", "omp_get_thread_num"):  # or else one thread
         kernels.use_threads(*(ctypes.cast(entry, ctypes.c_void_p).value for entry in entries))
     return True
+
+
+def runner(task: Task, x: Tensor, plan: Callable[[], Program], fill: bytes = b"") -> Run:
+    """For an op of several tensors, which has one plan."""
+    output = tuple(task.shape), dense_strides(task.shape), task.dtype or x.dtype
+    empty_on_cpu(*output)  # a result that is too large fails before it is planned
+    encoded = plan().encode()
+
+    def run(x: Tensor, *others: Tensor) -> Tensor:
+        out, addresses = empty_on_cpu(*output), map(Tensor.data_ptr, others)
+        kernels.run(encoded, x.data_ptr(), out.data_ptr(), fill, get_num_threads(), *addresses)
+        return out
+
+    return run

@@ -40,7 +40,7 @@ class Job(Generic[_Task]):
             ceil_div(self.traffic_bytes, tuning.THREAD_BYTES),
             self.element,
         )
-        head = self.input_bytes, 0, self.output_bytes, scratch_bytes, threads
+        head = self.input_bytes, 0, 0, self.output_bytes, scratch_bytes, threads
         return Program(*head, form, item or size, number, ahead, parts)
 
     def assembled(self, tiles: Iterable[Tiled]) -> Program:

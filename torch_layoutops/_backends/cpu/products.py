@@ -4,9 +4,8 @@ from dataclasses import replace
 from math import prod
 
 import torch
-from torch import Tensor, get_num_threads
+from torch import Tensor
 
-from ..._compat.dispatch import empty_on_cpu
 from ..._geometry.checks import ceil_div
 from ..._geometry.modes import unpadded
 from ..._geometry.nests import dense_strides, reach_elems
@@ -73,30 +72,9 @@ def program_for(task: Product, element: Element, first: Tensor, second: Tensor) 
         prod(task.products.query_shape) * task.products.taps,
     )
     threads = ceil_div(sum(read) + written + work, tuning.THREAD_BYTES)
-    return Program(
-        read[0],
-        read[1],
-        written,
-        scratch_bytes,
-        threads,
-        Form.PRODUCTS,
-        item,
-        element.number,
-        0,
-        [contraction],
-    )
+    head = read[0], read[1], 0, written, scratch_bytes, threads
+    return Program(*head, Form.PRODUCTS, item, element.number, 0, [contraction])
 
 
 def prepare(task: Product, element: Element, first: Tensor, second: Tensor) -> Run:
-    output = tuple(task.shape), dense_strides(task.shape), task.dtype or first.dtype
-    empty_on_cpu(*output)  # a result that is too large fails before it is planned
-    encoded = program_for(task, element, first, second).encode()
-
-    def run(first: Tensor, second: Tensor) -> Tensor:
-        out = empty_on_cpu(*output)
-        core.kernels.run(
-            encoded, first.data_ptr(), out.data_ptr(), b"", get_num_threads(), second.data_ptr()
-        )
-        return out
-
-    return run
+    return core.runner(task, first, lambda: program_for(task, element, first, second))

@@ -18,6 +18,7 @@ HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vec
 LINE_BYTES = 64
 FILL_BYTES = 32  # a call's fill value is repeated over so many
 PAD_SUMS = 4096  # cells in each running sum of a pad's gradient
+TAP_BLOCK = 16  # cells whose weights lie together in a row's Taps
 PLANE_LOOPS = 2  # of a Piece
 NEXT_TILE = -1  # as a distance: to the same place in the next tile that a thread runs
 
@@ -41,11 +42,12 @@ class Kind(IntEnum):
     WIDEN = 15  # a box of floats, to dense rows in scratch of the type that they add in
     NARROW = 16  # the way back
     MULTIPLY = 17  # the sums of products of one tile, which its walker describes
+    RESIZE = 18  # one row of from_planes, into scratch
     # These need AVX-512. lower/tables.py says what lines and moves are.
-    SPLICE = 18  # lines, of moves that keep their lanes
-    SPLICE_SUM = 19  # the same moves added up from +0, for F16, BF16 and F32
-    PERMUTE = 20  # lines, of moves that each have a pattern
-    PERMUTE_SUM = 21  # the same moves added up as (a + b) + (c + d), for the same three
+    SPLICE = 19  # lines, of moves that keep their lanes
+    SPLICE_SUM = 20  # the same moves added up from +0, for F16, BF16 and F32
+    PERMUTE = 21  # lines, of moves that each have a pattern
+    PERMUTE_SUM = 22  # the same moves added up as (a + b) + (c + d), for the same three
 
 
 class Number(IntEnum):
@@ -242,6 +244,38 @@ class PixelChannel(NamedTuple):
     bias: int
 
 
+class Plane(NamedTuple):
+    """Strides are in bytes. A pixel's row and column are shifted right first, for chroma."""
+
+    image_stride: int
+    row_stride: int
+    stride: int
+    row_shift: int
+    shift: int
+
+
+class Taps(NamedTuple):
+    """A cell sums `terms` neighbours, from its int64 in `firsts` on, under float32 weights.
+
+    Down the rows, those lie cell by cell. Across a row, each block of cells has them by quads of
+    taps: a quad for cells 0, 4, 8 and 12, then for cells 1, 5, 9 and 13, and so on.
+    """
+
+    terms: int
+    firsts: bytes
+    weights: bytes
+
+
+class Resizing(NamedTuple):
+    planes: tuple[Plane, ...]
+    deep: bool  # whether a cell has ten bits at the top of sixteen
+    pitch: int  # in bytes, of the six rows of floats in scratch: the result, then the sums
+    columns: int  # how many of the source's are converted
+    picks: bytes  # which ones, as int64, unless all are
+    down: Taps | None
+    across: Taps | None  # None for a row that keeps its width
+
+
 class Frames(NamedTuple):
     """Channel c is cell `c % lanes` of group `c // lanes`, and a group's other cells are zero."""
 
@@ -253,6 +287,7 @@ class Frames(NamedTuple):
     luma_weight: int  # 0 unless they are YUV
     dims: tuple[PadDim, ...]  # rows, then columns
     channels: tuple[PixelChannel, ...]
+    resizing: Resizing | None = None  # then the source is the row that it leaves in scratch
 
 
 # The plan of a sum of products. plain/products.py explains it. Strides and offsets are in bytes.
@@ -335,6 +370,7 @@ class Form(IntEnum):
 class Program(NamedTuple):
     input_bytes: int  # from the first element to the end of the last
     other_bytes: int  # the same of a second input, or 0
+    third_bytes: int
     output_bytes: int
     scratch_bytes: int  # for each thread
     max_threads: int

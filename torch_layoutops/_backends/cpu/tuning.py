@@ -118,3 +118,7 @@ PRODUCT_STREAMS = 64  # planes of weights in a round of sets. More would each be
 PRODUCT_ROW_CELLS = 256  # longer rows are cut first, so that a tile has several to share its halo
 PRODUCT_LEAST_TILES, PRODUCT_LEAST_ROWS = 8, 8  # for even shares, tiles are cut down to so few rows
 MOST_PRODUCT_TERMS = 4096  # of taps times sets. Each is listed, and has a plane in scratch
+
+# A resize gathers the columns that it reads where the source has so many for each. Below that, it
+# is quicker to convert whole rows in vectors.
+PICKING_RATIO = 4

@@ -32,7 +32,7 @@ class _Blank:
             return SimpleNamespace(**{name: i for i, name in enumerate(fields, first)})
 
         self.item_bytes, width = element.size_bytes, len(dims[0])
-        program = Program(0, 0, 0, scratch, 0, form, self.item_bytes, element.number, 0, dims)
+        program = Program(0, 0, 0, 0, scratch, 0, form, self.item_bytes, element.number, 0, dims)
         self.words, self.head = array("q", program.encode()), indices(Program._fields, 0)
         starts = range(len(self.words) - width * len(dims), len(self.words), width)
         self.dims = [indices(dims[0]._fields, start) for start in starts]

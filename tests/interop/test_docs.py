@@ -15,7 +15,7 @@ PAGES = {
 }
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SOURCE_FOLDERS = "benchmarks", "build_support", "csrc", "examples", "tests", "torch_layoutops"
-OPTIONAL = {"npu_sim", "onnxruntime", "onnxscript", "torch_npu"}
+OPTIONAL = {"av", "npu_sim", "onnxruntime", "onnxscript", "torch_npu"}
 
 
 def is_runnable(page, text):

@@ -78,7 +78,8 @@ SIGNATURES = {
     "confusion_transpose": "(input, scene, shape=None)",
     "from_pixels": (
         "(images, pixels, dst='NCHW', *, dtype=torch.float32, mean=0.0, scale=1.0, order='RGB', "
-        "matrix='bt601', pad=None, mode='constant', value=None, c0=None, size=None, antialias=False)"
+        "matrix='bt601', pad=None, mode='constant', value=None, c0=None, size=None, "
+        "antialias=False)"
     ),
     "letterbox": "(source_size, target_size)",
     "map_tiles": (

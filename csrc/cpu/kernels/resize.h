@@ -9,7 +9,7 @@ namespace layoutops::LAYOUTOPS_ISA {
 // Takes a register's worth of pixels from a row of one plane, starting at an even one.
 class PlaneReader {
  public:
-  PlaneReader(const ResizedRow& row, Index number, Index source_row)
+  LAYOUTOPS_INLINE PlaneReader(const ResizedRow& row, Index number, Index source_row)
       : plane_(row.frames.resizing->planes[number]),
         deep_(row.frames.resizing->deep),
         cells_(row.starts[number] + row.image * plane_.image_stride +
@@ -20,7 +20,7 @@ class PlaneReader {
         pick_(picker()) {}
 
   // How many pixels from the row's start may be loaded where they lie.
-  Index in_place() const {
+  LAYOUTOPS_INLINE Index in_place() const {
     if (stride_ < 1 || stride_ > kMostPixelBytes || (shift_ && stride_ == 3)) return 0;
     return std::max<Index>(room_ - kVectorBytes, 0) / stride_ << shift_;
   }
@@ -38,7 +38,7 @@ class PlaneReader {
   }
 
  private:
-  Picker picker() const {
+  LAYOUTOPS_INLINE Picker picker() const {
     const int stride = std::min<Index>(stride_, kMostPixelBytes), shift = shift_;
     const bool one_half = shift && stride == 1;  // holds all the pixels of a register
     const Ints bytes = (lane_numbers() % (one_half ? kLanes : kHalfLanes) >> shift) * stride;
@@ -65,6 +65,7 @@ void add_source_row(const ResizedRow& row, Index source_row, float weight, bool 
   const Floats factor = Floats{} + (resizing.deep ? weight / 1024 : weight);
   const Ints luma_weight = Ints{} + static_cast<int>(row.frames.luma_weight);
   Ints weights[kPlanes], biases[kPlanes];
+  LAYOUTOPS_UNROLL
   for (int c = 0; c < kPlanes; ++c) {
     weights[c] = chroma_weights(row.frames.channels[c]);
     biases[c] = Ints{} + static_cast<int>(row.frames.channels[c].bias);
@@ -86,6 +87,7 @@ void add_source_row(const ResizedRow& row, Index source_row, float weight, bool 
     }
   };
   Index x = 0, in_place = resizing.picks.size ? 0 : columns;
+  LAYOUTOPS_UNROLL
   for (int c = 0; c < kPlanes; ++c) in_place = std::min(in_place, readers[c].in_place());
   for (; x < in_place; x += kLanes)
     add(x, [&](int c) LAYOUTOPS_INLINE_LAMBDA { return readers[c].load(x); });
@@ -94,6 +96,7 @@ void add_source_row(const ResizedRow& row, Index source_row, float weight, bool 
   alignas(kVectorBytes) std::int32_t gathered[kPlanes][kChunk];
   for (; x < columns; x += kChunk) {
     const Index count = std::min(kChunk, columns - x);
+    LAYOUTOPS_UNROLL
     for (int c = 0; c < kPlanes; ++c) {
       std::fill(gathered[c] + count, gathered[c] + kChunk, 0);
       if (resizing.picks.size) {

@@ -121,4 +121,4 @@ MOST_PRODUCT_TERMS = 4096  # of taps times sets. Each is listed, and has a plane
 
 # A resize gathers the columns that it reads where the source has so many for each. Below that, it
 # is quicker to convert whole rows in vectors.
-PICKING_RATIO = 4
+PICKING_RATIO = 6

@@ -1,6 +1,7 @@
 """Times aggregate, correlate and splat in whole blocks, beside the F.unfold forms of those.
 
 python benchmarks/products.py [--rows REGEX] [--dtypes float32 bfloat16] [--rivals eager compiled]
+                              [--device cuda]
 """
 
 import argparse
@@ -30,9 +31,11 @@ def compiled_apart(function: Function, name: str) -> Function:
     return partial(torch.compile(call, dynamic=False, fullgraph=True), function)
 
 
-def measure(block: Block, dtype: torch.dtype, trains: bool, rivals: list[str]) -> dict[str, float]:
+def measure(
+    block: Block, dtype: torch.dtype, trains: bool, rivals: list[str], device: str
+) -> dict[str, float]:
     torch.compiler.reset()
-    inputs = [x.requires_grad_(trains) for x in block.inputs(dtype)]
+    inputs = [x.to(device).requires_grad_(trains) for x in block.inputs(dtype)]
     steps = {"ours": stepper(block.ours, [], inputs, trains)}
     for name in rivals:
         step = stepper(
@@ -50,14 +53,14 @@ def measure(block: Block, dtype: torch.dtype, trains: bool, rivals: list[str]) -
 
     given_bytes = sum(x.nbytes for x in (*inputs, *results[:trains]))  # with the result's gradient
     own_bytes = given_bytes + sum(x.nbytes for x in results)
-    cells, image, weight = (
-        torch.ones(own_bytes // 8),
-        torch.ones(1, 256, 32, 32),
-        torch.ones(256, 256, 3, 3),
-    )
-    image, weight = image.to_mkldnn(), weight.to_mkldnn()
+    shapes = (own_bytes // 8,), (1, 256, 32, 32), (256, 256, 3, 3)
+    cells, image, weight = (torch.ones(shape, device=device) for shape in shapes)
+    if device == "cpu":
+        image, weight = image.to_mkldnn(), weight.to_mkldnn()
     seconds = interleaved(
-        steps | {"floor": cells.neg, "conv": lambda: torch.conv2d(image, weight, None, 1, 1)}, 9
+        steps | {"floor": cells.neg, "conv": lambda: torch.conv2d(image, weight, None, 1, 1)},
+        9,
+        device,
     )
     peak_seconds = (
         seconds["conv"] / (32 * 32 * weight.numel()) * block.multiply_adds * (1 + 2 * trains)
@@ -76,12 +79,13 @@ def main() -> None:
     parser.add_argument("--rows", default="", help="only the blocks whose name matches this regex")
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--rivals", nargs="*", default=RIVALS, choices=RIVALS)
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     keep_patches_cheap()
     columns = defaultdict(list)
     for name, dtype in product(filter(re.compile(options.rows).search, BLOCKS), options.dtypes):
         both = [
-            measure(BLOCKS[name], getattr(torch, dtype), trains, options.rivals)
+            measure(BLOCKS[name], getattr(torch, dtype), trains, options.rivals, options.device)
             for trains in (False, True)
         ]
         if not columns:

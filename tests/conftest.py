@@ -25,6 +25,7 @@ os.environ.update(TORCHINDUCTOR_VEC_ISA_OK="0", TORCHINDUCTOR_CPP_CACHE_PRECOMPI
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
 settings.register_profile("long", max_examples=3000, derandomize=False, print_blob=True, **_COMMON)
+settings.register_profile("interpreted", max_examples=12, derandomize=True, **_COMMON)
 settings.load_profile("quick")
 
 _BACKEND_ENVIRONMENTS = {
@@ -33,6 +34,7 @@ _BACKEND_ENVIRONMENTS = {
     "avx2": {"LAYOUTOPS_CPU_ISA": "avx2"},
     "baseline": {"LAYOUTOPS_CPU_ISA": "baseline"},
     "portable": {"LAYOUTOPS_BACKEND": "portable"},
+    "triton": {"LAYOUTOPS_BACKEND": "triton"},
 }
 _M_PERTURB = -6  # glibc's malloc.h
 
@@ -75,6 +77,8 @@ def _other_cores(config):
 def _backend_names(config, node):
     if config.getoption("--device") != "cpu":
         return ["native"]
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        return ["triton"]
     names = ["native", "plain", "baseline", "portable"]
     return [*names, "avx2", *_other_cores(config)] if node.get_closest_marker("kernels") else names
 
@@ -149,8 +153,8 @@ def use_backend(device, environment, dirty_memory, remote_core, monkeypatch):
         environment(**_BACKEND_ENVIRONMENTS[name])
         monkeypatch.setattr(tuning, "EARNING_BYTES", 1 << 62 if name == "plain" else 0)
         monkeypatch.setattr(tuning, "ANY_SIZE_BYTES", any_size_bytes * (name == "plain"))
-        native = {"cpu": "cpu", "npu": "ascend"}.get(device.type, "portable")
-        expected = "portable" if name == "portable" else native
+        native = {"cpu": "cpu", "npu": "ascend", "cuda": "triton"}.get(device.type, "portable")
+        expected = name if name in ("portable", "triton") else native
         assert lo.backend_for(torch.empty(1, device=device)) == expected
         assert expected != "cpu" or cpu_core.kernels is core
         monkeypatch.setattr(cpu_core, "is_amd", False)  # whose plans only leave out prefetches

@@ -1,4 +1,4 @@
-"""Checks every op against stock torch on each device, and times both.
+"""Checks every op against stock torch on each device, and times both beside a copy.
 
 `check` goes through every kernel and dtype, and ends with a block to paste into a bug report. On an
 NPU it also times each kernel that can take a case, and writes that to a file.
@@ -18,7 +18,7 @@ from . import _backends
 from ._self_check import cases, host
 from ._self_check.compare import compare
 
-_ROW = "  {:<20} {:<9} {:<9} {:<9} {:>8} {:>9} {:>9}"
+_ROW = "  {:<20} {:<9} {:<9} {:<9} {:>8} {:>8} {:>9} {:>9}"
 _MOST_FAILURES, _DETAIL_WIDTH = 12, 400  # in the block, for each device
 
 
@@ -38,14 +38,14 @@ def _calls(device: torch.device, thorough: bool) -> Iterator[tuple[cases.Case, t
 
 def _times(seconds: Sequence[float]) -> list[str]:
     cells = [f"{value * 1e3:.3f}" for value in seconds]
-    if len(seconds) == 2:
-        return [*cells, f"{seconds[1] / seconds[0]:.1f}x"]
-    return [*cells, "n/a", ""] if cells else ["", "", ""]
+    if len(seconds) == 3:
+        return [*cells, f"{seconds[2] / seconds[0]:.1f}x"]
+    return [*cells, "n/a", ""] if cells else [""] * 4
 
 
 def _table(device: torch.device, thorough: bool, turns: int) -> tuple[int, list[str]]:
     """Prints a row for each pass. Returns their number, and a line for each that failed."""
-    titles = ("ours ms", "stock ms", "speed-up") if turns else ("", "", "")
+    titles = ("ours ms", "copy ms", "stock ms", "speed-up") if turns else ("",) * 4
     print(_ROW.format("op", "dtype", "pass", "result", *titles).rstrip())
     rows, failures = 0, []
     for case, dtype in _calls(device, thorough):

@@ -119,7 +119,7 @@ def assert_same_bits(actual, expected):
 
 
 def assert_same_sums(actual, expected):
-    """Bit for bit but for NaN payloads. Only the CPU and the NPU promise an order of addition."""
+    """Bit for bit but for NaN payloads. On a GPU, some sums take ATen's atomics."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if actual.dtype not in INEXACT:
         return assert_same_bits(actual, expected)

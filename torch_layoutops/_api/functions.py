@@ -310,6 +310,6 @@ def _confusion_transpose(input: Tensor, scene: Any, shape: Any) -> Call:
 
 
 def backend_for(tensor: Tensor) -> str:
-    """Which code runs the ops on this tensor's device: `"cpu"`, `"ascend"` or `"portable"`."""
+    """Which code runs the ops on its device: `"cpu"`, `"ascend"`, `"triton"` or `"portable"`."""
     arguments.require_type("backend_for", "tensor", tensor, Tensor)
     return _backends.for_device(tensor.device.type)[0]

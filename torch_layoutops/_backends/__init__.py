@@ -14,16 +14,24 @@ from .._geometry.tasks import FromPixels, Move, Pad, PadGradient, Product, Task
 from . import cpu
 from .interface import Backend, Resize, Run
 
-NATIVE = {"cpu": "cpu", "npu": "ascend"}  # for a type of device, the folder of its back end
+# For a type of device, the folder of its back end. ROCm's is "cuda" too.
+NATIVE = {"cpu": "cpu", "npu": "ascend", "cuda": "triton"}
 
 
 @cache
 def for_device(device_type: str) -> tuple[str, Backend | None]:
     """The name of a device's back end, and its code. The environment is read on first use."""
     forced = os.environ.get("LAYOUTOPS_BACKEND", "")
-    if forced not in ("", "portable"):
-        raise RuntimeError(f"expected LAYOUTOPS_BACKEND to be 'portable' or unset, got {forced!r}")
-    if not forced and (name := NATIVE.get(device_type)):
+    if forced not in ("", "portable", "triton"):
+        raise RuntimeError(
+            f"expected LAYOUTOPS_BACKEND to be 'portable', 'triton' or unset, got {forced!r}"
+        )
+    name = NATIVE.get(device_type)
+    if (forced, device_type) == ("triton", "cpu"):
+        if os.environ.get("TRITON_INTERPRET") != "1":
+            raise RuntimeError("expected TRITON_INTERPRET=1 beside LAYOUTOPS_BACKEND=triton")
+        name = forced
+    if name and forced != "portable":
         native: Any = import_module(f".{name}", __name__)
         if native.load():
             return name, native
@@ -64,7 +72,8 @@ def tag_of(x: Tensor) -> Tag | None:
 
 
 def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resize | None:
-    return cpu.for_any_size(op, args, task, x) if x.is_cpu and for_device("cpu")[1] else None
+    is_native = x.is_cpu and for_device("cpu")[0] == "cpu"
+    return cpu.for_any_size(op, args, task, x) if is_native else None
 
 
 def native_for(task: Task, x: Tensor) -> Backend | None:

@@ -1,12 +1,13 @@
 """Checked calls, as the ops hand them to a back end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from .checks import Shape
 from .layouts import Reorder
+from .modes import unpadded
 from .padding import Padding
 from .pixels import Pixels, Source
 from .products import Products
@@ -92,3 +93,17 @@ class Correlate(Product):
 
 class Splat(Product):
     """Of values and weights, over all that lands on a pixel."""
+
+    @property
+    def sums_padding(self) -> bool:
+        """Whether its padding is added back onto the image."""
+        return any(a.may_grow and not a.mode.fills for a in self.padding.axes)
+
+    def into_frame(self, dtype: torch.dtype) -> "Splat":
+        """The same splat into the whole padded image, in the dtype of its sums."""
+        shape, dtype = self.padding.output_shape, torch.promote_types(dtype, torch.float32)
+        pairs = zip(self.products.axes, shape[2:], strict=True)
+        axes = tuple(axis._replace(size=size, before=0, after=0) for axis, size in pairs)
+        padding = Padding(shape, shape, tuple(map(unpadded, shape[2:])))
+        products = self.products._replace(axes=axes, padding=padding)
+        return replace(self, products=products, shape=shape, dtype=dtype)

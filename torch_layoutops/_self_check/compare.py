@@ -21,7 +21,7 @@ class Result(NamedTuple):
     pass_name: str
     verdict: str  # ok, MISMATCH or ERROR
     detail: str = ""
-    seconds: Sequence[float] = ()  # ours, then stock's if it has the op
+    seconds: Sequence[float] = ()  # ours, a copy of as many bytes, then stock's if it has the op
 
 
 def _sample(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -106,7 +106,8 @@ def compare(case: Case, dtype: torch.dtype, device: torch.device, turns: int) ->
                 difference = _difference(case.to_host(got), expected)
             if turns:
                 stock = _if_it_runs(partial(make, case.stock, *inputs), wait)
-                seconds = _best_seconds([ours, *stock], wait, turns)
+                half = torch.ones((x.nbytes + got.nbytes) // 8 + 1, device=device)
+                seconds = _best_seconds([ours, half.clone, *stock], wait, turns)
         except RuntimeError as error:
             yield Result(name, "ERROR", " ".join(str(error).split()))
         else:

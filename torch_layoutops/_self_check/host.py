@@ -43,6 +43,10 @@ def describe(device: torch.device) -> str:
     parts = [f"{device}: back end '{backend}'"]
     if backend == "cpu":
         parts.append(f"instruction set {cpu.core.isa}")
+    if device.type == "cuda":
+        parts.append(torch.cuda.get_device_name(device))
+    if backend == "triton":
+        parts.append(f"Triton {import_module('triton').__version__}")
     if device.type == "npu":
         chip = import_module("torch_npu").npu.get_device_properties(device)
         parts.append(f"{chip.name} with {chip.vector_core_num} vector cores")

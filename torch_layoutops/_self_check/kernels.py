@@ -40,6 +40,12 @@ def timings(
                             "forced": bool(forced),
                             "result": verdict,
                             "estimated_cycles": round(noted[-1].chosen[1]),
-                            **dict(zip(("seconds", "stock_seconds"), seconds, strict=False)),
+                            **dict(
+                                zip(
+                                    ("seconds", "copy_seconds", "stock_seconds"),
+                                    seconds,
+                                    strict=False,
+                                )
+                            ),
                         }
                     noted.clear()

@@ -87,4 +87,4 @@ def splat(task: Splat, values: Tensor, weights: Tensor) -> Tensor:
         else:
             frame = frame + _spread(term, cells, frame)
     back = PadGradient(padding, shape=task.shape, adds=True)
-    return pad_gradient(back, frame.reshape(padding.output_shape)).to(values.dtype)
+    return pad_gradient(back, frame.reshape(padding.output_shape)).to(task.dtype or values.dtype)

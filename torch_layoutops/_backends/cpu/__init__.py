@@ -15,9 +15,8 @@ from torch import Tensor, contiguous_format, get_num_threads
 from ..._compat.dispatch import empty_on_cpu
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.nests import channels_last_order, dense_strides, reach_elems
-from ..._geometry.tasks import Fold, FromPlanes, PadGradient, Product, Task
-from ..aten.pad_gradient import pad_gradient
-from ..interface import Explanation, Resize, Run
+from ..._geometry.tasks import Fold, FromPlanes, Product, Splat, Task
+from ..interface import Explanation, Resize, Run, through_frame
 from . import core, products, tuning
 from .core import load as load
 from .job import Job
@@ -148,23 +147,11 @@ def _takes(task: Task, x: Tensor) -> bool:
     return type(task) in STRATEGIES and has_kernel(x.dtype, task.adds)
 
 
-def _prepare_products(task: Product, first: Tensor, second: Tensor) -> Run:
-    element = _element(first.dtype, core.isa)
-    if not products.sums_padding(task):
-        return products.prepare(task, element, first, second)
-    whole, back = (
-        products.into_frame(task, first.dtype),
-        PadGradient(task.padding, shape=task.shape, adds=True),
-    )
-    splat = products.prepare(whole, element, first, second)
-    frame = torch.empty(whole.shape, dtype=whole.dtype, device="meta")
-    sum_back = prepare(back, partial(pad_gradient, back), frame)
-    return lambda values, weights: sum_back(splat(values, weights)).to(values.dtype)
-
-
 def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
     if isinstance(task, Product) and products.has_plan(task):
-        return _prepare_products(task, x, *others)
+        if isinstance(task, Splat) and task.sums_padding:
+            return through_frame(prepare, task, x, *others)
+        return products.prepare(task, _element(x.dtype, core.isa), x, *others)
     if isinstance(task, FromPlanes) and (element := _element(task.dtype, core.isa)).trained:
         fill = b"".join(_repeated(cell, 4) for cell in task.fills).ljust(FILL_BYTES)
         return core.runner(task, x, lambda: resizing_program(task, element, (x, *others)), fill)
@@ -173,7 +160,7 @@ def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
 
 def explain(op: str, task: Task, x: Tensor, *others: Tensor) -> Explanation | None:
     if isinstance(task, Product) and products.has_plan(task):
-        whole = products.into_frame(task, x.dtype) if products.sums_padding(task) else task
+        whole = task.into_frame(x.dtype) if isinstance(task, Splat) and task.sums_padding else task
         plan = str(products.program_for(whole, _element(x.dtype, core.isa), x, *others))
         return Explanation(op, "cpu", "staged_products", "it is the only strategy", plan=plan)
     if isinstance(task, FromPlanes) and _element(task.dtype, core.isa).trained:

@@ -1,15 +1,11 @@
 """Prepares aggregate, correlate and splat. They have one plan, which is made at the first call."""
 
-from dataclasses import replace
 from math import prod
 
-import torch
 from torch import Tensor
 
 from ..._geometry.checks import ceil_div
-from ..._geometry.modes import unpadded
 from ..._geometry.nests import dense_strides, reach_elems
-from ..._geometry.padding import Padding
 from ..._geometry.tasks import Correlate, Product, Splat
 from ..interface import Run
 from . import core, tuning
@@ -30,26 +26,6 @@ def has_plan(task: Product) -> bool:
     return (
         products.taps * prod(products.sets) + 4 * phases <= tuning.MOST_PRODUCT_TERMS
         and largest < 2**31
-    )
-
-
-def sums_padding(task: Product) -> bool:
-    """Whether it is a splat whose padding is added back onto the image."""
-    return isinstance(task, Splat) and any(
-        a.may_grow and not a.mode.fills for a in task.padding.axes
-    )
-
-
-def into_frame(task: Product, dtype: torch.dtype) -> Product:
-    """The same splat into the whole padded image, in the dtype of its sums."""
-    axes = tuple(
-        a._replace(size=a.size + a.before + a.after, before=0, after=0) for a in task.products.axes
-    )
-    shape = task.padding.output_shape
-    padding = Padding(shape, shape, tuple(unpadded(axis.size) for axis in axes))
-    products = task.products._replace(axes=axes, padding=padding)
-    return replace(
-        task, products=products, shape=shape, dtype=torch.promote_types(dtype, torch.float32)
     )
 
 

@@ -136,13 +136,14 @@ def _may_fuse(node: Node, task: Task) -> bool:
 
 def may_skip_columns(node: Node, task: Fold) -> bool:
     """Whether it is a fold that is fused wherever round_trip.py finds its unfold."""
-    return term_count(task.windows) <= _MOST_FUSED_TAPS and _may_fuse(node, task)
+    is_short = term_count(task.windows) <= _MOST_FUSED_TAPS
+    return is_short and node.meta["val"].is_cpu and _may_fuse(node, task)
 
 
 def fuses(node: Node, task: Task) -> bool:
     if not _may_fuse(node, task):
         return False
-    if _backends.for_device(node.meta["val"].device.type)[1] is None:
+    if not node.meta["val"].is_cpu or _backends.for_device("cpu")[1] is None:
         return True
     if isinstance(task, (FromPixels, Product)):
         return False
@@ -173,4 +174,4 @@ def wants_tokens(node: Node) -> bool:
     swap = [*range(rank - 2), rank - 1, rank - 2]
     users = [user for user in node.users if not aten_name(user).startswith("sym_")]
     transposed = all(aten_name(user) == "permute" and user.args[1] == swap for user in users)
-    return transposed and has_fusable_consumers(node)
+    return transposed and node.meta["val"].device.type != "cuda" and has_fusable_consumers(node)

@@ -331,7 +331,7 @@ class FromPixels(Twin):
 
     def __prepare_scriptable__(self) -> "FromPixels":
         args = _pixels.planes_arguments(self.dst, *self._options().values())
-        self._mean, self._scale, self._pad, self._modes, self._values = (
+        self._mean, self._scale, self._pad, self._modes, self._fills = (
             list(args[i]) for i in (2, 3, 6, 7, 8)
         )
         if not self._pad:  # TorchScript cannot tell an empty list's type
@@ -348,12 +348,12 @@ class FromPixels(Twin):
             require_planes(list(input.shape), self._pixels)
             head = self.dst, self.dtype, self._mean, self._scale, self.order, self.matrix
             if not self._by_planes:
-                border = self._pad, self._modes, self._values[0], self._c0
+                border = self._pad, self._modes, self._fills[0], self._c0
                 return torch.ops.layoutops.from_pixels(input, self.pixels, *head, *border)
             if input.dtype != self._source:
                 raise RuntimeError("from_pixels: expected images to be uint8, or uint16 for P010")
             a, b, c = planes_of(input, self._pixels, self._storage, self._depth, self._places)
-            tail = self._pad, self._modes, self._values, self._c0, self._size, self._antialias
+            tail = self._pad, self._modes, self._fills, self._c0, self._size, self._antialias
             return torch.ops.layoutops.from_planes(a, b, c, self._colours, *head, *tail)
         return self._unscripted(input)
 

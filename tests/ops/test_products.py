@@ -225,6 +225,7 @@ def test_a_huge_padding_that_a_huge_stride_skips(op):
     n, x = 2**30, torch.full((1, 1, 3), 2.0)
     window = {"kernel_size": [1], "padding": n, "stride": n}
     if op == "splat":
+        assert lo.explain(lo.splat, x, x[:, None], [3], **window).backend == "cpu"
         out = lo.splat(x, x[:, None], [3], **window)
     else:
         out = getattr(lo, op)(x, x if op == "correlate" else x[:, None], **window)

@@ -16,7 +16,7 @@ from torch_layoutops._ops import pad, reorder
 def test_the_self_check_passes_and_names_the_back_end(capsys, backend):
     assert main(["--repeats", "1"]) == 0
     printed = capsys.readouterr().out
-    assert len(re.findall(r"(?:forward|backward) +ok +[\d.]+ +[\d.]+ +[\d.]+x", printed)) >= 10
+    assert len(re.findall(r"(?:forward|backward) +ok(?: +[\d.]+){4}x", printed)) >= 10
     expected = {
         "native": "'cpu', instruction set ",
         "baseline": "'cpu', instruction set baseline",

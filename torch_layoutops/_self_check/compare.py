@@ -106,7 +106,7 @@ def compare(case: Case, dtype: torch.dtype, device: torch.device, turns: int) ->
                 difference = _difference(case.to_host(got), expected)
             if turns:
                 stock = _if_it_runs(partial(make, case.stock, *inputs), wait)
-                half = torch.ones((x.nbytes + got.nbytes) // 8 + 1, device=device)
+                half = torch.ones((x.nbytes + got.nbytes) // 8 + 1).to(device)
                 seconds = _best_seconds([ours, half.clone, *stock], wait, turns)
         except RuntimeError as error:
             yield Result(name, "ERROR", " ".join(str(error).split()))

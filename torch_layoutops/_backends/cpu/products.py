@@ -2,6 +2,7 @@
 
 from math import prod
 
+import torch
 from torch import Tensor
 
 from ..._geometry.checks import ceil_div
@@ -17,11 +18,10 @@ from .program import Form, Number, Program
 def has_plan(task: Product) -> bool:
     """A plan lists every term of a sum, and every phase of a splat."""
     products = task.products
-    phases = (
-        prod(min(a.stride, a.size + a.before + a.after) for a in products.axes)
-        if isinstance(task, Splat)
-        else 1
-    )
+    phases = 1
+    if isinstance(task, Splat):
+        whole = task.into_frame(torch.float32) if task.sums_padding else task
+        phases = prod(min(axis.stride, axis.size) for axis in whole.products.axes)
     largest = max(n for axis in products.axes for n in axis)
     return (
         products.taps * prod(products.sets) + 4 * phases <= tuning.MOST_PRODUCT_TERMS

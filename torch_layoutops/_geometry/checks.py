@@ -36,7 +36,10 @@ def is_fixed(size: int) -> bool:
     """Whether it is the same in all runs of a graph. Dynamo passes a symbol off as an int."""
     if not is_dynamo_compiling():
         return type(size) is int
-    return torch.fx.experimental.symbolic_shapes.has_static_value(size)
+    shapes = torch.fx.experimental.symbolic_shapes
+    if not hasattr(shapes, "has_static_value"):  # as in torch 2.7
+        return type(size) is int
+    return shapes.has_static_value(size)
 
 
 def require_fits(op: str, what: str, sizes: Sequence[int]) -> None:

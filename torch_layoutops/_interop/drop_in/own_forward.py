@@ -101,9 +101,10 @@ class _Watch(TorchFunctionMode):
             return stock(*given, **named)
         # Under a trace our own pads go by unseen.
         if self.shapes and not (self.has_padded or torch.jit.is_tracing()):
-            dims = zip(input.shape[::-1], self.shapes[0][::-1], weight.shape[:1:-1], strict=False)
+            # The Dynamo of torch 2.7 takes even `strict=False` as strict.
+            dims = zip(input.shape[::-1], self.shapes[0][::-1], weight.shape[:1:-1])  # noqa: B905
             grown = [n > before and taps > 1 for n, before, taps in dims][::-1]
-            if self._needs_modes([g and not n for g, n in zip(grown, amounts, strict=False)]):
+            if self._needs_modes([g and not n for g, n in zip(grown, amounts)]):  # noqa: B905
                 raise self.refusal("enlarges its input by other means than F.pad")
         if not self._needs_modes(amounts):
             return (ours if is_sharded(input) else stock)(*given, **named)
@@ -162,7 +163,7 @@ def run(module: Any, modes: Modes, forward: Callable[..., Any], *args: Any, **kw
     if not watch.has_convolved and max(module.kernel_size) > 1:
         raise watch.refusal("calls neither F.convNd nor F.conv_transposeNd")
     if watch.uncropped is not None and isinstance(out, Tensor):
-        sizes = zip(out.shape[-len(modes) :], watch.uncropped[-len(modes) :], strict=False)
+        sizes = zip(out.shape[-len(modes) :], watch.uncropped[-len(modes) :])  # noqa: B905
         if any(n < m for n, m in sizes):
             raise watch.refusal("crops the result of a transposed conv by itself")
     return out

@@ -193,13 +193,12 @@ def _shared_arguments(dst: Any, dtype: Any, *options: Any) -> Args:
     )
 
 
-def resolve(images: Tensor | None, pixels: Any, *options: Any) -> Call:
+def resolve(images: Tensor, pixels: Any, *options: Any) -> Call:
     *leading, value, c0, _size, _antialias = options
     shared, fill = _shared_arguments(*leading), arguments.fill_value(value, OP)
     pixels = arguments.word(OP, "pixels", pixels).upper()
-    if images is not None:
-        with tracing.unwarned():
-            _require_planes_if_known(images, pixels)
+    with tracing.unwarned():
+        _require_planes_if_known(images, pixels)
     c0 = None if c0 is None else arguments.integer(OP, "c0", c0)
     return pixel_ops.from_pixels, (pixels, *shared, fill if shared[-2] else None, c0)
 

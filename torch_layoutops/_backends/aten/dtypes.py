@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 ONNX_FLOATS = torch.float16, torch.bfloat16, torch.float32  # that its runtimes pad and fold
-_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _INDEXABLE = {
-    *_SIGNED.values(),
+    *SIGNED.values(),
     *(torch.bool, torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.complex64, torch.complex128),
 }
@@ -14,7 +14,7 @@ _INDEXABLE = {
 
 def movable(x: Tensor) -> Tensor:
     """The same bits, in a dtype that every indexing op takes."""
-    return x if x.dtype in _INDEXABLE else x.view(_SIGNED[x.itemsize])
+    return x if x.dtype in _INDEXABLE else x.view(SIGNED[x.itemsize])
 
 
 def moved(x: Tensor, dtype: torch.dtype) -> Tensor:

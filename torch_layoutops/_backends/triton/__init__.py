@@ -11,11 +11,11 @@ from torch import Tensor
 from ..._geometry.products import DTYPES
 from ..._geometry.tasks import Fold, Pad, PadGradient, Splat, Task, Unfold
 from ..aten.blank import allocator, uninitialised
+from ..aten.dtypes import SIGNED
 from ..interface import Explanation, Run, through_frame
 
 _LEAST_VERSION = 3, 6
 _LEAST_CAPABILITY = 8, 0  # the oldest NVIDIA GPUs that Triton supports
-_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def load() -> bool:
@@ -46,7 +46,7 @@ def _launches(task: Task, *tensors: Tensor) -> list[Any]:
     x = tensors[0]
     if x.is_cuda and torch.cuda.get_device_capability(x.device) < _LEAST_CAPABILITY:
         return []
-    if type(task) not in PLANNERS or not (x.dtype in DTYPES if task.adds else x.itemsize in _BITS):
+    if type(task) not in PLANNERS or not (x.dtype in DTYPES if task.adds else x.itemsize in SIGNED):
         return []
     if isinstance(task, (Pad, PadGradient)) and not task.padding.axes:
         return []
@@ -71,7 +71,7 @@ def prepare(task: Task, fallback: Run, *tensors: Tensor) -> Run:
         out = allocate(inputs[0])
         given = [out, *inputs, *inputs * isinstance(task, Fold)]  # a fold reads no weights
         if not task.adds:
-            given = [x.detach().view(_BITS[x.itemsize]) for x in given]
+            given = [x.detach().view(SIGNED[x.itemsize]) for x in given]
         with torch.cuda.device_of(out):
             for each in launches:
                 each(*given)

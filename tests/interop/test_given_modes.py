@@ -189,6 +189,15 @@ def test_upsampling_to_a_size():
         torch.testing.assert_close(each(x), expected)
 
 
+@pytest.mark.parametrize("mode", ["pole", "pole_reflect"])
+def test_upsampling_a_globe_by_an_odd_ratio(mode):
+    x, modes = torch.randn(1, 2, 5, 6, dtype=torch.float64), (mode, "circular")
+    larger = F.pad(padded(x, [(2, 2), (6, 6)], modes), (0, 0, 3, 3))
+    expected = F.interpolate(larger, (27, 36), mode="bicubic")[..., 9:18, 12:24]
+    layer = lo.convert(nn.Upsample((9, 12), mode="bicubic"), padding_mode=modes)
+    torch.testing.assert_close(layer(x), expected)
+
+
 def test_a_max_pool_s_indices_are_the_input_s():
     x, pool = torch.randn(2, 3, 6, 8), ring(nn.MaxPool2d(3, 2, 1, return_indices=True))
     out, indices = pool(x)

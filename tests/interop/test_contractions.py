@@ -90,9 +90,19 @@ def some_taps(x, w):
     return (columns(x, 2, 3, 3, 3) * w.unflatten(2, (1, 3, 3))).sum(3)
 
 
+def truncated_columns(x, w):
+    return (columns(x / 2, 2, 3, 9).int().float() * w.unsqueeze(2)).sum(3) + x.sum()
+
+
+def truncated_products(x, w):
+    spread = (x.unflatten(1, (2, 3, 1)) / 2 * w.unsqueeze(2)).int().float()
+    return F.fold(spread.flatten(1, 3).flatten(2), x.shape[2:], 3, padding=1) + x * w.sum()
+
+
 FOUND = [involution, attention, heads_in_the_batch, cost_volume, upsampling, tokens, permuted]
 FOUND += [shared_weights, strided_signal, splatting, mixed_dtypes]
 LEFT = [shared_across_outer_channels, outer_channels_summed, scrambled, some_taps]
+LEFT += [truncated_columns, truncated_products]
 
 
 def our_pass_alone():
@@ -140,8 +150,22 @@ def test_the_patterns(function):
 
 
 @pytest.mark.filterwarnings("ignore:.*boxed arguments")
+def test_a_half_type_overflows_only_where_the_program_does():
+    def function(x):
+        cells, query = lo.unfold(x, 2).view(1, 4, 4, 1), x[..., :1, :1]
+        spread = (query * x.view(1, 4, 4, 1).expand(1, 4, 4, 2)).flatten(1, 2)
+        wide = (cells * query).sum(1, dtype=torch.float32)
+        return (cells * query).mean(1), wide, lo.fold(spread.float(), (2, 3), 2)
+
+    x = torch.full((1, 4, 2, 2), 200.0, dtype=torch.float16, requires_grad=True)
+    compiled = torch.compile(function, backend=our_pass_alone(), fullgraph=True)
+    torch.testing.assert_close(compiled(x), function(x), rtol=0, atol=0)
+    assert ours_run(compiled, x) == {"correlate", "splat"}
+
+
+@pytest.mark.filterwarnings("ignore:.*boxed arguments")
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 150))]
+    "seed", [*range(5), *(pytest.param(n, marks=pytest.mark.slow) for n in range(5, 150))]
 )
 def test_drawn_views_and_sums_keep_their_values(seed):
     rng = random.Random(seed)

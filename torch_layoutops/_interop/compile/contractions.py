@@ -49,6 +49,11 @@ def _is_one(size: int) -> bool:
     return always(size == 1)
 
 
+def _dtype(node: Any) -> Any:
+    """Return None for anything but a tensor's node."""
+    return getattr(node.meta.get("val"), "dtype", None) if isinstance(node, Node) else None
+
+
 def _roles(cells: Tensor, columns: Tensor, shape: Shape, windows: Windows) -> _Roles | None:
     """`cells` broadcasts to `shape`. It must still be a view of the dense `columns`."""
     if windows.mean or cells.untyped_storage() is not columns.untyped_storage():
@@ -162,9 +167,11 @@ def _sharing(roles: _Roles, weights: _Operand) -> Dims | None:
 
 
 def _views_of(node: Any, also: Sequence[str] = ()) -> tuple[Node, list[Node]]:
-    """What it is a view or a copy of, and the steps from that to it."""
+    """Return the node that this one is a view or a copy of, and the steps between them."""
     steps: list[Node] = []
     while aten_name(node) in (*VIEWS, *_SAME_CELLS, *also):
+        if _dtype(node) not in (*DTYPES, _dtype(node.args[0])):  # such a cast changes the values
+            break
         steps.insert(0, node)
         node = node.args[0]
     return node, steps
@@ -182,10 +189,7 @@ def _summed_dims(total: Node, rank: int) -> set[int]:
 
 
 def _is_product(node: Any) -> bool:
-    if aten_name(node) != "mul" or node.meta["val"].dtype not in DTYPES:
-        return False
-    operands = [each.meta.get("val") for each in node.args if isinstance(each, Node)]
-    return len(operands) == 2 and all(isinstance(x, Tensor) and x.dtype in DTYPES for x in operands)
+    return aten_name(node) == "mul" and all(_dtype(each) in DTYPES for each in node.args)
 
 
 def _windows(node: Node, values: Values) -> Windows:
@@ -205,9 +209,12 @@ def _sum_of_columns(
     if (roles := _roles(cells, columns, shape, windows)) is None:
         return None
     operand, summed = _operand(other, len(shape), values), _summed_dims(total, len(shape))
-    dtype = total.all_input_nodes[0].meta["val"].dtype
-    image = (image if windows.batched else image.unsqueeze(0)).to(dtype)
     of_group = [dim for dim in roles.channels if dim in summed]
+    rest = [d for d in summed if d not in (of_group or roles.taps) and not _is_one(shape[d])]
+    dtype = torch.promote_types(_dtype(total.args[0]), _dtype(total))
+    if rest or aten_name(total) == "mean":  # a half type must neither overflow nor round midway
+        dtype = torch.promote_types(dtype, torch.float32)
+    image = (image if windows.batched else image.unsqueeze(0)).to(dtype)
     if summed >= {*roles.taps} and not of_group and (inner := _sharing(roles, operand)) is not None:
         call = _Call(shape, roles, inner, windows, dtype)
         out = call.returned(
@@ -223,12 +230,12 @@ def _sum_of_columns(
         out = call.returned(ops.correlate.overload(image, query, *call.window(), call.groups), True)
     else:
         return None
-    if rest := [dim for dim in summed if not _is_one(out.shape[dim])]:
+    if rest:
         out = out.sum(rest, keepdim=True)
     if aten_name(total) == "mean":
         out = out / prod(shape[dim] for dim in summed)
     out = out if total.meta["val"].dim() == len(shape) else out.squeeze([*summed])
-    return out.to(total.meta["val"].dtype).contiguous()
+    return out.to(_dtype(total)).contiguous()
 
 
 def _fold_of_product(fold: Node, product: Node, steps: list[Node], values: Values) -> Tensor | None:
@@ -253,13 +260,11 @@ def _fold_of_product(fold: Node, product: Node, steps: list[Node], values: Value
     operands = [_operand(each, len(shape), values) for each in product.args]  # type: ignore[arg-type]
     for spread, weights in (operands, operands[::-1]):
         if spread.varies.isdisjoint(roles.taps) and (inner := _sharing(roles, weights)) is not None:
-            call = _Call(shape, roles, inner, windows, product.meta["val"].dtype)
-            tensors, size = (
-                (call.given(spread, False), call.given(weights, True)),
-                [a.size for a in windows.axes],
-            )
-            out = ops.splat.overload(*tensors, size, *call.window())
-            return out.reshape(windows.image_shape).to(fold.meta["val"].dtype)
+            dtype = torch.promote_types(_dtype(product), _dtype(fold))
+            call = _Call(shape, roles, inner, windows, dtype)
+            tensors = call.given(spread, False), call.given(weights, True)
+            out = ops.splat.overload(*tensors, [a.size for a in windows.axes], *call.window())
+            return out.reshape(windows.image_shape).to(_dtype(fold))
     return None
 
 
@@ -269,7 +274,9 @@ def find(node: Node) -> Match | None:
         product, steps = _views_of(node.args[0], ["sum"])
         if _is_product(product) and all(aten_name(step) != "expand" for step in steps):
             return Match([product, *steps], partial(_fold_of_product, node, product, steps))
-    elif aten_name(node) in ("sum", "mean") and _is_product(node.args[0]):
+    elif (
+        aten_name(node) in ("sum", "mean") and _dtype(node) in DTYPES and _is_product(node.args[0])
+    ):
         product = node.all_input_nodes[0]
         pair: Any = product.args
         for columns, other in (pair, pair[::-1]):

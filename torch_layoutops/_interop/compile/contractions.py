@@ -7,7 +7,7 @@ To see through the views, they are replayed on dense columns, or undone on them.
 dim of the product then says whether it runs through planes, taps or windows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -23,16 +23,10 @@ from ..._geometry.products import DTYPES
 from ..._geometry.windows import Windows
 from ..._ops import fold as fold_ops
 from ..._ops import products as ops
-from .fusion import RESHAPES, VIEWS, aten_name, is_elementwise
+from .fusion import RESHAPES, VIEWS, Match, Values, aten_name, is_elementwise, task_of
 
-Values = Callable[[Node], Any]
 Dims = list[int]
 _SAME_CELLS = "clone", "convert_element_type"
-
-
-class Match(NamedTuple):
-    nodes: list[Node]  # those that the form stands for, besides the one that it replaces
-    form: Callable[[Values], Tensor | None]
 
 
 class _Roles(NamedTuple):
@@ -55,7 +49,7 @@ def _dtype(node: Any) -> Any:
 
 
 def _roles(cells: Tensor, columns: Tensor, shape: Shape, windows: Windows) -> _Roles | None:
-    """`cells` broadcasts to `shape`. It must still be a view of the dense `columns`."""
+    """Sort the product's dims by role, or return None if `cells` is no view of `columns`."""
     if windows.mean or cells.untyped_storage() is not columns.untyped_storage():
         return None
     cells, roles = cells.expand(shape), _Roles([], [], [], [], [])
@@ -84,8 +78,7 @@ def _varying(node: Node, depth: int = 3) -> set[int]:
     value = node.meta.get("val")
     if not isinstance(value, Tensor):
         return set()
-    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    if is_elementwise(node) and depth and not is_random:  # such as the gradient of a mean
+    if is_elementwise(node) and depth:  # such as the gradient of a mean
         return {dim for each in node.all_input_nodes for dim in _varying(each, depth - 1)}
     dims = range(-value.dim(), 0)
     return {
@@ -100,7 +93,7 @@ class _Operand(NamedTuple):
     def arranged(
         self, shape: Shape, dims: Dims, sizes: Sequence[int], dtype: torch.dtype
     ) -> Tensor:
-        """Those dims of the product in that order, as these sizes. It is constant along others."""
+        """Put the product's `dims` in that order, drop the others, and reshape to `sizes`."""
         value = self.value[(None,) * (len(shape) - self.value.dim())]
         for dim in set(range(len(shape))) - self.varies:
             value = value.narrow(dim, 0, 1)
@@ -127,23 +120,19 @@ class _Call(NamedTuple):
         return self.windows.channels // prod(self.shape[dim] for dim in self.inner)
 
     def layout(self, has_taps: bool) -> tuple[Dims, list[int]]:
-        """Of weights, or else of a query: the product's dims in the op's order, and its shape."""
+        """Return the product's dims in the order of the op's weights or query, and that shape."""
         images, channels, taps, places, sets = self.roles
-        windows, own = (
-            self.windows,
-            [dim for dim in channels if not (has_taps and dim in self.inner)],
-        )
+        own = [dim for dim in channels if not (has_taps and dim in self.inner)]
         middle = [prod(self.shape[dim] for dim in dims) for dims in (sets, taps)][: 1 + has_taps]
-        sizes = [windows.batch, self.groups if has_taps else windows.channels, *middle]
-        return images + own + sets + taps * has_taps + places, sizes + [
-            a.windows for a in windows.axes
-        ]
+        sizes = [self.windows.batch, self.groups if has_taps else self.windows.channels, *middle]
+        sizes += [a.windows for a in self.windows.axes]
+        return images + own + sets + taps * has_taps + places, sizes
 
     def given(self, operand: _Operand, has_taps: bool) -> Tensor:
         return operand.arranged(self.shape, *self.layout(has_taps), self.dtype)
 
     def returned(self, out: Tensor, has_taps: bool) -> Tensor:
-        """With all the product's dims, of size 1 where they are summed."""
+        """Give the op's result all the product's dims, with size 1 where they are summed."""
         kept = self.layout(has_taps)[0]
         dims = [dim for dim in range(len(self.shape)) if dim not in kept] + kept
         out = out.reshape([self.shape[dim] if dim in kept else 1 for dim in dims])
@@ -178,7 +167,7 @@ def _views_of(node: Any, also: Sequence[str] = ()) -> tuple[Node, list[Node]]:
 
 
 def _replayed(step: Node, x: Tensor, values: Values) -> Tensor:
-    """With `reshape`, since the copies that let the program take a view are left out."""
+    """Apply a step to `x`. Copies are skipped, so a view has to become a `reshape`."""
     target: Any = torch.reshape if aten_name(step) in RESHAPES else step.target
     return x if aten_name(step) in _SAME_CELLS else target(x, *map_arg(step.args[1:], values))
 
@@ -192,16 +181,10 @@ def _is_product(node: Any) -> bool:
     return aten_name(node) == "mul" and all(_dtype(each) in DTYPES for each in node.args)
 
 
-def _windows(node: Node, values: Values) -> Windows:
-    op = fold_ops.im2col if node.target is fold_ops.im2col.overload else fold_ops.col2im
-    task: Any = op.task(*map_arg(node.args, values))
-    return task.windows
-
-
 def _sum_of_columns(
     total: Node, unfold: Node, steps: list[Node], other: Node, values: Values
 ) -> Tensor | None:
-    windows, image = _windows(unfold, values), values(unfold.all_input_nodes[0])
+    windows, image = task_of(unfold, values).windows, values(unfold.all_input_nodes[0])
     cells = columns = image.new_empty(windows.columns_shape)
     for step in steps:
         cells = _replayed(step, cells, values)
@@ -245,7 +228,7 @@ def _fold_of_product(fold: Node, product: Node, steps: list[Node], values: Value
     for step in steps:
         stand_in = _replayed(step, stand_ins[-1], values)
         stand_ins.append(first.new_empty(()).expand(stand_in.shape))
-    windows = _windows(fold, lambda node: stand_ins[-1] if node is fold.args[0] else values(node))
+    windows = task_of(fold, lambda x: stand_ins[-1] if x is fold.args[0] else values(x)).windows
     cells = columns = first.new_empty(windows.columns_shape)
     for step, before in zip(steps[::-1], stand_ins[-2::-1], strict=True):
         if aten_name(step) == "permute":
@@ -269,7 +252,7 @@ def _fold_of_product(fold: Node, product: Node, steps: list[Node], values: Value
 
 
 def find(node: Node) -> Match | None:
-    """By the kinds of its nodes alone. The form gives None where the shapes do not fit."""
+    """Match by the kinds of the nodes alone. The form returns None if the shapes do not fit."""
     if node.target is fold_ops.col2im.overload:
         product, steps = _views_of(node.args[0], ["sum"])
         if _is_product(product) and all(aten_name(step) != "expand" for step in steps):

@@ -7,11 +7,12 @@ contiguous cells, so fusing must save a whole tensor's trip through memory.
 from collections.abc import Callable, Iterator
 from math import prod
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.node import map_arg
 
 from ... import _backends
 from ..._backends.aten.fused_fold import term_count
@@ -20,6 +21,11 @@ from ..._geometry.checks import always
 from ..._geometry.padding import Padding
 from ..._geometry.tasks import Fold, FromPixels, Pad, PadGradient, Product, Task
 from ..._geometry.windows import Windows
+from ..._ops.launches import frozen
+from ..._ops.registration import OPS
+
+OUR_OPS = {op.overload: op for op in OPS}
+Values = Callable[[Node], Any]  # gives a node's value: its example, or its stand-in in a trace
 
 RESHAPES = "view", UNSAFE_VIEW, "reshape"
 VIEWS = *RESHAPES, "permute", "expand", "squeeze", "unsqueeze", "alias"
@@ -36,17 +42,34 @@ _VECTOR_ELEMS = 16
 _MOST_FUSED_TAPS = 9  # of a fold on the CPU. Each is compiled on its own
 
 
+class Match(NamedTuple):
+    """A pattern that ends in some node, and a function that computes that node another way."""
+
+    nodes: list[Node]  # the rest of the pattern, each after its operands
+    form: Callable[[Values], Tensor | None]
+
+
+def example(node: Node) -> Any:
+    return node.meta["val"]
+
+
+def task_of(node: Node, values: Values = example) -> Any:
+    return OUR_OPS[node.target].task(*frozen(map_arg(node.args, values)))
+
+
 def aten_name(node: Node) -> str:
     is_torchs = getattr(node.target, "namespace", "") in ("aten", "prims")
     return node.target.__name__.partition(".")[0] if is_torchs else ""  # type: ignore[union-attr]
 
 
 def is_elementwise(node: Node) -> bool:
-    return aten_name(node) in _COPIES or torch.Tag.pointwise in getattr(node.target, "tags", ())
+    tags = getattr(node.target, "tags", ())
+    is_pure = torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
+    return is_pure or aten_name(node) in _COPIES
 
 
 def _is_conv2d(node: Node) -> bool:
-    """Of several channels. Inductor makes them channels_last, so a copy precedes in any case."""
+    """Whether it is a 2-D conv of several channels. Inductor copies to channels_last for those."""
     if aten_name(node) not in ("convolution", "convolution_backward"):
         return False
     x = node.all_input_nodes[aten_name(node) != "convolution"].meta["val"]
@@ -54,7 +77,7 @@ def _is_conv2d(node: Node) -> bool:
 
 
 def _consumers(node: Node, through: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
-    """Beyond any views. Those that only ask for a size do not count."""
+    """Yield the nodes that read its cells, looking past views and whatever `through` accepts."""
     pending = [node]
     seen: set[Node] = set()
     while pending:
@@ -122,7 +145,7 @@ def _fold_gains(node: Node, windows: Windows) -> bool:
 
 
 def _wraps_rows(padding: Padding) -> bool:
-    """Then each cell of a row would take a division, which is slower than a trip through memory."""
+    """Whether a fused pad would take a division for each cell, which is slower than a copy."""
     grown = [a.mode for a in padding.axes[-1:] if not always(a.padded == a.kept)]
     return any(mode.step and not (mode.skip or mode.fills) for mode in grown)
 
@@ -136,8 +159,7 @@ def _may_fuse(node: Node, task: Task) -> bool:
 
 def may_skip_columns(node: Node, task: Fold) -> bool:
     """Whether it is a fold that is fused wherever round_trip.py finds its unfold."""
-    is_short = term_count(task.windows) <= _MOST_FUSED_TAPS
-    return is_short and node.meta["val"].is_cpu and _may_fuse(node, task)
+    return term_count(task.windows) <= _MOST_FUSED_TAPS and _may_fuse(node, task)
 
 
 def fuses(node: Node, task: Task) -> bool:

@@ -17,7 +17,7 @@ from ..._ops.registration import ON_TRACE
 
 @cache
 def _sources_hash() -> str:
-    """Of the whole package, since the caches also hold what our derivatives and checks traced."""
+    """Hash the whole package, since the caches also hold what our gradients and checks traced."""
     sources = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
 

@@ -4,9 +4,8 @@ Every term of a pixel was unfolded from that very pixel. So the function is appl
 once for each term, and only its other operands, such as a weight for each tap, are gathered.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,70 +16,55 @@ from ..._backends.aten.fused_fold import Term, cells_at, summed
 from ..._backends.aten.gathers import assumed
 from ..._geometry.checks import Shape
 from ..._geometry.windows import Windows
-from .fusion import RESHAPES, aten_name, is_elementwise
-
-Values = Callable[[Node], Any]
-Unfolding = Callable[..., Windows | None]  # of a node and its values, if it is our unfold
+from ..._ops.fold import col2im, im2col
+from .fusion import RESHAPES, Match, Values, aten_name, is_elementwise, may_skip_columns, task_of
 
 
 def _is_reshape(node: Node) -> bool:
     return aten_name(node) in (*RESHAPES, "alias", "clone")
 
 
-class RoundTrip(NamedTuple):
-    unfolds: list[Node]
-    steps: list[Node]  # from those to `columns`, each after its operands
-    columns: Node
+def _shapes(steps: list[Node], shapes: dict[Node, Shape], values: Values) -> dict[Node, Shape]:
+    """Add the shape of each step to those of the unfolds."""
+    for step in steps:
+        first, *rest = step.all_input_nodes
+        if not _is_reshape(step):
+            operands = [shapes.get(x) or getattr(values(x), "shape", ()) for x in (first, *rest)]
+            shapes[step] = torch.broadcast_shapes(*operands)
+        elif len(step.args) > 1:
+            sizes: Any = map_arg(step.args[1], values)
+            shapes[step] = torch.empty((), device="cpu").expand(shapes[first]).reshape(sizes).shape
+        else:
+            shapes[step] = shapes[first]
+    return shapes
 
-    def inputs(self) -> list[Node]:
-        """What the form reads."""
-        inner = *self.unfolds, *self.steps
-        read = [each for node in inner for each in node.all_input_nodes if each not in inner]
-        return [*dict.fromkeys(read)]
 
-    def form(self, unfolding: Unfolding, values: Values) -> Tensor:
-        """It is traced, so every size must come from `values`."""
-        images = {node: values(node.all_input_nodes[0]) for node in self.unfolds}
-        like, windows = images[self.unfolds[0]], unfolding(self.unfolds[0], values)
-        assert windows is not None
-        shapes = self._shapes(like.new_empty(()), windows.columns_shape, values)
+def _form(unfolds: list[Node], steps: list[Node], columns: Node, values: Values) -> Tensor:
+    """This function is traced, so every size must come from `values`."""
+    images = {node: values(node.all_input_nodes[0]) for node in unfolds}
+    windows = task_of(unfolds[0], values).windows
+    shapes = _shapes(steps, dict.fromkeys(unfolds, windows.columns_shape), values)
 
-        def value_of(term: Term) -> Tensor:
-            known = dict(images)
+    def value_of(term: Term) -> Tensor:
+        known = dict(images)
 
-            def operand(step: Node, node: Node) -> Any:
-                if node in known:
-                    return known[node]
-                if not isinstance(value := values(node), Tensor) or value.dim() == 0:
-                    return value
-                return cells_at(value.expand(shapes[step]), windows, term)
+        def operand(step: Node, node: Node) -> Any:
+            if node in known:
+                return known[node]
+            if not isinstance(value := values(node), Tensor) or value.dim() == 0:
+                return value
+            return cells_at(value.expand(shapes[step]), windows, term)
 
-            for step in self.steps:
-                if _is_reshape(step):
-                    known[step] = known[step.all_input_nodes[0]]
-                else:
-                    target: Any = step.target
-                    read = partial(operand, step)
-                    known[step] = target(*map_arg(step.args, read), **map_arg(step.kwargs, read))
-            return torch.where(term.exists, known[self.columns], 0)
-
-        return summed(windows, like, value_of)
-
-    def _shapes(self, cell: Tensor, columns_shape: Shape, values: Values) -> dict[Node, Shape]:
-        shapes = dict.fromkeys(self.unfolds, columns_shape)
-        for step in self.steps:
-            first, *rest = step.all_input_nodes
-            if not _is_reshape(step):
-                operands = [
-                    shapes.get(x) or getattr(values(x), "shape", ()) for x in (first, *rest)
-                ]
-                shapes[step] = torch.broadcast_shapes(*operands)
-            elif len(step.args) > 1:
-                sizes: Any = map_arg(step.args[1], values)
-                shapes[step] = cell.expand(shapes[first]).reshape(sizes).shape
+        for step in steps:
+            if _is_reshape(step):
+                known[step] = known[step.all_input_nodes[0]]
             else:
-                shapes[step] = shapes[first]
-        return shapes
+                target: Any = step.target
+                read = partial(operand, step)
+                known[step] = target(*map_arg(step.args, read), **map_arg(step.kwargs, read))
+        return torch.where(term.exists, known[columns], 0)
+
+    return summed(windows, images[unfolds[0]], value_of)
 
 
 def _are_same(a: Windows, b: Windows) -> bool:
@@ -90,30 +74,33 @@ def _are_same(a: Windows, b: Windows) -> bool:
     return all(assumed(m == n) for m, n in zip(*numbers, strict=True))
 
 
-def find(fold: Node, windows: Windows, unfolding: Unfolding) -> RoundTrip | None:
-    """None if anything else of the columns' size is read."""
-    trip = RoundTrip([], [], fold.all_input_nodes[0])
-    cells = trip.columns.meta["val"].numel()
+def find(fold: Node) -> Match | None:
+    """Match such a fold, unless it reads any other tensor that is as large as the columns."""
+    if fold.target is not col2im.overload or not may_skip_columns(fold, task := task_of(fold)):
+        return None
+    columns, unfolds, steps = fold.all_input_nodes[0], list[Node](), list[Node]()
+    cells = columns.meta["val"].numel()
 
     def visit(node: Node) -> bool:
         value = node.meta.get("val")
-        if node in trip.steps or node in trip.unfolds:
+        if node in steps or node in unfolds:
             return True
         if not isinstance(value, Tensor) or not assumed(value.numel() == cells):
             return True
-        if (theirs := unfolding(node)) is not None:
-            trip.unfolds.append(node)
-            return _are_same(theirs, windows)
+        if node.target is im2col.overload:
+            unfolds.append(node)
+            return _are_same(task_of(node).windows, task.windows)
         # A term that does not exist is computed too, and an integer could divide by zero there.
         is_safe = value.is_floating_point() or value.dtype == torch.bool
         if not (is_safe and (is_elementwise(node) or _is_reshape(node))):
             return False
         is_whole = all(map(visit, node.all_input_nodes))
-        trip.steps.append(node)
+        steps.append(node)
         return is_whole
 
-    if not (visit(trip.columns) and trip.unfolds):
+    if not (visit(columns) and unfolds):
         return None
     # An image may have the columns' size, and be a step itself.
-    inner = {*trip.unfolds, *trip.steps}
-    return trip if all(inner.isdisjoint(node.all_input_nodes) for node in trip.unfolds) else None
+    if any(each in unfolds + steps for node in unfolds for each in node.all_input_nodes):
+        return None
+    return Match(unfolds + steps, partial(_form, unfolds, steps, columns))

@@ -2,13 +2,14 @@
 
 import copy
 import random
+from dataclasses import make_dataclass
 from itertools import count
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 import torch_layoutops as lo
@@ -93,20 +94,26 @@ def test_sees_the_backward_pass_and_into_a_checkpoint():
     }
 
 
-def test_reports_the_difference_of_sums_in_half_precision():
+@pytest.mark.parametrize("form", [torch.clone, Tensor.numpy, make_dataclass("Result", ["image"])])
+def test_reports_the_difference_of_sums_in_half_precision(form):
     columns = torch.randn(1, 49, 100).bfloat16()
     exact = F.fold(columns.float(), 16, 7).bfloat16()
     difference = (exact.double() - F.fold(columns, 16, 7).double()).abs().max().item()
-    assert lo.compare(F.fold, columns, 16, kernel_size=7).max_difference == difference > 0
+    report = lo.compare(lambda x, size: form(F.fold(x, size, 7).float()), columns, size=16)
+    assert report.max_difference == difference > 0
 
 
 class Counting(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("steps", torch.zeros(()))
+        self.is_ready = False
 
     def forward(self, x):
-        self.steps = self.steps + 1
+        if not self.is_ready:  # as a cache of positions is built
+            self.register_buffer("table", torch.ones(()))
+            self.is_ready = True
+        self.steps = self.steps + self.table
         return x.mul_(self.steps + random.random() + np.random.rand())
 
 
@@ -122,7 +129,6 @@ def test_leaves_everything_as_it_was(way):
         (model(x) * scale).sum().backward()
         for each in (*model.parameters(), scale):
             each.data -= each.grad
-        model.eval()
 
     def raises(x):
         own_step(x)
@@ -140,12 +146,33 @@ def test_leaves_everything_as_it_was(way):
         fn = {"module": model, "closure": lambda x: model(x) * scale, "own step": own_step}[way]
         assert lo.compare(fn, x, backward=way != "own step").max_difference < 1e-4
     torch.testing.assert_close(state(), before, rtol=0, atol=0)
-    assert model.training
+    assert not model[0].is_ready
     assert conv.weight.grad is gradient
     assert gradient.eq(1).all()
     assert (conv.bias.grad, scale.grad) == (None, None)
     pending.backward()
     assert not ours_run(model, x)
+
+
+def test_what_a_function_swaps_for_one_call_does_not_stay():
+    def validate(x):
+        model.eval()
+        torch.func.functional_call(model, {"weight": torch.zeros(2, 2)}, x)
+        model.train()
+
+    weight = (model := nn.Linear(2, 2)).weight
+    lo.compare(validate, torch.ones(2))
+    assert model.training
+    assert model.weight is weight
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_script_that_changes_an_activation_in_place():
+    model = torch.jit.script(nn.Sequential(nn.ReLU(True), nn.BatchNorm2d(2), nn.Unfold(2)))
+    leaf = torch.randn(1, 2, 4, 4, requires_grad=True)
+    assert "unfold" in lo.compare(model, leaf * 2, backward=True).taken
+    assert leaf.grad is None
+    assert model.state_dict()["1.num_batches_tracked"] == 0
 
 
 def test_compares_with_stock_inside_a_patch_and_leaves_that_on():

@@ -22,9 +22,9 @@ def set_stock_sides(conv: Any, sides: list[int]) -> None:
     conv._reversed_padding_repeated_twice = list(sides)
 
 
-def own_tensors(module: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The tables that hold its parameters and its buffers."""
-    return module._parameters, module._buffers
+def member_tables(module: Any) -> tuple[Any, ...]:
+    """Return the mappings that hold its attributes, parameters, buffers and children."""
+    return vars(module), module._parameters, module._buffers, module._modules
 
 
 def check_input_dim(circular_pad: Any, input: Tensor) -> None:

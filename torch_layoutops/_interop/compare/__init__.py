@@ -30,7 +30,7 @@ def _turn(timed: Callable[[], float], patched: bool) -> float:
 
 
 def _in_turns(timed: Callable[[], float], seconds: float) -> list[tuple[float, float]]:
-    """Pairs of stock's time and ours. Each side goes first as often as the other."""
+    """Return pairs of stock's time and ours. Each side goes first as often as the other."""
     ends, pairs = perf_counter() + seconds, list[tuple[float, float]]()
     while len(pairs) < _LEAST_TURNS or (len(pairs) < _MOST_TURNS and perf_counter() < ends):
         order = (True, False) if len(pairs) % 2 else (False, True)

@@ -63,7 +63,7 @@ class Call(NamedTuple):
         return _title(self.op)
 
     def again(self, backward: bool) -> Callable[[], object]:
-        """On tensors like the call's. Any other gradient of ours is a call of its own."""
+        """Return a function that repeats the call on like tensors, with any gradient of ours."""
         x, *rest = (arg.tensor() if isinstance(arg, _Like) else arg for arg in self.args)
         if not (backward and self.has_our_gradient):
             return partial(self.op, x, *rest)
@@ -72,7 +72,7 @@ class Call(NamedTuple):
 
 
 class _StockPads(TorchFunctionMode):
-    """The drop-ins never see these, but a user would look for them in the report."""
+    """Notes the pads that never reach the drop-ins, since a user would look for them too."""
 
     def __init__(self, left: set[tuple[str, str]]) -> None:
         self.left = left

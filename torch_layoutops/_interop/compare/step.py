@@ -4,16 +4,19 @@ import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields, is_dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from ..._compat.modules import own_tensors, tree_leaves, tree_map_only
+from ..._compat.modules import member_tables, tree_leaves, tree_map_only
+
+_ABSENT = object()
 
 
 def seconds_of(call: Callable[[], object]) -> float:
@@ -25,8 +28,24 @@ def seconds_of(call: Callable[[], object]) -> float:
     return perf_counter() - start
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [x for x in tree_leaves(tree) if isinstance(x, Tensor)]
+def _results(tree: Any) -> Iterator[Tensor]:
+    """Yield the tensors, arrays and floats in what a function returned, as tensors."""
+    for x in tree_leaves(tree):
+        if isinstance(x, Tensor):
+            yield x
+        elif isinstance(x, (float, np.generic, np.ndarray)) and np.asarray(x).dtype.kind in "biufc":
+            yield torch.from_numpy(np.require(x, requirements="CW"))
+        elif is_dataclass(x):
+            yield from _results([getattr(x, field.name, None) for field in fields(x)])
+
+
+def _changes(copies: list[tuple[Any, dict[str, Any]]]) -> Iterator[tuple[Any, str, Any]]:
+    """Yield the table, the name and the old value of each entry that differs from its copy."""
+    for table, before in copies:
+        now = dict(table.items())
+        for name in [*before, *now.keys() - before.keys()]:
+            if now.get(name, _ABSENT) is not before.get(name, _ABSENT):
+                yield table, name, before.get(name, _ABSENT)
 
 
 class _Watching(TorchFunctionMode):
@@ -34,18 +53,20 @@ class _Watching(TorchFunctionMode):
         self.see = see
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for x in _tensors((args, kwargs)):
-            if x.is_leaf and x.requires_grad:
+        for x in tree_leaves((args, kwargs)):
+            if isinstance(x, Tensor) and x.is_leaf and x.requires_grad:
                 self.see(x)
         return func(*args, **kwargs or {})
 
 
 class Step:
-    """As a context, it finds the state that `fn` uses, and on leaving puts the gradients back."""
+    """A context that finds the state which `fn` uses, and puts that back after each run."""
 
     def __init__(self, fn: Callable[..., Any], args: Any, kwargs: Any, backward: bool) -> None:
         self.fn, self.given, self.backward = fn, (args, kwargs), backward
-        self.modules: dict[nn.Module, tuple[bool, list[tuple[Any, dict[str, Any]]]]] = {}
+        # For each module: the module whose call must end first, or None, and copies of its tables.
+        self.watched: dict[nn.Module, tuple[Any, list[tuple[Any, dict[str, Any]]]]] = {}
+        self.changes: list[tuple[Any, str, Any]] = []
         self.values: dict[Tensor, Tensor] = {}
         self.gradients: dict[Tensor, Tensor | None] = {}
 
@@ -58,12 +79,17 @@ class Step:
             if x.is_leaf:
                 self.gradients[x], x.grad = x.grad, None
 
-    def _keep_module(self, root: nn.Module, *_inputs: Any) -> None:
-        for module in () if root in self.modules else root.modules():
-            tables = [(table, dict(table)) for table in own_tensors(module)]
-            self.modules.setdefault(module, (module.training, tables))
+    def _watch(self, root: nn.Module, until: nn.Module | None) -> None:
+        for module in [each for each in root.modules() if each not in self.watched]:
+            copies = [(table, dict(table.items())) for table in member_tables(module)]
+            self.watched[module] = until, copies
             for x in (*module.parameters(False), *module.buffers(False)):
                 self._keep(x)
+
+    def _end_watch(self, called: nn.Module, *_: Any) -> None:
+        """Undo only the call's own changes: the caller may have swapped members just for it."""
+        for module in [each for each, (until, _) in self.watched.items() if until is called]:
+            self.changes += _changes(self.watched.pop(module)[1])
 
     def __enter__(self) -> "Step":
         """A callable may reach its state in any way, so one run notes each module as it is called,
@@ -72,11 +98,12 @@ class Step:
             undo.push(self)
             for each in (self.fn, getattr(self.fn, "__self__", None), *tree_leaves(self.given)):
                 if isinstance(each, nn.Module):
-                    self._keep_module(each)
+                    self._watch(each, None)
             with (
                 warnings.catch_warnings(),
                 torch.compiler.set_stance("force_eager"),
-                register_module_forward_pre_hook(self._keep_module),
+                register_module_forward_pre_hook(lambda module, _: self._watch(module, module)),
+                register_module_forward_hook(self._end_watch, always_call=True),
                 _Watching(self._keep),
             ):
                 warnings.filterwarnings("ignore", ".*global hooks")
@@ -89,10 +116,12 @@ class Step:
             x.grad = gradient
 
     def _restore(self) -> None:
-        for module, (training, tables) in self.modules.items():
-            module.training = training
-            for table, entries in tables:
-                table.update(entries)
+        pending = [each for _, copies in self.watched.values() for each in _changes(copies)]
+        for table, name, value in reversed(self.changes + pending):
+            if value is _ABSENT:
+                table.pop(name, None)
+            else:
+                table[name] = value
         for x, value in self.values.items():
             # Through `data`, so that a backward pass that the user has yet to run sees no change.
             if x.shape != value.shape:
@@ -103,9 +132,13 @@ class Step:
             x.grad = None
 
     @contextmanager
-    def _fresh_arguments(self) -> Iterator[Any]:
+    def _fresh_arguments(self) -> Iterator[tuple[Any, list[Tensor]]]:
+        """Give copies of the arguments, and the leaves that collect their gradients."""
+        leaves: list[Tensor] = []
+
         def copy(x: Tensor) -> Tensor:
-            return x.detach().clone().requires_grad_(x.requires_grad)
+            leaves.append(x.detach().clone().requires_grad_(x.requires_grad))
+            return leaves[-1] if x.is_leaf else leaves[-1].clone()  # which may be changed in place
 
         states = random.getstate(), np.random.get_state()
         try:
@@ -113,14 +146,14 @@ class Step:
                 torch.random.fork_rng(),
                 torch.set_grad_enabled(self.backward or torch.is_grad_enabled()),
             ):
-                yield tree_map_only(Tensor, copy, self.given)
+                yield tree_map_only(Tensor, copy, self.given), leaves
         finally:
             random.setstate(states[0])
             np.random.set_state(states[1])
             self._restore()
 
     def _run(self, args: Any, kwargs: Any) -> list[Tensor]:
-        results = _tensors(self.fn(*args, **kwargs))
+        results = [*_results(self.fn(*args, **kwargs))]
         if self.backward:
             if not (roots := [x for x in results if x.requires_grad]):
                 raise RuntimeError(
@@ -131,12 +164,12 @@ class Step:
         return results
 
     def results(self) -> list[Tensor]:
-        """With the gradients after them."""
-        with self._fresh_arguments() as given:
+        """Run one step, and return its results followed by its gradients."""
+        with self._fresh_arguments() as (given, leaves):
             results = self._run(*given)
-            gradients = [x.grad for x in (*_tensors(given), *self.gradients) if x.is_leaf]
+            gradients = [x.grad for x in (*leaves, *self.gradients) if x.is_leaf]
             return [x.detach().clone() for x in (*results, *gradients) if x is not None]
 
     def seconds(self) -> float:
-        with self._fresh_arguments() as given:
+        with self._fresh_arguments() as (given, _):
             return seconds_of(lambda: self._run(*given))

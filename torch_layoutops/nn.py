@@ -24,7 +24,7 @@ from ._api.conv_modules import (
 )
 from ._api.functions import fold, pad, transdata, unfold
 from ._api.pixels import require_planes
-from ._api.twin import Twin, pad_order, same_padding
+from ._api.twin import Twin, pad_order, window_sides
 from ._backends.aten.integers import limbs, rounded_mean
 from ._geometry.frames import format_of, planes_of
 from ._ops.tracing import MEMORY_FORMATS
@@ -50,9 +50,8 @@ class _Sliding(Twin):
     padding_mode = "zeros"  # for the pickles of format version 1
 
     def _settle_modes(self, rank: int) -> None:
-        self._modes = list(arguments.modes("padding", "padding_mode", self.padding_mode, rank))[
-            ::-1
-        ]
+        modes = arguments.modes("padding", "padding_mode", self.padding_mode, rank)
+        self._modes = list(modes[::-1])
         self._pads = any(mode != "constant" for mode in self._modes)
 
 
@@ -82,14 +81,14 @@ class Fold(_Sliding, stock_folds.Fold):
             "fold", self.padding, **{name: getattr(self, name) for name in names}
         )
         self._settle_modes(len(size))
-        sides = sides or same_padding(size, window)
+        sides = sides or window_sides(size, window)
         self._lists = [size, *window, sides]
         self._pad = list(arguments.pad_order(sides, len(size)))
         self._reduce, self._layout = self.reduce.lower(), self.layout.lower()
         return self
 
     def _scripted_sums(self, columns: Tensor) -> Tensor:
-        """Those of `_boundaries.fold`."""
+        """Fold onto the padded image, then add the padding to its sources, as `fold` does."""
         size, kernel, dilation, stride, _ = self._lists
         padded = [n + self._pad[-2 - 2 * i] + self._pad[-1 - 2 * i] for i, n in enumerate(size)]
         window = kernel, dilation, [0] * len(size), stride, "sum", self._layout
@@ -157,11 +156,10 @@ class Unfold(_Sliding, stock_folds.Unfold):
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
             lists = self._lists
-            size = list(input.shape[-len(lists[0]) :])
-            sides = lists[3] if len(lists) > 3 else same_padding(size, lists)
+            sides = window_sides(list(input.shape), lists)
             if self._pads:
                 input = torch.ops.layoutops.pad(input, pad_order(sides), self._modes)
-                sides = [0] * len(size)
+                sides = [0] * len(self._modes)
             return torch.ops.layoutops.im2col(
                 input, lists[0], lists[1], sides, lists[2], "sum", self._layout
             )
@@ -314,13 +312,8 @@ class FromPixels(Twin):
         antialias: bool = False,
     ) -> None:
         super().__init__()
-        self.pixels, self.dst, self.dtype, self.order, self.matrix = (
-            pixels,
-            dst,
-            dtype,
-            order,
-            matrix,
-        )
+        self.pixels, self.dst, self.dtype = pixels, dst, dtype
+        self.order, self.matrix = order, matrix
         self.mean = arguments.reals("FromPixels", "mean", mean)
         self.scale = arguments.reals("FromPixels", "scale", scale)
         self.pad, self.mode, self.value, self.c0 = pad, mode, value, c0

@@ -121,6 +121,23 @@ def test_modules_under_torchs_tools(kind, padding):
         torch.testing.assert_close(made(example), module(example))
 
 
+class Bare(lo.nn.Conv1d):
+    def _conv_forward(self, input, weight, bias: torch.Tensor | None):
+        return F.conv1d(input, weight)
+
+
+class Doubled(lo.nn.Conv1d):
+    def forward(self, input):
+        return self._conv_forward(input, 2 * self.weight, self.bias)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", [Bare, Doubled])
+def test_a_script_runs_a_subclass_s_own_method(kind):
+    module, x = kind(2, 2, 3, padding=1, padding_mode="symmetric"), torch.randn(1, 2, 5)
+    torch.testing.assert_close(torch.jit.script(module)(x), module(x))
+
+
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_modules_take_stocks_arguments_and_state(rank):
     x = torch.randn(2, 4, *[5] * rank)

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn.modules import conv as stock_convs  # programs rebind torch.nn's names
 
-from .._compat.modules import CONV_FORWARD, OwnConvolution
+from .._compat.modules import OwnConvolution
 from . import arguments
 from .arguments import IntOrInts, ModeOrModes, WindowPadding
 from .convs import conv, transposed_by
-from .twin import Twin, pad_order, same_padding
+from .twin import Twin, pad_order, window_sides
 
 
 class _Convolving(Twin):
-    """Stock's constructors refuse the new paddings, so those are set afterwards."""
+    """The base of our convs. Stock's constructors refuse our paddings, so we set those later."""
 
     if TYPE_CHECKING:  # the stock base has these; TorchScript would read the annotations
         kernel_size: Any
@@ -41,11 +41,13 @@ class _Convolving(Twin):
         self._modes = list(arguments.modes(op, "padding_mode", self.padding_mode, rank))[::-1]
         return self
 
-    def _scripted_conv(self, x: Tensor, bias: Tensor | None, extra: list[int] | None) -> Tensor:
-        lists, batched = self._lists, x.dim() == self.weight.dim()
+    def _scripted_conv(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, extra: list[int] | None
+    ) -> Tensor:
+        lists, batched = self._lists, x.dim() == weight.dim()
         none = [0] * len(lists[0])
         window = lists[2], none, lists[1], extra is not None, none if extra is None else extra
-        out = torch.convolution(x if batched else x[None], self.weight, bias, *window, self.groups)
+        out = torch.convolution(x if batched else x[None], weight, bias, *window, self.groups)
         return out if batched else out[0]
 
 
@@ -69,17 +71,12 @@ class _Conv(OwnConvolution, _Convolving):
         self._set_boundary(padding, padding_mode)
 
     def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if torch.jit.is_scripting():
+            sides = window_sides(list(input.shape), self._lists)
+            padded = torch.ops.layoutops.pad(input, pad_order(sides), self._modes)
+            return self._scripted_conv(padded, weight, bias, None)
         window = self.stride, self.padding, self.dilation
         return conv(input, weight, bias, *window, self.groups, padding_mode=self.padding_mode)
-
-    def forward(self, input: Tensor) -> Tensor:
-        if torch.jit.is_scripting():
-            lists = self._lists
-            size = list(input.shape[-len(lists[0]) :])
-            sides = lists[3] if len(lists) > 3 else same_padding(size, lists)
-            padded = torch.ops.layoutops.pad(input, pad_order(sides), self._modes)
-            return self._scripted_conv(padded, self.bias, None)
-        return getattr(self, CONV_FORWARD)(input, self.weight, self.bias)
 
 
 class Conv1d(_Conv, stock_convs.Conv1d):
@@ -119,7 +116,7 @@ class _ConvTranspose(_Convolving):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         if torch.jit.is_scripting():
             lists, extra = self._lists, list(self.output_padding)
-            sides = lists[3] if len(lists) > 3 else same_padding(lists[2], lists)
+            sides = window_sides(lists[2], lists)
             for i in range(len(extra)):
                 n, span = input.shape[i - len(extra)], lists[1][i] * (lists[0][i] - 1) + 1
                 least = (n - 1) * lists[2][i] + span - sides[2 * i] - sides[2 * i + 1]
@@ -127,11 +124,9 @@ class _ConvTranspose(_Convolving):
                     extra[i] = output_size[i - len(extra)] - least
                 elif len(lists) == 3:
                     extra[i] = n * lists[2][i] - least
-            out = self._scripted_conv(input, None, extra)
-            out, bias = (
-                torch.ops.layoutops.pad_backward(out, pad_order(sides), self._modes),
-                self.bias,
-            )
+            out = self._scripted_conv(input, self.weight, None, extra)
+            out = torch.ops.layoutops.pad_backward(out, pad_order(sides), self._modes)
+            bias = self.bias
             return out if bias is None else out + bias.reshape([-1] + [1] * len(extra))
         return transposed_by(self, input, output_size)
 

@@ -16,15 +16,20 @@ class Twin(torch.nn.Module):
         return "".join(f", {k}={v!r}" for k, v in options.items() if v != defaults[k])
 
 
-def same_padding(size: list[int], window: list[list[int]]) -> list[int]:
-    """`_arguments.same_padding`, in the Python that TorchScript takes."""
+def window_sides(shape: list[int], window: list[list[int]]) -> list[int]:
+    """Return the padding, a pair for each dim, in the Python that TorchScript takes.
+
+    `window` holds the kernel size, the dilation, the stride and, unless it is "same", the padding.
+    """
+    if len(window) > 3:
+        return window[3]
     sides: list[int] = []
-    for n, k, d, s in zip(size, window[0], window[1], window[2]):  # noqa: B905
+    for n, k, d, s in zip(shape[-len(window[0]) :], window[0], window[1], window[2]):  # noqa: B905
         total = max(d * (k - 1) - (n - 1) % max(s, 1), 0)
         sides += [total // 2, total - total // 2]
     return sides
 
 
 def pad_order(sides: list[int]) -> list[int]:
-    """From a pair for each dim, outermost first."""
+    """Reorder a pair for each dim, outermost first, so that the last dim's comes first."""
     return [sides[len(sides) - 2 - i + 2 * (i % 2)] for i in range(len(sides))]

@@ -71,6 +71,17 @@ class HasAPad(nn.Conv1d):
         return F.conv1d(self.pad(x), self.weight)
 
 
+class KeepsItsArguments(nn.Conv1d):
+    """Its attributes no longer have the forms that stock gave them."""
+
+    def __init__(self, *args, padding, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.kernel_size, self.padding = 3, (padding, padding)
+
+    def forward(self, x):
+        return F.conv1d(F.pad(x, self.padding), self.weight)
+
+
 def wrapped(conv):
     inner = conv.forward
     conv.forward = lambda x: inner(x)
@@ -96,6 +107,7 @@ def replaced(conv):
             (ones(kind, padding=1), [1, 2, 3], [6, 6, 6])
             for kind in (nn.Conv1d, Functional, ReadsTheMode, MovesItsPadding, HasAPad)
         ),
+        (ones(KeepsItsArguments, padding=1), [1, 2, 3], [6, 6, 6]),
         (wrapped(ones(padding=1)), [1, 2, 3], [6, 6, 6]),
     ],
     ids=lambda value: type(value).__name__ if isinstance(value, nn.Module) else "",
@@ -120,6 +132,20 @@ def test_the_padding_is_read_on_each_call(kind, padding, mode):
     if kind is nn.Conv1d and mode == "circular":
         assert on(torch.jit.script(copy.copy(conv)), [1, 2, 3, 4, 5]) == expected
     assert on(conv, [1, 2, 3, 4, 5]) == expected
+
+
+def test_same_padding_follows_a_dilation_that_is_one_int():
+    conv = ring(ones(padding="same"))
+    conv.dilation = 2
+    assert on(conv, [1, 2, 3, 4, 5]) == [8, 11, 9, 7, 10]
+
+
+def test_an_unpadded_subclass_keeps_its_own_arguments():
+    class Scaled(nn.Unfold):
+        def forward(self, x, scale):
+            return super().forward(x) * scale
+
+    assert ring(Scaled(1))(x=torch.ones(1, 1, 2), scale=3).tolist() == [[3, 3]]
 
 
 def test_a_conv_in_a_mode_of_its_own_keeps_the_sides_that_stock_went_by():
@@ -291,6 +317,12 @@ def test_what_cannot_be_given_modes_is_refused_before_anything_changes(make):
     with pytest.raises(RuntimeError, match="convert"):
         ring(model)
     assert vars(model[0]).keys() == vars(ones()).keys()
+
+
+@pytest.mark.parametrize("module", [ones(Functional, padding=1), nn.ReflectionPad1d(1)])
+def test_zeros_are_refused_too_where_they_or_later_modes_would_be_lost(module):
+    with pytest.raises(RuntimeError, match="cannot follow"):
+        lo.convert(wrapped(module), padding_mode="zeros")
 
 
 def checkpointed(reentrant, self, x):

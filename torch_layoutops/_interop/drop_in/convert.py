@@ -5,7 +5,7 @@ else it runs whatever the class has, with the dispatcher's overrides on for this
 """
 
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import torch
@@ -15,7 +15,6 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 # From where they are defined: programs rebind the names in torch.nn, even to functions.
-from torch.nn.modules import padding as pads
 from torch.nn.modules.fold import Fold, Unfold
 from torch.overrides import has_torch_function_unary
 
@@ -27,22 +26,12 @@ from ..._api.twin import Twin
 from ..._compat import saved_hooks
 from ..._compat.compilers import TRACED_TYPES
 from ..._compat.dispatch import PLAIN_TYPES
-from ..._compat.modules import (
-    CONV_FORWARD,
-    REPLICATE,
-    check_input_dim,
-    stock_sides,
-)
+from ..._compat.modules import CONV_FORWARD, REPLICATE, check_input_dim, stock_sides
 from ..._ops import pad as pad_ops
 from . import given_modes, methods, overrides
-from .given_modes import CONV_KINDS, OWN_MODE, STOCK_MODES
+from .given_modes import CONV_KINDS, OWN_MODE, PAD_MODES, STOCK_MODES
 
 _Model = TypeVar("_Model", bound=Module)
-_PADS = {
-    "circular": (pads.CircularPad1d, pads.CircularPad2d, pads.CircularPad3d),
-    "reflect": (pads.ReflectionPad1d, pads.ReflectionPad2d, pads.ReflectionPad3d),
-    "replicate": (pads.ReplicationPad1d, pads.ReplicationPad2d, pads.ReplicationPad3d),
-}
 _SAVES_MEMORY = "_layoutops_saves_memory"
 _MARK = "_layoutops_converted"  # in a pickle, in place of the overrides
 
@@ -58,17 +47,15 @@ def _unfold(module: Any, input: Tensor) -> Tensor | None:
     )
 
 
-def _pad(module: Any, input: Tensor) -> Tensor | None:
+def _pad(mode: str, module: Any, input: Tensor) -> Tensor | None:
+    if mode != "circular":
+        return stock_calls.edge_pad(input, module.padding, mode)
     check_input_dim(module, input)
     return stock_calls.pad(input, module.padding)
 
 
-def _edge_pad(mode: str) -> Callable[..., Tensor | None]:
-    return lambda module, input: stock_calls.edge_pad(input, module.padding, mode)
-
-
 def _is_packed(x: Tensor, innermost_first: Iterable[int]) -> bool:
-    """Stricter than is_contiguous: a conv also infers a layout from dims of size 1."""
+    """This is stricter than is_contiguous: a conv also infers a layout from dims of size 1."""
     expected = 1
     for dim in innermost_first:
         if x.stride(dim) != expected:
@@ -100,23 +87,21 @@ def _conv_input(input: Tensor, weight: Tensor, sides: tuple[int, ...]) -> Tensor
     return pad_ops.circular_pad(input, sides)
 
 
-def _conv(name: str) -> Callable[..., Tensor | None]:
-    def conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-        given = stock_sides(module)
-        if module.padding_mode != "circular":
-            padded = stock_calls.edge_pad(input, given, module.padding_mode)
-        elif (sides := stock_calls.our_sides(input, given)) is not None:
-            padded = _conv_input(input, weight, sides)
-        else:
-            return None
-        window = module.stride, (0,) * (len(given) // 2), module.dilation, module.groups
-        return None if padded is None else getattr(F, name)(padded, weight, bias, *window)
-
-    return conv
+def _conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    given = stock_sides(module)
+    if module.padding_mode != "circular":
+        padded = stock_calls.edge_pad(input, given, module.padding_mode)
+    elif (sides := stock_calls.our_sides(input, given)) is not None:
+        padded = _conv_input(input, weight, sides)
+    else:
+        return None
+    rank = len(weight.shape) - 2
+    window = module.stride, (0,) * rank, module.dilation, module.groups
+    return None if padded is None else getattr(F, f"conv{rank}d")(padded, weight, bias, *window)
 
 
 def _needs_our_conv(module: Any, x: Any) -> bool:
-    """Or else stock's `_conv_forward` can do it, with our pad for speed."""
+    """Whether the call needs `lo.conv`. If not, it is stock's conv after a pad."""
     if is_sharded(x):
         return module.padding_mode != "zeros" or hasattr(module, OWN_MODE)
     if module.padding_mode not in STOCK_MODES:
@@ -142,14 +127,14 @@ def _by_our_conv(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None
 
 
 def _function_mode_on(x: Any) -> bool:
-    """It must see stock's function. Export's modes do not count: `stock_calls` has rules for it."""
+    """Whether a mode must see stock's function. `stock_calls` has its own rules for export's."""
     return type(x) not in TRACED_TYPES and has_torch_function_unary(x)
 
 
 def _override(
     kind: type, name: str, calls: str, direct: Callable[..., Tensor | None]
 ) -> methods.Overrides:
-    """For the method of this name, which in `kind` calls that function of torch.nn.functional."""
+    """Override the method `name` of `kind`, which calls `F.<calls>`, to try `direct` first."""
     stock_method = stock_calls.as_torch_wrote_it(kind, name, kind.__module__)
     stock_function = stock_calls.as_torch_wrote_it(F, calls, F.__name__)
     is_conv = kind in CONV_KINDS
@@ -177,16 +162,12 @@ def _override(
 _FOR_SPEED: dict[type, methods.Overrides] = {
     Fold: _override(Fold, "forward", "fold", _fold),
     Unfold: _override(Unfold, "forward", "unfold", _unfold),
-    **{kind: _override(kind, "forward", "pad", _pad) for kind in _PADS["circular"]},
     **{
-        kind: _override(kind, "forward", "pad", _edge_pad(mode))
-        for mode in stock_calls.EDGE_MODES
-        for kind in _PADS[mode]
+        kind: _override(kind, "forward", "pad", partial(_pad, mode))
+        for kind, (mode, _) in PAD_MODES.items()
+        if mode != "constant"
     },
-    **{
-        kind: _override(kind, CONV_FORWARD, "pad", _conv(f"conv{rank}d"))
-        for rank, kind in enumerate(CONV_KINDS, 1)
-    },
+    **{kind: _override(kind, CONV_FORWARD, "pad", _conv) for kind in CONV_KINDS},
 }
 
 

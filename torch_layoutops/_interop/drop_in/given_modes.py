@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from torch import Tensor
 from torch.fx import GraphModule
 from torch.jit import ScriptModule
 from torch.nn import Module
@@ -28,11 +27,7 @@ from ..._api.convs import halos, transposed_by
 from ..._api.local_convs import is_sharded
 from ..._api.twin import Twin
 from ..._compat.compilers import constant_to_dynamo
-from ..._compat.modules import (
-    CONV_FORWARD,
-    set_stock_sides,
-    stock_sides,
-)
+from ..._compat.modules import CONV_FORWARD, set_stock_sides, stock_sides
 from ..._geometry.modes import Modes
 from ..._geometry.padding import forward_padding
 from . import layers, methods, own_forward
@@ -69,11 +64,15 @@ def _interpolates(module: Any) -> bool:
     return module.mode in layers.INTERPOLATIONS
 
 
-_PAD_NAMES = {
-    "Constant": "constant",
-    "Circular": "circular",
-    "Reflection": "reflect",
-    "Replication": "replicate",
+PAD_MODES = {  # the mode and the rank of each of stock's pad classes
+    getattr(pads, f"{name}Pad{rank}d"): (mode, rank)
+    for name, mode in [
+        ("Constant", "constant"),
+        ("Circular", "circular"),
+        ("Reflection", "reflect"),
+        ("Replication", "replicate"),
+    ]
+    for rank in (1, 2, 3)
 }
 LAYERS: dict[type, _Layer] = {
     Upsample: _Layer(None, _interpolates, layers.upsample),
@@ -83,11 +82,8 @@ LAYERS: dict[type, _Layer] = {
 for _rank in (1, 2, 3):
     LAYERS[getattr(pools, f"MaxPool{_rank}d")] = _Layer(_rank, _pool_pads, layers.max_pool)
     LAYERS[getattr(pools, f"AvgPool{_rank}d")] = _Layer(_rank, _pool_pads, layers.avg_pool)
-    for _name, _mode in _PAD_NAMES.items():
-        _run = partial(layers.pad_layer, _mode)
-        LAYERS[getattr(pads, f"{_name}Pad{_rank}d")] = _Layer(_rank, _has_padding, _run)
-_PADS = tuple(kind for kind in LAYERS if kind.__module__ == pads.__name__)
-_EDGE_PADS = tuple(kind for kind in _PADS if "Constant" not in kind.__name__)
+for _pad, (_mode, _rank) in PAD_MODES.items():
+    LAYERS[_pad] = _Layer(_rank, _has_padding, partial(layers.pad_layer, _mode))
 
 
 def _kind(module: Module) -> Any:
@@ -110,7 +106,7 @@ def _has_own_code(module: Any) -> bool:
 
 
 def _is_replaced(module: Module, name: str) -> bool:
-    """On the instance, by another library."""
+    """Whether another library has replaced that method on the instance."""
     return name in vars(module) and not methods.is_override(vars(module)[name])
 
 
@@ -118,17 +114,24 @@ def has_modes(module: Module) -> bool:
     return OWN_MODE in vars(module) or _MODES in vars(module)
 
 
+def _kernel_size(conv: Any) -> list[int]:
+    """Return an entry for each dim, even if a subclass has stored one int."""
+    rank = 1 + [isinstance(conv, kind) for kind in EVERY_CONV].index(True) % 3
+    return arguments.per_dim("conv", "kernel_size", conv.kernel_size, rank)
+
+
 def _modes_of(conv: Any) -> Modes:
     given = getattr(conv, _MODES, conv.padding_mode)
-    return arguments.modes("conv", "padding_mode", given, len(conv.kernel_size))
+    return arguments.modes("conv", "padding_mode", given, len(_kernel_size(conv)))
 
 
 def _conv_sides(conv: Any) -> list[int]:
-    """As `F.pad` takes them."""
-    rank = len(conv.kernel_size)
+    """Return its `padding` as `F.pad` takes it."""
+    rank = len(kernel := _kernel_size(conv))
     if (pairs := arguments.conv_sides("conv", conv.padding, rank)) is not None:
         return [side for pair in pairs[::-1] for side in pair]
-    flat = arguments.same_padding("conv", [1] * rank, conv.kernel_size, conv.dilation, [1] * rank)
+    dilation = arguments.per_dim("conv", "dilation", conv.dilation, rank)
+    flat = arguments.same_padding("conv", [1] * rank, kernel, dilation, [1] * rank)
     return list(arguments.pad_order(flat, rank))
 
 
@@ -140,7 +143,12 @@ def follow_padding(conv: Any) -> None:
     """
     if not isinstance(conv, EVERY_CONV) or not hasattr(conv, OWN_MODE):
         return
-    sides = _conv_sides(conv)
+    try:
+        sides = _conv_sides(conv)
+    except (RuntimeError, TypeError):
+        if _has_own_code(conv):  # which may keep anything there, such as four sides or a module
+            return
+        raise
     if not hasattr(conv, _SEEN_SIDES):  # in a mode of its own, stock went by its list until now
         setattr(conv, _SEEN_SIDES, None if getattr(conv, OWN_MODE) == "zeros" else sides)
     if sides != getattr(conv, _SEEN_SIDES):
@@ -161,7 +169,7 @@ def needs_us(module: Any) -> bool:
         return False
     if not isinstance(module, EVERY_CONV):
         return LAYERS[_kind(module)].pads(module)
-    may_pad = max(module.kernel_size) > 1 or any(stock_sides(module))
+    may_pad = max(_kernel_size(module)) > 1 or any(stock_sides(module))
     return may_pad and _is_watched(module)
 
 
@@ -172,20 +180,23 @@ def _run_conv(conv: Any, *args: Any, **kwargs: Any) -> Any:
     if not hasattr(conv, OWN_MODE):  # reverted, and reached through a wrapper that was added since
         return forward(*args, **kwargs)
     if _is_watched(conv) or (is_sharded(x) and _has_own_code(conv)):
-        return own_forward.run(conv, _modes_of(conv), forward, *args, **kwargs)
+        return own_forward.run(conv, _modes_of(conv), _kernel_size(conv), forward, args, kwargs)
     is_transposed = isinstance(conv, TRANSPOSED_KINDS) and not _has_own_code(conv)
     if is_transposed and (conv.padding_mode != "zeros" or is_sharded(x)):
         return transposed_by(conv, *args, **kwargs)
     return forward(*args, **kwargs)
 
 
-def _run_layer(layer: _Layer, without_modes: Any, module: Any, input: Tensor) -> Any:
-    if not (hasattr(module, _MODES) and layer.pads(module)):
-        run = partial(without_modes or type(module).forward, module)
-    elif _has_own_code(module):
-        raise _own_code_error(module)
-    else:
+def _run_layer(layer: _Layer, without_modes: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+    has_boundary = hasattr(module, _MODES) and layer.pads(module)
+    run = partial(without_modes or type(module).forward, module)
+    if _has_own_code(module):
+        if has_boundary:
+            raise _own_code_error(module)
+        return run(*args, **kwargs)
+    if has_boundary:
         run = partial(layer.run, module, getattr(module, _MODES))
+    (input,) = *args, *kwargs.values()
     if is_sharded(input) and not isinstance(module, (folds.Fold, folds.Unfold)):
         return halos().on_whole_images(run, input, layer.rank or input.dim() - 2)
     return run(input)
@@ -203,7 +214,7 @@ def _prepare_scriptable(module: Any) -> Any:
 
 
 def overrides_for(module: Module, for_speed: methods.Overrides) -> methods.Overrides:
-    """Those of a module that has modes, around the ones that it would have without."""
+    """Return the overrides of a module that has modes. They wrap those that only add speed."""
     if isinstance(module, EVERY_CONV):
         forward: Callable[..., Any] = _run_conv
     else:
@@ -224,9 +235,9 @@ def _own_code_error(module: Module) -> RuntimeError:
 
 
 def _spatial_dims(module: Any) -> int | None:
-    """Its spatial dims, if it is of a kind that can pad."""
+    """Return the number of its spatial dims, or None if modules of its kind never pad."""
     if isinstance(module, EVERY_CONV):
-        return len(module.kernel_size)
+        return len(_kernel_size(module))
     if isinstance(module, Upsample):
         return layers.INTERPOLATIONS.get(module.mode, [None])[0]
     if isinstance(module, Twin) and isinstance(module, (folds.Fold, folds.Unfold)):
@@ -251,13 +262,19 @@ def _is_conv_reachable(conv: Any) -> bool:
     return calls_stock and isinstance(conv, (*CONV_KINDS, Twin)) and not _has_own_code(conv)
 
 
+def _changes(layer: Module, modes: Modes) -> bool:
+    """Whether the modes differ from what a layer other than a conv does by itself."""
+    own_mode, _ = PAD_MODES.get(_kind(layer), ("constant", None))
+    return {own_mode, *modes} != {"constant"}
+
+
 def _require_reachable(module: Any, modes: Modes) -> None:
-    """For a module that is to get these."""
-    if all(mode == "constant" for mode in modes):
-        return
+    """Raise if the module could run without these modes after it has been given them."""
     if isinstance(module, EVERY_CONV):
         if not _is_conv_reachable(module):
             raise _own_code_error(module)
+        return
+    if not _changes(module, modes):
         return
     if isinstance(module, Upsample):
         layers.require_half_pixels(module, modes)
@@ -285,7 +302,7 @@ def _give(module: Any, modes: Modes) -> None:
     is_conv = isinstance(module, EVERY_CONV)
     state.pop(_MODES, None)
     if not (is_conv or isinstance(module, Twin)):
-        if spelled != "zeros" or isinstance(module, _EDGE_PADS):
+        if _changes(module, modes):
             state[_MODES] = modes
         return
     module.padding_mode = state.setdefault(OWN_MODE, module.padding_mode)
@@ -295,7 +312,7 @@ def _give(module: Any, modes: Modes) -> None:
 
 
 def give_modes(model: Module, padding_mode: ModeOrModes) -> None:
-    """It changes nothing unless it can give them to every module that they are meant for."""
+    """Give the modes to every module that they are meant for, or raise and change nothing."""
     given = arguments.modes("convert", "padding_mode", padding_mode, None)
     if not 1 <= len(given) <= 3:
         raise RuntimeError(
@@ -306,7 +323,7 @@ def give_modes(model: Module, padding_mode: ModeOrModes) -> None:
     ranks = {module: rank for module in model.modules() if (rank := _spatial_dims(module))}
     # A pad of more dims than any conv has also pads channels, as a ResNet's shortcut does.
     most = max((rank for m, rank in ranks.items() if isinstance(m, EVERY_CONV)), default=3)
-    ranks |= {m: min(rank, most) for m, rank in ranks.items() if isinstance(m, _PADS)}
+    ranks |= {m: min(rank, most) for m, rank in ranks.items() if _kind(m) in PAD_MODES}
     is_single = isinstance(padding_mode, str)
     chosen = {m: given * rank for m, rank in ranks.items()} if is_single else {}
     chosen |= {module: given for module, rank in ranks.items() if rank == len(given)}

@@ -82,14 +82,13 @@ def max_pool(module: Any, modes: Modes, input: Tensor) -> Any:
     pooling, rank = _Pooling(module, modes), len(modes)
     window = pooling.kernel, pooling.stride, pooling.own, pooling.dilation
     pool = getattr(F, f"max_pool{rank}d")
+    options = {"ceil_mode": module.ceil_mode, "return_indices": module.return_indices}
+    out = pool(pooling.grown(input), *window, **options)
     if not module.return_indices:
-        return pool(pooling.grown(input), *window, ceil_mode=module.ceil_mode)
-    out, places = pool(
-        pooling.grown(input), *window, ceil_mode=module.ceil_mode, return_indices=True
-    )
+        return out
     size = input.shape[-rank:]
     cells = torch.arange(prod(size), device=input.device).view(size)
-    return out, pooling.grown(cells).flatten()[places]
+    return out[0], pooling.grown(cells).flatten()[out[1]]
 
 
 def avg_pool(module: Any, modes: Modes, input: Tensor) -> Tensor:
@@ -109,7 +108,7 @@ def require_half_pixels(module: Any, modes: Modes) -> None:
 
 
 def _as_ratio(scale: float) -> tuple[int, int]:
-    """The fewest cells that it makes of a whole number of cells, and that number."""
+    """Return the numerator and the denominator of the scale, in lowest terms."""
     for cells in range(1, _MOST_HALO + 1):
         if abs(round(cells * scale) - cells * scale) < 1e-9:
             return round(cells * scale), cells
@@ -120,7 +119,7 @@ def _as_ratio(scale: float) -> tuple[int, int]:
 
 
 def _scaled(n: Any, scale: float) -> Any:
-    """Rounded as stock rounds it. Under torch.jit.trace a size is a tensor."""
+    """Scale a size, rounding as stock does. Under torch.jit.trace a size is a tensor."""
     return (n.double() * scale).long() if isinstance(n, Tensor) else torch.sym_int(n * scale)
 
 

@@ -51,7 +51,7 @@ def is_override(value: object) -> bool:
 def _release(
     state: dict[str, Any], _: object, method: Any = MethodType, owner: Any = _Owner
 ) -> None:
-    """It reads no global, since those are gone if the module lives until the interpreter exits."""
+    """Drop a dead module's overrides. This reads no global, since at exit those may be gone."""
     for name, value in [*state.items()]:
         if value.__class__ is method and value.__self__.__class__ is owner:
             del state[name]
@@ -72,7 +72,7 @@ def _bound(function: Callable[..., Any], owner: _Owner) -> Callable[..., Any]:
 
 
 def override(module: Module, functions: Overrides) -> None:
-    """Our earlier overrides give way. Another library's stay."""
+    """Put the functions on the instance. They replace our earlier overrides, but nobody else's."""
     owner = _Owner(module)
     for name, function in functions.items():
         method = MethodType(_dressed_as(getattr(type(module), name, function), function), owner)

@@ -117,7 +117,7 @@ class _Watch(TorchFunctionMode):
         return self.modes[:1] * rank if len(set(self.modes)) == 1 else self.modes
 
     def _needs_modes(self, amounts: Sequence[Any]) -> bool:
-        """For so much padding on each dim."""
+        """Whether this much padding on each dim would put zeros where another mode belongs."""
         modes = self._modes_for(len(amounts))
         fits = len(modes) == len(amounts)
         return any(n and not (fits and modes[i] == "constant") for i, n in enumerate(amounts))
@@ -153,14 +153,14 @@ class _Watch(TorchFunctionMode):
         return out
 
 
-def run(module: Any, modes: Modes, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def run(module: Any, modes: Modes, kernel: list[int], forward: Any, args: Any, kwargs: Any) -> Any:
     tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
     watch = _Watch(module, modes, tensors[0] if tensors else None)
     if is_dynamo_compiling():
         show_pads_to_traced_modes()
     with watch:
         out = forward(*args, **kwargs)
-    if not watch.has_convolved and max(module.kernel_size) > 1:
+    if not watch.has_convolved and max(kernel) > 1:
         raise watch.refusal("calls neither F.convNd nor F.conv_transposeNd")
     if watch.uncropped is not None and isinstance(out, Tensor):
         sizes = zip(out.shape[-len(modes) :], watch.uncropped[-len(modes) :])  # noqa: B905

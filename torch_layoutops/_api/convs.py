@@ -90,7 +90,7 @@ def transposed_by(module: Any, input: Tensor, output_size: Any = None) -> Tensor
 
 
 def _kernel_size(weight: Tensor) -> list[int]:
-    """As constants, even in a trace."""
+    """Return the sizes as constants, even in a trace."""
     with tracing.unwarned():
         return [int(k) for k in weight.shape[2:]]
 
@@ -106,7 +106,7 @@ def settled(
     groups: Any,
     mode: Any,
 ) -> Conv:
-    """The arguments in one form."""
+    """Check the arguments, and bring each of their forms to the one that `Conv` holds."""
     arguments.require_type(op, "input", x, Tensor)
     arguments.require_type(op, "weight", weight, Tensor)
     if bias is not None:
@@ -143,7 +143,7 @@ def convolve(
     layout: torch.memory_format | None = torch.preserve_format,
     pads_again: bool = True,
 ) -> Tensor:
-    """`layout` is that of the padded input."""
+    """Pad into `layout`, and convolve. With `pads_again`, backward saves no padded copy."""
     if is_sharded(x):
         return halos().conv(x, weight, bias, plan, pads_again)
     return convolve_locally(x, weight, bias, plan, layout, pads_again)

@@ -44,7 +44,7 @@ def _shard(size: int, ranks: int, rank: int) -> range:
 
 @lru_cache(maxsize=64)
 def _rank_inputs(axis: PadAxis, span: int, stride: int, ranks: int) -> list[_RankInput]:
-    """For windows that each span so many cells."""
+    """Work out every rank's input along `axis`, for windows that each cover `span` cells."""
     inputs = []
     for rank in range(ranks):
         windows = _shard((axis.padded - span) // stride + 1, ranks, rank)
@@ -110,7 +110,7 @@ def _joined(x: Tensor, dim: int, part: _RankInput, halos: Tensor) -> Tensor:
 
 
 def _sharded_on(x: DTensor, dims: Sequence[int], batched: bool) -> DTensor:
-    """Gathered but for the batch, and for those of these dims that one mesh dim cuts."""
+    """Gather all but the batch, and those of `dims` that just one mesh dim cuts."""
     cuts = [getattr(placement, "dim", None) for placement in x.placements]
     plain = [d for d, p in zip(cuts, x.placements, strict=True) if type(p) is Shard]
     kept = [d for d in dims if plain.count(d) == cuts.count(d) == 1]
@@ -120,7 +120,7 @@ def _sharded_on(x: DTensor, dims: Sequence[int], batched: bool) -> DTensor:
 
 
 def _local(parameter: Any, x: DTensor) -> Any:
-    """Whole on every rank. Its gradient is summed over the shards of `x`."""
+    """Return the whole parameter on every rank. Its gradient is summed over the shards of `x`."""
     if parameter is None:
         return None
     whole = [Replicate()] * x.device_mesh.ndim
@@ -130,11 +130,9 @@ def _local(parameter: Any, x: DTensor) -> Any:
     return parameter.redistribute(placements=whole).to_local(grad_placements=summed)
 
 
-def _result(local: Tensor, x: DTensor, channels: int, size: Sequence[int]) -> DTensor:
-    return _from_local(local, x, torch.Size((*x.shape[: -len(size) - 1], channels, *size)))
-
-
-def _from_local(local: Tensor, x: DTensor, shape: torch.Size) -> DTensor:
+def _result(local: Tensor, x: DTensor, last_dims: Sequence[int]) -> DTensor:
+    """Return a DTensor that is placed and shaped like `x`, but for the sizes of its last dims."""
+    shape = torch.Size((*x.shape[: -len(last_dims)], *last_dims))
     return DTensor.from_local(
         local.contiguous(), x.device_mesh, x.placements, shape=shape, stride=dense_strides(shape)
     )
@@ -182,7 +180,7 @@ def _conv(x: DTensor, weight: Tensor, bias: Tensor | None, plan: Conv, pads_agai
     for dim, part in inputs.items():
         out = out if part.windows else out.narrow(dim, 0, 0)
     saves_input = pads_again or not (halos or rest.split()[0])
-    return _result(require_unchanged(x, out) if saves_input else out, x, weight.shape[0], size)
+    return _result(require_unchanged(x, out) if saves_input else out, x, [weight.shape[0], *size])
 
 
 def _conv_transpose(
@@ -191,8 +189,7 @@ def _conv_transpose(
     require_fit("conv_transpose", x.shape, weight.shape, plan, extra)
     x = _sharded_on(x, (), x.dim() == weight.dim())
     out = spread(x.to_local(), _local(weight, x), _local(bias, x), plan, extra)
-    channels, *size = out.shape[-len(plan.modes) - 1 :]
-    return _result(require_unchanged(x, out), x, channels, size)
+    return _result(require_unchanged(x, out), x, out.shape[-len(plan.modes) - 1 :])
 
 
 def _on_whole_images(run: Callable[[Tensor], Any], x: DTensor, rank: int) -> Any:
@@ -201,8 +198,7 @@ def _on_whole_images(run: Callable[[Tensor], Any], x: DTensor, rank: int) -> Any
     placements = [p if type(p) is Shard else Replicate() for p in x.placements]
 
     def sharded(local: Tensor) -> DTensor:
-        shape = torch.Size((*x.shape[:-rank], *local.shape[-rank:]))
-        return _from_local(local, whole, shape).redistribute(placements=placements)
+        return _result(local, whole, local.shape[-rank:]).redistribute(placements=placements)
 
     out = run(whole.to_local())
     return sharded(out) if isinstance(out, Tensor) else tuple(map(sharded, out))

@@ -40,6 +40,6 @@ def as_base(x: Tensor) -> Tensor:
 
 
 def without_autocast(function: Callable[..., Tensor], *args: Any) -> Tensor:
-    """On every device. Autocast would change the dtype inside some of the ATen forms."""
+    """Call it with autocast off on every device, or some ATen forms would change their dtype."""
     with _DisableAutocast():
         return function(*args)

@@ -48,12 +48,12 @@ def dynamo_is_running_an_op() -> bool:
 
 
 def trace_for_inductor(function: Callable[..., Any], examples: list[Any]) -> Any:
-    """A graph module in the ops that Inductor lowers."""
+    """Trace the function to a graph module, in the ops that Inductor lowers."""
     return import_module("torch._inductor.pattern_matcher").fwd_only(function, examples)
 
 
 def dynamo_backend_name() -> str | None:
-    """That of the compilation in progress, if this torch lets it be known."""
+    """Return the back end of the compilation in progress, if this torch lets it be known."""
     tracer = optional("torch._dynamo.symbolic_convert", "InstructionTranslator.current_tx")
     try:
         return tracer().output.compiler_fn._compiler_name

@@ -32,7 +32,7 @@ _CAN_TELL = None not in (
 
 
 def _all_but(*names: str) -> int:
-    """As bits, which combine far faster than key sets."""
+    """Return every other dispatch key as bits, which combine far faster than key sets."""
     bits = 0
     for name in names:
         if _CAN_TELL and hasattr(DispatchKey, name):
@@ -77,7 +77,7 @@ def unwatched(x: Any) -> bool:
 
 
 def autograd_records(x: Tensor) -> bool:
-    """For an unwatched tensor."""
+    """Whether an op on `x` needs a node in autograd's graph. `x` must be `unwatched`."""
     return (
         x.requires_grad
         and torch.is_grad_enabled()

@@ -175,6 +175,15 @@ def test_a_script_that_changes_an_activation_in_place():
     assert model.state_dict()["1.num_batches_tracked"] == 0
 
 
+def test_per_sample_gradients_of_one_tensor_that_is_given_twice():
+    def step(x, same):
+        assert x is same
+        return torch.func.vmap(torch.func.grad(lambda one: F.unfold(one, 2).square().sum()))(x)
+
+    x = torch.randn(2, 1, 3, 3)
+    assert {*lo.compare(step, x, x).taken} == {"unfold"}
+
+
 def test_compares_with_stock_inside_a_patch_and_leaves_that_on():
     seen, x = set(), torch.randn(1, 2, 5, 5)
     with lo.patch():

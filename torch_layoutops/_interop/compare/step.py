@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, is_dataclass
+from functools import cache
 from time import perf_counter
 from typing import Any
 
@@ -73,7 +74,7 @@ class Step:
     def _keep(self, x: Tensor) -> None:
         if nn.parameter.is_lazy(x):
             raise RuntimeError("compare: expected no lazy module. Call the model once first")
-        if x not in self.values:
+        if x not in self.values and torch.func.debug_unwrap(x) is x:  # not a transform's own
             self.values[x] = x  # or `_Watching` would come back here
             self.values[x] = x.detach().clone()
             if x.is_leaf:
@@ -136,6 +137,7 @@ class Step:
         """Give copies of the arguments, and the leaves that collect their gradients."""
         leaves: list[Tensor] = []
 
+        @cache  # a tensor that is given twice is still one tensor
         def copy(x: Tensor) -> Tensor:
             leaves.append(x.detach().clone().requires_grad_(x.requires_grad))
             return leaves[-1] if x.is_leaf else leaves[-1].clone()  # which may be changed in place

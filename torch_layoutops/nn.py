@@ -105,9 +105,9 @@ class Fold(_Sliding, stock_folds.Fold):
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            if self._pads:
-                if self._reduce == "mean":
-                    return self._scripted_mean(input)
+            if self._pads and self._reduce == "mean":
+                return self._scripted_mean(input)
+            if self._pads and self._reduce == "sum":
                 return self._scripted_sums(input).to(input.dtype)
             size, kernel, dilation, stride, sides = self._lists
             return torch.ops.layoutops.col2im(

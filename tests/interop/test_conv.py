@@ -121,6 +121,14 @@ def test_modules_under_torchs_tools(kind, padding):
         torch.testing.assert_close(made(example), module(example))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", [lo.nn.Conv2d, lo.nn.ConvTranspose2d])
+def test_a_script_keeps_channels_last_and_takes_an_int_dilation(kind):
+    module, x = kind(2, 2, 3, **GLOBE), torch.randn(1, 6, 6, 2).movedim(3, 1)
+    module.dilation = 2
+    torch.testing.assert_close(torch.jit.script(module)(x), module(x), check_stride=True)
+
+
 class Bare(lo.nn.Conv1d):
     def _conv_forward(self, input, weight, bias: torch.Tensor | None):
         return F.conv1d(input, weight)

@@ -124,6 +124,8 @@ def test_errors():
         lo.nn.CircularPad2d(1, mode="reflect")
     with pytest.raises(RuntimeError, match="CircularPad2d: expected each mode to be one of"):
         lo.nn.CircularPad2d(1, mode=("circular", "wrap"))
+    with pytest.raises(RuntimeError, match="reduce"):
+        scripted(lo.nn.Fold(4, 1, reduce="max", padding_mode="circular"))(torch.ones(1, 16))
 
 
 def test_repr_adds_only_the_options_in_use():

@@ -36,7 +36,8 @@ class _Convolving(Twin):
     def __prepare_scriptable__(self) -> "_Convolving":
         op, rank = type(self).__name__, len(self.kernel_size)
         sides = arguments.conv_sides(op, self.padding, rank)
-        window = [list(self.kernel_size), list(self.dilation), list(self.stride)]
+        names = "kernel_size", "dilation", "stride"
+        window = [arguments.per_dim(op, name, getattr(self, name), rank) for name in names]
         self._lists = [*window, [side for pair in sides for side in pair]] if sides else window
         self._modes = list(arguments.modes(op, "padding_mode", self.padding_mode, rank))[::-1]
         return self
@@ -72,8 +73,8 @@ class _Conv(OwnConvolution, _Convolving):
 
     def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if torch.jit.is_scripting():
-            sides = window_sides(list(input.shape), self._lists)
-            padded = torch.ops.layoutops.pad(input, pad_order(sides), self._modes)
+            sides = pad_order(window_sides(list(input.shape), self._lists))
+            padded = torch.ops.layoutops.pad(input, sides, self._modes, None, torch.preserve_format)
             return self._scripted_conv(padded, weight, bias, None)
         window = self.stride, self.padding, self.dilation
         return conv(input, weight, bias, *window, self.groups, padding_mode=self.padding_mode)
@@ -125,7 +126,9 @@ class _ConvTranspose(_Convolving):
                 elif len(lists) == 3:
                     extra[i] = n * lists[2][i] - least
             out = self._scripted_conv(input, self.weight, None, extra)
-            out = torch.ops.layoutops.pad_backward(out, pad_order(sides), self._modes)
+            out = torch.ops.layoutops.pad_backward(
+                out, pad_order(sides), self._modes, torch.preserve_format
+            )
             bias = self.bias
             return out if bias is None else out + bias.reshape([-1] + [1] * len(extra))
         return transposed_by(self, input, output_size)

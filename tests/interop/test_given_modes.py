@@ -140,6 +140,14 @@ def test_same_padding_follows_a_dilation_that_is_one_int():
     assert on(conv, [1, 2, 3, 4, 5]) == [8, 11, 9, 7, 10]
 
 
+def test_a_subclass_may_transpose_its_input():
+    class OverTokens(nn.Conv1d):
+        def forward(self, x):
+            return super().forward(x.mT)
+
+    assert ring(ones(OverTokens))(torch.arange(4.0).view(1, 4, 1)).tolist() == [[[3, 6]]]
+
+
 def test_an_unpadded_subclass_keeps_its_own_arguments():
     class Scaled(nn.Unfold):
         def forward(self, x, scale):
@@ -222,6 +230,14 @@ def test_upsampling_a_globe_by_an_odd_ratio(mode):
     expected = F.interpolate(larger, (27, 36), mode="bicubic")[..., 9:18, 12:24]
     layer = lo.convert(nn.Upsample((9, 12), mode="bicubic"), padding_mode=modes)
     torch.testing.assert_close(layer(x), expected)
+
+
+def test_a_pool_that_rounds_up_exports_for_odd_and_even_sizes():
+    pool = ring(nn.MaxPool2d((1, 3), (1, 2), ceil_mode=True))
+    sizes = ({3: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(pool, (torch.ones(1, 1, 1, 8),), dynamic_shapes=sizes).module()
+    assert on(program, [[9, 2, 3, 1, 4, 5]]) == [9, 4, 9]
+    assert on(program, [[9, 2, 3, 1, 4, 5, 6]]) == [9, 4, 6]
 
 
 def test_a_max_pool_s_indices_are_the_input_s():

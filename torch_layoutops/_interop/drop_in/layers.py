@@ -62,20 +62,16 @@ class _Pooling:
         self.own = [p if m == "constant" else 0 for p, m in zip(self.padding, modes, strict=True)]
 
     def grown(self, x: Tensor) -> Tensor:
-        spans = [d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
+        """Pad the dims that have a mode, so that no window of theirs overhangs."""
         pairs = []
-        for mode, side, step, span in zip(
-            self.modes, self.padding, self.stride, spans, strict=True
-        ):
-            # With ceil_mode, the last window may overhang, if it starts inside the input.
-            after = min(side + step - 1, span - 1) if self.rounds_up else side
-            pairs.append((0, 0) if mode == "constant" else (side, after))
-        x = _grown(x, pairs, self.modes)
-        for i, mode in enumerate(self.modes):
-            if self.rounds_up and mode != "constant":  # so that no further window overhangs
-                dim = i - len(self.modes)
-                x = x.narrow(dim, 0, x.shape[dim] - (x.shape[dim] - spans[i]) % self.stride[i])
-        return x
+        for i, (side, step) in enumerate(zip(self.padding, self.stride, strict=True)):
+            after, span = side, self.dilation[i] * (self.kernel[i] - 1) + 1
+            if self.rounds_up:  # up to the end of the last window that starts inside the input
+                after = min(side + step - 1, span - 1)
+                after -= (side + x.shape[i - len(self.modes)] + after - span) % step
+                after = (after + abs(after)) // 2  # at least 0, with no guard on a symbolic size
+            pairs.append((0, 0) if self.modes[i] == "constant" else (side, after))
+        return _grown(x, pairs, self.modes)
 
 
 def max_pool(module: Any, modes: Modes, input: Tensor) -> Any:

@@ -104,7 +104,8 @@ class _Watch(TorchFunctionMode):
             # The Dynamo of torch 2.7 takes even `strict=False` as strict.
             dims = zip(input.shape[::-1], self.shapes[0][::-1], weight.shape[:1:-1])  # noqa: B905
             grown = [n > before and taps > 1 for n, before, taps in dims][::-1]
-            if self._needs_modes([g and not n for g, n in zip(grown, amounts)]):  # noqa: B905
+            unpadded = [g and not n for g, n in zip(grown, amounts)]  # noqa: B905
+            if self._needs_modes(unpadded) and input.numel() != self.shapes[0].numel():
                 raise self.refusal("enlarges its input by other means than F.pad")
         if not self._needs_modes(amounts):
             return (ours if is_sharded(input) else stock)(*given, **named)

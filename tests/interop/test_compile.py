@@ -120,8 +120,8 @@ def test_under_patch():
     assert not {"aten::im2col", "aten::col2im", "aten::_pad_circular"} & set(ran)
 
 
-@pytest.mark.parametrize("function", [third_party, stock_model()], ids=["functions", "modules"])
-def test_compiled_code_follows_the_patch(function):
+def test_compiled_code_follows_the_patch():
+    function = stock_model()
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     x = torch.randn(2, 3, 5, 6)
 

@@ -193,8 +193,8 @@ def test_per_sample_gradients():
     stock, x = nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular"), torch.randn(3, 2, 5, 6)
     twin = lo.nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular")
     twin.load_state_dict(stock.state_dict())
-    convs = stock, twin, lo.convert(copy.deepcopy(stock), save_memory=True)
-    for conv in convs:
+    converted = [lo.convert(copy.deepcopy(stock), save_memory=saves) for saves in (False, True)]
+    for conv in (stock, twin, *converted):
         call_for_per_sample_grads(conv, batch_size=3)(x).square().sum().backward()
         torch.testing.assert_close(conv.weight.grad_sample, stock.weight.grad_sample)
 

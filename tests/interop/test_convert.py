@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import parametrize
-from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 
 import torch_layoutops as lo
 
@@ -232,15 +231,6 @@ def test_converting_a_parametrized_copy_leaves_the_original():
     ours, stock = pair(doubled(circular()))
     x = torch.randn(1, 2, 5, 6)
     assert (ours_run(ours, x), ours_run(stock, x)) == ({"circular_pad"}, set())
-
-
-def test_takes_a_weight_that_allows_only_the_conv():
-    """torch's per-sample gradients pass such a weight."""
-    ours, stock = pair(circular())
-    x = torch.randn(3, 2, 5, 6)
-    for conv in (ours, stock):
-        call_for_per_sample_grads(conv, batch_size=3)(x).sum().backward()
-    torch.testing.assert_close(ours.weight.grad_sample, stock.weight.grad_sample)
 
 
 def test_a_lazy_conv_stays_converted():

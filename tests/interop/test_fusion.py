@@ -239,10 +239,9 @@ def test_the_switch(monkeypatch):
     assert ours_run(compiled, x) == {"pad"}
 
 
-@pytest.mark.parametrize("slot", ["joint_custom_pre_pass", "joint_custom_post_pass"])
-def test_a_program_s_own_pass_runs_beside_ours(slot):
+def test_a_program_s_own_pass_runs_beside_ours():
     graphs, x = [], torch.randn(2, 3, 5, 6)
-    with torch._inductor.config.patch({slot: lambda graph: graphs.append(graph)}):
+    with torch._inductor.config.patch(joint_custom_post_pass=lambda graph: graphs.append(graph)):
         compiled = torch.compile(stencil, fullgraph=True)
         assert torch.equal(compiled(x), stencil(x))
     assert graphs

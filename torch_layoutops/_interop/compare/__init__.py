@@ -58,7 +58,7 @@ def compare(
     """Time `fn(*args, **kwargs)` on stock and under `patch()`, in turns. Print what it returns.
 
     `fn` is a module or any callable. With `backward`, a step also runs the backward pass from every
-    result. Arguments, parameters, buffers, gradients and random state are left as they were.
+    result. Tensor arguments, modules, gradients and random state are left as they were.
     """
     if not callable(fn):
         raise TypeError(f"compare: expected fn to be callable, but got {type(fn).__name__}")

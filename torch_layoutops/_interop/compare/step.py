@@ -35,7 +35,7 @@ def _results(tree: Any) -> Iterator[Tensor]:
         if isinstance(x, Tensor):
             yield x
         elif isinstance(x, (float, np.generic, np.ndarray)) and np.asarray(x).dtype.kind in "biufc":
-            yield torch.from_numpy(np.require(x, requirements="CW"))
+            yield torch.from_numpy(np.require(np.asarray(x), requirements=["C", "W"]))
         elif is_dataclass(x):
             yield from _results([getattr(x, field.name, None) for field in fields(x)])
 

@@ -14,7 +14,6 @@ from torch.fx.node import map_arg
 
 from ..._backends.aten.fused_fold import Term, cells_at, summed
 from ..._backends.aten.gathers import assumed
-from ..._geometry.checks import Shape
 from ..._geometry.windows import Windows
 from ..._ops.fold import col2im, im2col
 from .fusion import RESHAPES, Match, Values, aten_name, is_elementwise, may_skip_columns, task_of
@@ -24,26 +23,19 @@ def _is_reshape(node: Node) -> bool:
     return aten_name(node) in (*RESHAPES, "alias", "clone")
 
 
-def _shapes(steps: list[Node], shapes: dict[Node, Shape], values: Values) -> dict[Node, Shape]:
-    """Add the shape of each step to those of the unfolds."""
-    for step in steps:
-        first, *rest = step.all_input_nodes
-        if not _is_reshape(step):
-            operands = [shapes.get(x) or getattr(values(x), "shape", ()) for x in (first, *rest)]
-            shapes[step] = torch.broadcast_shapes(*operands)
-        elif len(step.args) > 1:
-            sizes: Any = map_arg(step.args[1], values)
-            shapes[step] = torch.empty((), device="cpu").expand(shapes[first]).reshape(sizes).shape
-        else:
-            shapes[step] = shapes[first]
-    return shapes
+def _called(step: Node, values: Values) -> Tensor:
+    target: Any = torch.reshape if aten_name(step) in RESHAPES else step.target
+    return target(*map_arg(step.args, values), **map_arg(step.kwargs, values))
 
 
 def _form(unfolds: list[Node], steps: list[Node], columns: Node, values: Values) -> Tensor:
     """This function is traced, so every size must come from `values`."""
     images = {node: values(node.all_input_nodes[0]) for node in unfolds}
     windows = task_of(unfolds[0], values).windows
-    shapes = _shapes(steps, dict.fromkeys(unfolds, windows.columns_shape), values)
+    # The steps are replayed on whole columns only for their shapes, so the trace drops this.
+    whole = {node: image.new_empty(windows.columns_shape) for node, image in images.items()}
+    for step in steps:
+        whole[step] = _called(step, lambda node: whole[node] if node in whole else values(node))
 
     def value_of(term: Term) -> Tensor:
         known = dict(images)
@@ -53,15 +45,13 @@ def _form(unfolds: list[Node], steps: list[Node], columns: Node, values: Values)
                 return known[node]
             if not isinstance(value := values(node), Tensor) or value.dim() == 0:
                 return value
-            return cells_at(value.expand(shapes[step]), windows, term)
+            return cells_at(value.expand(whole[step].shape), windows, term)
 
         for step in steps:
             if _is_reshape(step):
                 known[step] = known[step.all_input_nodes[0]]
             else:
-                target: Any = step.target
-                read = partial(operand, step)
-                known[step] = target(*map_arg(step.args, read), **map_arg(step.kwargs, read))
+                known[step] = _called(step, partial(operand, step))
         return torch.where(term.exists, known[columns], 0)
 
     return summed(windows, images[unfolds[0]], value_of)

@@ -77,6 +77,15 @@ def test_names_take_any_letter_case():
         torch.testing.assert_close(calls(case), calls(str), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("sides", [(2, 1), (1, 4)], ids=["stock's", "ours"])
+def test_a_pad_reads_an_iterator_once(sides):
+    class Subclass(torch.Tensor):  # whose reflect pads go to stock, where stock takes them
+        pass
+
+    out = lo.pad(torch.arange(3.0)[None].as_subclass(Subclass), iter(sides), "reflect")
+    assert out[0].tolist() == np.pad(np.arange(3), sides, "reflect").tolist()
+
+
 @pytest.mark.parametrize(
     "endless",
     [
@@ -243,6 +252,7 @@ def test_a_bad_value_is_explained_for_real_and_meta_tensors(bad_call, message, d
     [
         (lambda: lo.unfold(IMAGE.numpy(), 2), "unfold: .*input to be a Tensor, but got ndarray"),
         (lambda: lo.unfold(IMAGE, 2.0), "unfold: .*kernel_size to be an int, but got float"),
+        (lambda: lo.unfold(IMAGE, {3, 2}), "unfold: .*kernel_size to be an int, but got set"),
         (lambda: lo.unfold(IMAGE, "same"), "unfold: .*kernel_size to be an int, but got str"),
         (lambda: lo.unfold(IMAGE, 2, padding=((1.0, 1), 0)), "unfold: .*padding .*got float"),
         (lambda: lo.unfold(IMAGE, 2, layout=None), "unfold: .*layout to be a str.*NoneType"),

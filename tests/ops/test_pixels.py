@@ -146,7 +146,8 @@ def test_wrong_types():
     for images in (torch.ones(2, 2, 3), np.ones((2, 2, 3), np.int8)):
         with pytest.raises(RuntimeError, match="expected images to be uint8"):
             lo.from_pixels(images, "RGB")
-    for images, options in [([[[1, 2, 3]]], {}), (frames(2, 2, 3), {"mean": "1"})]:
+    x = frames(2, 2, 3)
+    for images, options in [([[[1, 2, 3]]], {}), (x, {"mean": "1"}), (x, {"mean": {9, 2, 3}})]:
         with pytest.raises(TypeError, match="from_pixels: expected"):
             lo.from_pixels(images, "RGB", **options)
 

@@ -113,8 +113,9 @@ def test_planes_given_apart(pixels):
 
 def test_a_result_that_is_all_fill(backend):
     x = torch.ones(4, 6, 3, dtype=torch.uint8)
-    out = lo.from_pixels(x, "RGB", "HWC", pad=(2, -6), value=np.array([1, 2, 3]))
-    assert out.tolist() == [[[1, 2, 3]] * 2] * 4
+    for value in (np.array([1, 2, 3]), range(1, 4), [np.True_, np.array(2), 3], np.array(2)):
+        out = lo.from_pixels(x, "RGB", "HWC", pad=(2, -6), value=value)
+        assert out.tolist() == np.full((4, 2, 3), value).tolist()
 
 
 @pytest.mark.parametrize(

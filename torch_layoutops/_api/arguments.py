@@ -6,6 +6,7 @@ from itertools import islice
 from numbers import Real
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -57,10 +58,11 @@ def integer(op: str, name: str, value: Any) -> int:
     return value
 
 
-def _is_sequence(value: Any) -> bool:
+def is_sequence(value: Any) -> bool:
+    """A set is not one, since it would hand out its entries in some other order."""
     if isinstance(value, (tuple, list)):
         return True
-    if isinstance(value, (int, torch.SymInt, str, bytes, torch.fx.Proxy)):
+    if isinstance(value, (int, torch.SymInt, str, bytes, torch.fx.Proxy, set, frozenset, dict)):
         return False
     return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
 
@@ -76,7 +78,7 @@ def _entries(op: str, name: str, values: Any) -> list[Any]:
 
 
 def integers(op: str, name: str, values: Any) -> list[int]:
-    if not _is_sequence(values):
+    if not is_sequence(values):
         raise bad_type(op, name, "a sequence of ints", values)
     # Stock checks the type of the first entry alone, so it takes (2, True).
     return [
@@ -87,8 +89,8 @@ def integers(op: str, name: str, values: Any) -> list[int]:
 
 def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], list[int] | None]:
     """One list for each named argument, and the padding as the op takes it (None for "same")."""
-    given = {name: integers(op, name, v) for name, v in named.items() if _is_sequence(v)}
-    entries = _entries(op, "padding", padding) if _is_sequence(padding) else None
+    given = {name: integers(op, name, v) for name, v in named.items() if is_sequence(v)}
+    entries = _entries(op, "padding", padding) if is_sequence(padding) else None
     lengths = {name: len(values) for name, values in given.items()}
     if entries is not None:
         lengths["padding"] = len(entries)
@@ -113,7 +115,7 @@ def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], 
 
 def _broadcast(op: str, name: str, value: Any, rank: int) -> list[Any]:
     """As stock's convs take them: one for all dims, or one for each."""
-    entries = _entries(op, name, value) if _is_sequence(value) else [value]
+    entries = _entries(op, name, value) if is_sequence(value) else [value]
     if len(entries) not in (1, rank):
         raise RuntimeError(f"{op}: expected {name} to have 1 or {rank} entries, but got {value}")
     return entries * (rank // len(entries))
@@ -139,7 +141,7 @@ def conv_sides(op: str, padding: Any, rank: int) -> tuple[tuple[int, int], ...] 
 
 
 def _sides(op: str, entry: Any) -> list[Any]:
-    sides = _entries(op, "padding", entry) if _is_sequence(entry) else [entry, entry]
+    sides = _entries(op, "padding", entry) if is_sequence(entry) else [entry, entry]
     if len(sides) != 2:
         raise RuntimeError(f"{op}: expected padding's pairs to be (before, after), but got {entry}")
     return sides
@@ -215,7 +217,7 @@ def modes(op: str, name: str, value: Any, count: int | None) -> Modes:
     """The ops' name for the mode of each of `count` dims, or of as many as are given."""
     if isinstance(value, str):
         return (_mode(op, name, value),) * (1 if count is None else count)
-    if not _is_sequence(value) or isinstance(value, (set, frozenset, dict)):
+    if not is_sequence(value):
         raise bad_type(op, name, "a str or a sequence of str", value)
     names = tuple([_mode(op, f"each {name}", each) for each in _entries(op, name, value)])
     if count is not None and len(names) != count:
@@ -240,6 +242,8 @@ def pad_order(sides: Sequence[int], rank: int) -> tuple[int, ...]:
 
 
 def _real(op: str, name: str, expected: str, value: Any) -> float:
+    if isinstance(value, (numpy.ndarray, numpy.bool_)) and value.ndim == 0:
+        value = value.item()
     if not isinstance(value, (int, float, Real, Tensor, torch.SymInt, torch.SymFloat)):
         raise bad_type(op, name, expected, value)
     return float(value)
@@ -255,5 +259,5 @@ def reals(op: str, name: str, value: Any) -> tuple[float, ...]:
         raise RuntimeError(f"{op}: expected {name} to need no gradient, since it gets none")
     if not isinstance(value, (int, float, tuple, list)) and hasattr(value, "reshape"):
         value = value.reshape(-1)[: _MOST_ENTRIES + 1].tolist()
-    values = _entries(op, name, value) if _is_sequence(value) else [value]
+    values = _entries(op, name, value) if is_sequence(value) else [value]
     return tuple([_real(op, name, "a real number or a sequence of them", x) for x in values])

@@ -183,27 +183,22 @@ def pad(
         value: what a cell holds if it is outside the input on any constant dim.
         memory_format: by default `F.pad`'s, for a single mode that it has, and else contiguous.
     """
-    if isinstance(mode, str) and _stays_with_stock(input, pad, mode := mode.lower()):
-        return _pad_by_stock(input, pad, mode, value, memory_format)
+    if isinstance(mode, str) and (mode := mode.lower()) in ("constant", "zeros"):
+        return _pad_by_stock(input, pad, "constant", value, memory_format)
+    # A reflect or replicate pad that we would not speed up stays with stock. No mode or patch may
+    # sway this: stock's saves its input, and a checkpoint must save the same when it recomputes.
+    is_edge = isinstance(mode, str) and mode in stock_calls.EDGE_MODES
+    if is_edge and not (stock_calls.edge_pad_is_faster(input) or fx.has_proxy(input, pad)):
+        arguments.require_type("pad", "input", input, Tensor)
+        with tracing.unwarned():
+            pad = arguments.integers("pad", "pad", pad)  # an iterator can be read only once
+            stock_takes = stock_calls.stock_takes(input, pad, str(mode))
+        if stock_takes:
+            return _pad_by_stock(input, pad, mode, value, memory_format)
     return call_op(_public_pad, _pad, input, pad, mode, value, memory_format)
 
 
 _public_pad = pad  # inside it, its argument hides it
-
-
-def _stays_with_stock(input: Any, pad: Any, mode: str) -> bool:
-    """A call that `F.pad` takes changes only its speed here, so it must gain some.
-
-    No mode or patch may sway this: stock's reflect and replicate pads save their input, and a
-    checkpoint's recomputation must save what its forward pass did.
-    """
-    if mode not in stock_calls.EDGE_MODES:
-        return mode in ("constant", "zeros")
-    if stock_calls.edge_pad_is_faster(input) or fx.has_proxy(input, pad):
-        return False
-    arguments.require_type("pad", "input", input, Tensor)
-    with tracing.unwarned():
-        return stock_calls.stock_takes(input, arguments.integers("pad", "pad", pad), mode)
 
 
 def _pad(input: Tensor, pad: Any, mode: Any, value: Any, memory_format: Any) -> Call:
@@ -223,7 +218,6 @@ def _pad_by_stock(input: Tensor, *given: Any) -> Tensor:
     if is_dynamo_compiling() or is_exporting():  # so that Inductor's faults with pads are mended
         announce_trace()
     sides, mode, value, memory_format = given
-    mode = "constant" if mode == "zeros" else mode
     if not isinstance(sides, (tuple, list)):
         sides = arguments.integers("pad", "pad", sides)
     if memory_format is None:

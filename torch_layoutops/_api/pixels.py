@@ -22,6 +22,7 @@ from .functions import call_op
 
 FloatOrFloats = float | Iterable[float]
 
+_COMMON_PIXELS = "RGB", "BGR", "NV12", "GRAY"  # a repeated call need not respell these
 _PIL_MODES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBX", "RGBX": "RGBX"}
 
 
@@ -87,10 +88,9 @@ def letterbox(source_size: IntOrInts, target_size: IntOrInts) -> tuple[Shape, Sh
 
 def needs_planes(pixels: Any, value: Any, size: Any) -> bool:
     """Whether the call is beyond the op from_pixels, which alone has an Ascend kernel."""
-    is_array = isinstance(value, (Tensor, numpy.ndarray))
-    several = value.ndim > 0 if is_array else isinstance(value, (tuple, list))
-    name = arguments.word(OP, "pixels", pixels).upper()
-    return size is not None or several or name in ONLY_AS_PLANES
+    if size is not None or (value is not None and arguments.is_sequence(value)):
+        return True
+    return pixels not in _COMMON_PIXELS and str(pixels).upper() in ONLY_AS_PLANES
 
 
 def _by_planes(images: Any, pixels: Any, *options: Any) -> Tensor:

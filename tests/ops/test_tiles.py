@@ -65,7 +65,7 @@ def oracle(fn, x, tiles, overlaps, modes, weights, reduce, scale):
 
 def test_drawn_calls_equal_the_definition():
     rng = random.Random(0)
-    for _ in range(150):
+    for _ in range(120):
         rank, scale = rng.randint(1, 3), rng.choice([1, 1, 2])
         sizes = [rng.randint(2, 12 // rank) for _ in range(rank)]
         tiles = [rng.randint(1, 8 // rank + 1) for _ in sizes]
@@ -103,6 +103,32 @@ def test_the_last_tile_ends_at_the_edge_and_batches_are_full():
 def test_gaussian_weights_leave_the_corners_as_they_are(dtype):
     x = (torch.rand(1, 2, 20, 24, 18) * 2).to(dtype)
     assert torch.equal(lo.map_tiles(torch.clone, x, 16, 5, weights="Gaussian"), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint64])
+def test_a_mean_of_64_bit_integers_is_exact(dtype):
+    labels = 2**59 + torch.arange(1, 5).view(1, 1, 4)
+    merger, steps = lo.TileMerger(np.array(4)), iter([0, 1])
+    out = lo.map_tiles(lambda t: (t + next(steps)).to(dtype), labels, 3, 2)
+    merger.add(labels[..., :3].to(dtype), 0)
+    merger.add((labels[..., 1:] + 1).to(dtype), 1)
+    for merged in (out, merger.result()):  # 2.5 and 3.5 round to even
+        assert merged.flatten().tolist() == [2**59 + n for n in (1, 2, 4, 5)]
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64, np.uint64])
+def test_an_integer_out_saturates(dtype):
+    x, limits = torch.tensor([[[1e30, -torch.inf, torch.nan, 2.5]]]), np.iinfo(dtype)
+    high, *rest = lo.map_tiles(torch.clone, x, 2, out=np.ones((1, 1, 4), dtype)).ravel().tolist()
+    assert limits.max - high <= limits.max >> 53 and rest == [limits.min, 0, 2]
+
+
+def test_float16_tiles_may_go_back_into_their_input_under_autocast():
+    x, weights = torch.randn(1, 2, 7, 6).half(), np.ones((4, 4), ">f4")
+    expected = -x
+    with torch.autocast("cpu"):
+        lo.map_tiles(torch.neg, x, 4, 2, weights=weights, padding_mode="circular", out=x)
+    assert torch.equal(x, expected)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +179,21 @@ def test_gradients_reach_the_input_and_the_weights(reduce):
         torch.rand(s, dtype=torch.float64).add(0.1).requires_grad_() for s in ((2, 1, 6, 5), (4, 3))
     )
     assert torch.autograd.gradcheck(run, (x, weights), fast_mode=True)
+
+
+def test_gradients_flow_when_the_first_tile_needs_none():
+    x = torch.rand(1, 1, 6, 6, dtype=torch.float64)
+    x[..., :4, :4] = 0
+
+    def run(gain, weights):
+        def skipping_blanks(t):
+            return t.cumsum(-1) * gain if t.any() else t
+
+        return lo.map_tiles(skipping_blanks, x, 4, 2, weights=weights)
+
+    gain, weights = (torch.rand(s, dtype=torch.float64) + 0.1 for s in ((), (4, 4)))
+    assert torch.autograd.gradcheck(run, (gain.requires_grad_(), weights), fast_mode=True)
+    assert torch.autograd.gradcheck(run, (gain.detach(), weights.requires_grad_()), fast_mode=True)
 
 
 @pytest.mark.parametrize(

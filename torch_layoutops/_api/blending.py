@@ -9,13 +9,14 @@ import numpy
 import torch
 from torch import Tensor
 
-from .._geometry.checks import Shape
+from .._backends.aten.integers import rounded_mean
+from .._geometry.checks import Shape, is_whole
 from . import arguments
 from .arguments import IntOrInts
 from .functions import pad
 
 REDUCTIONS = "mean", "sum", "max", "min"
-# Of a cell's distance from the middle of its tile, as a part of the tile's size.
+# Each maps a cell's distance from the middle of its tile, in tile sizes, to the cell's weight.
 _PROFILES = {
     "constant": torch.ones_like,
     "gaussian": lambda distance: torch.exp(-32 * distance.square()),
@@ -29,23 +30,31 @@ def _one_of(op: str, name: str, value: Any, names: Iterable[str]) -> str:
     return word
 
 
+def from_array(array: Any) -> Tensor:
+    """A copy, since torch takes neither negative strides nor another byte order."""
+    array = numpy.asarray(array)
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
+
+
 def outer_product(lines: Sequence[Tensor]) -> Tensor:
     return reduce(lambda product, line: product.unsqueeze(-1) * line, lines)
 
 
 def zeros(shape: Shape, zero: Tensor) -> Tensor:
-    """Our kernels ask for huge pages. Faulting in small ones would take as long as the blending."""
+    """Made by our pad, which asks for huge pages: small ones would double the blending's time."""
     return pad(zero.expand(*shape[:-1], 1), [0, shape[-1] - 1], ["replicate"])
 
 
 def rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """To the nearest value that the dtype has, unless that is a float."""
-    if dtype.is_floating_point or dtype.is_complex or x.dtype == dtype:
+    """For a cast to an integer dtype, round and saturate. NaN becomes 0."""
+    if not is_whole(dtype) or x.dtype == dtype:
         return x
     if dtype == torch.bool:
         return x.abs() > 0.5
     limits = torch.iinfo(dtype)
-    x = x.double().round() if x.is_floating_point() else x
+    if x.is_floating_point():
+        largest = limits.max - (limits.max >> 53)  # the largest that float64 holds exactly
+        return x.double().round().nan_to_num_().clamp_(float(limits.min), float(largest))
     return x if dtype.itemsize == 8 else x.clamp(limits.min, limits.max)
 
 
@@ -59,9 +68,7 @@ class Blend:
         if isinstance(weights, str):
             self.weights = _one_of(op, "weights", weights, _PROFILES)
         elif isinstance(weights, (Tensor, numpy.ndarray, list, tuple)):
-            self.weights = (
-                weights if isinstance(weights, Tensor) else torch.tensor(numpy.array(weights))
-            )
+            self.weights = weights if isinstance(weights, Tensor) else from_array(weights)
             if not (self.weights.isfinite() & (self.weights >= 0)).all():
                 raise RuntimeError(f"{op}: expected weights to be finite, and none below 0")
         else:
@@ -71,7 +78,7 @@ class Blend:
         self.is_constant = isinstance(self.weights, str) and self.weights == "constant"
 
     def dtype(self, tile: Tensor) -> torch.dtype:
-        """That of the totals."""
+        """The dtype in which such tiles are totalled."""
         if tile.is_floating_point() or tile.is_complex():
             return torch.promote_types(tile.dtype, torch.float32)
         return torch.int64 if self.is_constant else torch.float64
@@ -120,11 +127,14 @@ class Blend:
         else:
             totals.addcmul_(tile, weights)
 
-    def finished(self, totals: Tensor, cover: Tensor) -> Tensor:
-        """`cover` sums the weights on each cell, and may be 0."""
-        if self.reduce == "mean":
-            return totals / torch.where(cover > 0, cover, 1)
-        return torch.where(cover > 0, totals, 0)
+    def finished(self, totals: Tensor, cover: Tensor, dtype: torch.dtype) -> Tensor:
+        """The result before its cast to `dtype`. `cover` sums each cell's weights, and may be 0."""
+        if self.reduce != "mean":
+            return torch.where(cover > 0, totals, 0)
+        divisor = torch.where(cover > 0, cover, 1)
+        if totals.dtype == torch.int64 and dtype in (torch.int64, torch.uint64):
+            return rounded_mean([totals], divisor.long(), totals)  # float64 would drop low bits
+        return totals / divisor
 
 
 class TileMerger:
@@ -138,7 +148,7 @@ class TileMerger:
     ) -> None:
         op = "TileMerger"
         self._blend = Blend(op, weights, reduce)
-        sizes = output_size if isinstance(output_size, Iterable) else [output_size]
+        sizes = output_size if arguments.is_sequence(output_size) else [output_size]
         self._size = arguments.integers(op, "output_size", sizes)
         if not 1 <= len(self._size) <= 3 or min(self._size) < 1:
             raise RuntimeError(
@@ -150,13 +160,11 @@ class TileMerger:
         """Add an `(N, C, *size)` tile whose first cell lies at `start`."""
         op, blend, totals = "TileMerger.add", self._blend, self._totals
         arguments.require_type(op, "tile", tile, Tensor)
-        rank = (
-            max(tile.dim() - 2, 1) if len(self._size) == 1 and totals is None else len(self._size)
-        )
-        size, starts = (
-            self._size * (rank // len(self._size)),
-            arguments.per_dim(op, "start", start, rank),
-        )
+        rank = len(self._size)
+        if rank == 1 and totals is None:  # one size stands for all of the first tile's dims
+            rank = max(tile.dim() - 2, 1)
+        size = self._size * (rank // len(self._size))
+        starts = arguments.per_dim(op, "start", start, rank)
         name = f"the tile at {tuple(starts)}"
         shape = (*(tile if totals is None else totals).shape[:2], *size)
         places = [slice(at, at + n) for at, n in zip(starts, tile.shape[2:], strict=False)]
@@ -179,7 +187,8 @@ class TileMerger:
         self._cover[tuple(places)].add_(weights)
 
     def result(self) -> Tensor:
-        """Of the tiles so far, in their dtype. More may be added afterwards."""
+        """Merge the tiles so far, in their dtype. More may be added afterwards."""
         if self._totals is None:
             raise RuntimeError("TileMerger.result: expected a tile to have been added")
-        return rounded(self._blend.finished(self._totals, self._cover), self._dtype).to(self._dtype)
+        merged = self._blend.finished(self._totals, self._cover, self._dtype)
+        return rounded(merged, self._dtype).to(self._dtype)

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice, pairwise, product
 from math import ceil, prod
@@ -17,11 +18,12 @@ import numpy
 import torch
 from torch import Tensor
 
+from .._compat.autograd import without_autocast
 from .._geometry.checks import Shape
 from .._geometry.modes import MODES
 from . import arguments
 from .arguments import IntOrInts, ModeOrModes
-from .blending import Blend, outer_product, rounded, zeros
+from .blending import Blend, from_array, outer_product, rounded, zeros
 from .functions import pad
 
 OP = "map_tiles"
@@ -36,11 +38,12 @@ class _Axis(NamedTuple):
     mode: str
 
     def pieces(self, start: int) -> list[_Piece]:
-        """Two, if the tile comes round."""
+        """The parts of the tile at `start`: one, or two if it comes round."""
         first = min(self.tile, self.size - start)
-        rest = self.tile - first if self.tile <= self.size else 0
-        both = (slice(start, start + first), slice(0, first)), (slice(0, rest), slice(first, None))
-        return [*both[: 1 + (rest > 0)]]
+        pieces = [(slice(start, start + first), slice(0, first))]
+        if first < self.tile <= self.size:
+            pieces.append((slice(0, self.tile - first), slice(first, None)))
+        return pieces
 
 
 def _axis(size: int, tile: int, overlap: int, mode: str) -> _Axis:
@@ -55,19 +58,11 @@ def _axis(size: int, tile: int, overlap: int, mode: str) -> _Axis:
     return _Axis(size, tile, [*range(0, size - tile, tile - overlap), max(size - tile, 0)], mode)
 
 
-def _native(dtype: numpy.dtype) -> numpy.dtype:
-    return dtype.newbyteorder("=")
-
-
 def _read(input: Array, axes: Sequence[_Axis], image: int, starts: Shape) -> Tensor:
     def joined(index: tuple[Any, ...]) -> Tensor:
         if (dim := len(index) - 2) == len(axes):
             part = input[index]
-            return (
-                part
-                if isinstance(part, Tensor)
-                else torch.from_numpy(numpy.array(part, _native(part.dtype)))
-            )
+            return part if isinstance(part, Tensor) else from_array(part)
         parts = [joined((*index, cells)) for cells, _ in axes[dim].pieces(starts[dim])]
         return torch.cat(parts, dim + 1) if parts[1:] else parts[0]
 
@@ -92,6 +87,13 @@ def _scaled(axis: _Axis, tile: int, describe: str) -> _Axis:
     return _Axis(ceil(axis.size * scale), tile, [int(at * scale) for at in axis.starts], axis.mode)
 
 
+@dataclass
+class _OpenStrip:
+    totals: Tensor
+    cover: Tensor | None  # the sum of each cell's weights, where that is not known beforehand
+    tiles_left: int
+
+
 class _Strips:
     """Takes the results in the order of their tiles, and writes each strip once it is whole."""
 
@@ -100,9 +102,8 @@ class _Strips:
     ) -> None:
         self.blend, self.rest = blend, shape[3:]
         self.out: Any = zeros(shape, first.new_zeros(())) if out is None else out
-        # Autograd would copy the whole result for each tile that was added to a view of it.
-        own = out is None and not first.requires_grad
-        self.sums_in_out = own and blend.adds and blend.dtype(first) == first.dtype
+        self.dtype = (from_array(out[:0]) if isinstance(out, numpy.ndarray) else self.out).dtype
+        self.sums_in_out = out is None and blend.adds and blend.dtype(first) == first.dtype
         self.weights = blend.of_cells(first, "fn's tiles")
         self.pieces = [[*map(axis.pieces, axis.starts)] for axis in axes]
         rows = [cells for pieces in self.pieces[0] for cells, _ in pieces]
@@ -112,13 +113,18 @@ class _Strips:
         ]
         self.tiles = Counter([strip for row in self.rows for strip, _ in row])  # in rows of tiles
         self.row_tiles = prod(map(len, self.pieces[1:]))
-        self.open: dict[range, list[Any]] = {}  # its totals, its cover, and the tiles still to come
+        self.open: dict[range, _OpenStrip] = {}
         self.lines = None
         if isinstance(blend.weights, str):  # then the cover is a product of one line for each dim
             down, *rest = [_cover(axis, blend.line(axis.tile, first)) for axis in axes]
             self.lines = down.view(-1, *[1] * len(rest)), outer_product([down.new_ones(1), *rest])
 
     def add(self, image: int, numbers: Shape, tile: Tensor) -> None:
+        if self.sums_in_out and (tile.requires_grad or self.weights.requires_grad):
+            # Autograd would copy the whole result for each tile that was added to a view of it.
+            self.sums_in_out = False
+            for each in self.open.values():
+                each.totals = each.totals.clone()
         inner = [pieces[n] for pieces, n in zip(self.pieces[1:], numbers[1:], strict=True)]
         for strip, rows in self.rows[numbers[0]]:
             if strip not in self.open:
@@ -129,39 +135,39 @@ class _Strips:
                     if self.sums_in_out
                     else self.blend.start((len(tile), *size), tile)
                 )
-                self.open[strip] = [totals, cover, self.tiles[strip] * self.row_tiles]
-            totals, cover, _ = state = self.open[strip]
+                self.open[strip] = _OpenStrip(totals, cover, self.tiles[strip] * self.row_tiles)
+            state = self.open[strip]
             for pieces in product(*inner):
                 there: Any = ..., *[x for x, _ in pieces]
                 own: Any = ..., rows, *[x for _, x in pieces]
-                self.blend.add(totals[there], tile[own], weights := self.weights[own])
-                if cover is not None:
-                    cover[there].add_(weights)
-            state[2] -= 1
-            if not state[2]:
-                self._write(image, strip, *self.open.pop(strip)[:2])
+                self.blend.add(state.totals[there], tile[own], weights := self.weights[own])
+                if state.cover is not None:
+                    state.cover[there].add_(weights)
+            state.tiles_left -= 1
+            if not state.tiles_left:
+                del self.open[strip]
+                self._write(image, slice(strip.start, strip.stop), state.totals, state.cover)
 
-    def _write(self, image: int, strip: range, totals: Tensor, cover: Tensor | None) -> None:
-        rows, out = slice(strip.start, strip.stop), self.out
+    def _write(self, image: int, rows: slice, totals: Tensor, cover: Tensor | None) -> None:
+        if self.lines and self.blend.reduce == "mean":
+            down, across = self.lines[0][rows], self.lines[1]
+            if totals.dtype == torch.int64:
+                cover = down * across
+            else:
+                totals.div_(down).div_(across)
         if cover is not None:
-            totals = self.blend.finished(totals, cover)
-        elif self.lines and self.blend.reduce == "mean":
-            totals = totals.double() if totals.dtype == torch.int64 else totals
-            totals.div_(self.lines[0][rows]).div_(self.lines[1])
-        if isinstance(out, Tensor):
-            out[image, :, rows] = rounded(totals, out.dtype)
-        else:
-            dtype = torch.from_numpy(numpy.empty(0, _native(out.dtype))).dtype
-            out[image, :, rows] = rounded(totals, dtype).to(dtype).numpy(force=True)
+            totals = self.blend.finished(totals, cover, self.dtype)
+        totals = rounded(totals, self.dtype)
+        is_tensor = isinstance(self.out, Tensor)
+        self.out[image, :, rows] = totals if is_tensor else totals.to(self.dtype).numpy(force=True)
 
 
 def _cut(piece: _Piece, edges: Sequence[int]) -> Iterator[tuple[range, slice]]:
     """The strips that a piece lies on, each with its rows of the tile."""
     cells, own = piece
     shift = own.start - cells.start
-    for low, high in pairwise(
-        edges[bisect_left(edges, cells.start) : bisect_left(edges, cells.stop) + 1]
-    ):
+    inside = edges[bisect_left(edges, cells.start) : bisect_left(edges, cells.stop) + 1]
+    for low, high in pairwise(inside):
         yield range(low, high), slice(low + shift, high + shift)
 
 
@@ -235,9 +241,9 @@ def map_tiles(
             starts = [
                 tuple([a.starts[n] for a, n in zip(axes, at[1:], strict=True)]) for at in batch
             ]
-            given = torch.stack(
-                [_read(input, axes, at[0], s) for at, s in zip(batch, starts, strict=True)]
-            )
+            tiles = (_read(input, axes, at[0], s) for at, s in zip(batch, starts, strict=True))
+            # The CPU's autocast refuses to join float16 tensors.
+            given = without_autocast(lambda tiles: torch.stack([*tiles]), tiles)
             got: Any = fn(given)
             what = _describe(starts[0], batch[0][0], given, got)
             if not isinstance(got, Tensor):

@@ -54,8 +54,7 @@ def _explained(op: Op, given: Args) -> Explanation:
     backend, native = _backends.for_device(x.device.type)
     if not task.reads:
         return Explanation(op.name, backend, "no kernel", "the result reads no input")
-    asked = _backends.native_for(task, x)
-    if asked and (found := asked.explain(op.name, task, *given[: op.tensor_count])):
+    if found := _backends.explain(op.name, task, *given[: op.tensor_count]):
         return found
     lacking = f"for this call in {x.dtype}" if native else f"in use on {x.device.type}"
     return Explanation(op.name, "portable", "ATen calls", f"there is no kernel {lacking}")

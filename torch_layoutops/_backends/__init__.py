@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from .._geometry.tags import Tag
-from .._geometry.tasks import FromPixels, Move, Pad, PadGradient, Product, Task
+from .._geometry.tasks import FromPixels, Move, Pad, PadGradient, Product, Splat, Task
 from . import cpu
-from .interface import Backend, Resize, Run
+from .aten.pad_gradient import pad_gradient
+from .interface import Backend, Explanation, Resize, Run
 
 # For a type of device, the folder of its back end. ROCm's is "cuda" too.
 NATIVE = {"cpu": "cpu", "npu": "ascend", "cuda": "triton"}
@@ -76,21 +77,36 @@ def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resiz
     return cpu.for_any_size(op, args, task, x) if is_native else None
 
 
-def native_for(task: Task, x: Tensor) -> Backend | None:
+def _native_for(task: Task, x: Tensor) -> Backend | None:
     """The back end to ask for a kernel, if any."""
-    if not task.reads:
-        return None
-    if (
-        isinstance(task, (Pad, PadGradient, FromPixels, Product))
-        and task.padding.reaches_other_pole
-    ):
+    padded = Pad, PadGradient, FromPixels, Product
+    if not task.reads or (isinstance(task, padded) and task.padding.reaches_other_pole):
         return None
     return for_device("cpu" if x.is_cpu else x.device.type)[1]  # a device is slow to ask
+
+
+def _first_step(task: Task, x: Tensor) -> Task:
+    """No kernel of a splat wraps or mirrors, so such a splat fills the padded image first."""
+    return task.into_frame(x.dtype) if isinstance(task, Splat) and task.sums_padding else task
 
 
 def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
     """As a back end's `prepare`, for any device."""
     if isinstance(task, Move) and task.format_id is not None:
         return _ascend("format_cast", x).prepare(task, fallback, x)
-    native = native_for(task, x)
-    return native.prepare(task, fallback, x, *others) if native else fallback
+    if not (native := _native_for(task, x)):
+        return fallback
+    run = native.prepare(first := _first_step(task, x), fallback, x, *others)
+    if first is task or run is fallback:
+        return run
+    assert isinstance(task, Splat)
+    back = PadGradient(task.padding, shape=task.shape, adds=True)
+    frame = torch.empty(first.shape, dtype=first.dtype, device="meta")
+    sum_back = native.prepare(back, partial(pad_gradient, back), frame)
+    return lambda values, weights: sum_back(run(values, weights)).to(values.dtype)
+
+
+def explain(op: str, task: Task, x: Tensor, *others: Tensor) -> Explanation | None:
+    """As a back end's `explain`, for any device."""
+    native = _native_for(task, x)
+    return native.explain(op, _first_step(task, x), x, *others) if native else None

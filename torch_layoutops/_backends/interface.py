@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from .._geometry.checks import Shape
-from .._geometry.tasks import PadGradient, Splat, Task
-from .aten.pad_gradient import pad_gradient
-from .aten.products import splat
+from .._geometry.tasks import Task
 
 Run = Callable[..., Tensor]  # of the inputs; a format_cast's also takes a tensor to refill
 # From another contiguous input's shape and number of cells to its run, where that is quick to find.
@@ -57,13 +54,3 @@ class Backend(Protocol):
 
     def explain(self, op: str, task: Task, /, *tensors: Tensor) -> Explanation | None:
         """None if the call has no kernel."""
-
-
-def through_frame(prepare: Callable[..., Run], task: Splat, values: Tensor, weights: Tensor) -> Run:
-    """By a back end's `prepare`: a splat into the padded image, and then that pad's gradient."""
-    whole = task.into_frame(values.dtype)
-    back = PadGradient(task.padding, shape=task.shape, adds=True)
-    into = prepare(whole, partial(splat, whole), values, weights)
-    frame = torch.empty(whole.shape, dtype=whole.dtype, device="meta")
-    sum_back = prepare(back, partial(pad_gradient, back), frame)
-    return lambda values, weights: sum_back(into(values, weights)).to(values.dtype)

@@ -15,8 +15,8 @@ from torch import Tensor, contiguous_format, get_num_threads
 from ..._compat.dispatch import empty_on_cpu
 from ..._geometry.checks import Shape, ceil_div
 from ..._geometry.nests import channels_last_order, dense_strides, reach_elems
-from ..._geometry.tasks import Fold, FromPlanes, Product, Splat, Task
-from ..interface import Explanation, Resize, Run, through_frame
+from ..._geometry.tasks import Fold, FromPlanes, Product, Task
+from ..interface import Explanation, Resize, Run
 from . import core, products, tuning
 from .core import load as load
 from .job import Job
@@ -149,9 +149,8 @@ def _takes(task: Task, x: Tensor) -> bool:
 
 def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
     if isinstance(task, Product) and products.has_plan(task):
-        if isinstance(task, Splat) and task.sums_padding:
-            return through_frame(prepare, task, x, *others)
-        return products.prepare(task, _element(x.dtype, core.isa), x, *others)
+        element = _element(x.dtype, core.isa)
+        return core.runner(task, x, lambda: products.program_for(task, element, x, *others))
     if isinstance(task, FromPlanes) and (element := _element(task.dtype, core.isa)).trained:
         fill = b"".join(_repeated(cell, 4) for cell in task.fills).ljust(FILL_BYTES)
         return core.runner(task, x, lambda: resizing_program(task, element, (x, *others)), fill)
@@ -160,8 +159,7 @@ def prepare(task: Task, fallback: Run, x: Tensor, *others: Tensor) -> Run:
 
 def explain(op: str, task: Task, x: Tensor, *others: Tensor) -> Explanation | None:
     if isinstance(task, Product) and products.has_plan(task):
-        whole = task.into_frame(x.dtype) if isinstance(task, Splat) and task.sums_padding else task
-        plan = str(products.program_for(whole, _element(x.dtype, core.isa), x, *others))
+        plan = str(products.program_for(task, _element(x.dtype, core.isa), x, *others))
         return Explanation(op, "cpu", "staged_products", "it is the only strategy", plan=plan)
     if isinstance(task, FromPlanes) and _element(task.dtype, core.isa).trained:
         return Explanation(op, "cpu", "resized_rows", "it is the only strategy")

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ..._geometry.products import DTYPES
-from ..._geometry.tasks import Fold, Pad, PadGradient, Splat, Task, Unfold
+from ..._geometry.tasks import Fold, Pad, PadGradient, Task, Unfold
 from ..aten.blank import allocator, uninitialised
 from ..aten.dtypes import SIGNED
-from ..interface import Explanation, Run, through_frame
+from ..interface import Explanation, Run
 
 _LEAST_VERSION = 3, 6
 _LEAST_CAPABILITY = 8, 0  # the oldest NVIDIA GPUs that Triton supports
@@ -52,10 +52,9 @@ def _launches(task: Task, *tensors: Tensor) -> list[Any]:
         return []
     if isinstance(task, Unfold) and task.windows.mean:
         return []
+    out = uninitialised(task, x.new_empty(0, device="meta"))
     try:
-        return PLANNERS[type(task)](
-            task, uninitialised(task, x.new_empty(0, device="meta")), *tensors
-        )
+        return PLANNERS[type(task)](task, out, *tensors)
     except TooLarge:
         return []
 
@@ -63,8 +62,6 @@ def _launches(task: Task, *tensors: Tensor) -> list[Any]:
 def prepare(task: Task, fallback: Run, *tensors: Tensor) -> Run:
     if not (launches := _launches(task, *tensors)):
         return fallback
-    if isinstance(task, Splat) and task.sums_padding:
-        return through_frame(prepare, task, *tensors)
     allocate = allocator(task.shape, task.layout, task.dtype)
 
     def run(*inputs: Tensor) -> Tensor:

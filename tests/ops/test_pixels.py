@@ -202,7 +202,8 @@ TOOLS = {
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("tool", TOOLS)
 def test_the_module_under_torchs_tools_at_any_size(tool):
-    for model, shape in models():
+    # ONNX is slow, and has only the calls of "decompose" to translate.
+    for model, shape in models()[: 2 if tool == "onnx" else None]:
         torch.compiler.reset()
         x = frames(*shape(2, 7, 5))
         changed = TOOLS[tool](model, x)
@@ -212,6 +213,17 @@ def test_the_module_under_torchs_tools_at_any_size(tool):
         same(changed(x), model(x))
         with torch.compiler.set_stance("fail_on_recompile"):
             same(changed(x := frames(*shape(3, 9, 11))), model(x))
+
+
+def test_a_width_that_depends_on_data_exports():
+    class Crop(torch.nn.Module):
+        def forward(self, x, width):
+            torch._check((n := width.item()) >= 2)
+            torch._check(n <= x.shape[1])
+            return lo.from_pixels(x.narrow(1, 0, n), "NV12")
+
+    program = torch.export.export(Crop(), (x := frames(6, 10), torch.tensor(6))).module()
+    assert_same_bits(program(x, torch.tensor(4)), oracle.from_pixels(x[:, :4], "NV12"))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._compat.autograd import check
+
 
 class Format(NamedTuple):
     """A frame's `storage` is one of these.
@@ -45,22 +47,40 @@ def format_of(pixels: str) -> Format:
     return Format("RGB", "packed", len(pixels), tuple([pixels.index(letter) for letter in "RGB"]))
 
 
+def _divides(part: int, size: int) -> bool:
+    """A size that depends on data is checked when its graph runs."""
+    if not torch.jit.is_scripting():  # noqa: SIM102, TorchScript skips only a whole branch
+        if isinstance(size, torch.SymInt) and not size.node.has_hint():
+            check(size % part == 0)
+    return size % part == 0
+
+
+def frame_size(shape: list[int], pixels: str, storage: str, depth: int) -> list[int]:
+    """Check a frame's shape, and give its `([N,] H, W)`. TorchScript compiles this too."""
+    rank = len(shape)
+    if storage != "packed":
+        if rank in (2, 3) and _divides(3, shape[-2]) and _divides(2, shape[-1]):
+            return shape[:-2] + [shape[-2] // 3 * 2, shape[-1]]  # noqa: RUF005
+        form = "3H/2, W), where H and W must be even"
+    else:
+        if depth == 1 and (rank == 2 or (rank == 3 and shape[-1] != 1)):
+            return shape
+        if rank in (3, 4) and shape[-1] == depth and (depth != 2 or _divides(2, shape[-2])):
+            return shape[:-1]
+        form = f"H, W, {depth})" + (" with an even W" if depth == 2 else "")
+    raise RuntimeError(
+        f"from_pixels: expected {pixels} images to have shape ([N,] {form}, but got {shape}"
+    )
+
+
 def planes_of(x: Tensor, pixels: str, storage: str, depth: int, places: list[int]) -> list[Tensor]:
-    """Views of a frame, each `([N,] rows, columns)`. TorchScript compiles this too."""
+    """Three views of a frame, each `([N,] rows, columns)`. TorchScript compiles this too."""
     shape = list(x.shape)
-    expected = f"from_pixels: expected {pixels} images to have shape"
+    size = frame_size(shape, pixels, storage, depth)
     if storage == "packed":
-        if depth == 1 and (x.dim() == 2 or (x.dim() == 3 and shape[-1] != 1)):
-            x = x.unsqueeze(-1)
-        if x.dim() < 3 or x.dim() > 4 or x.size(-1) != depth:
-            raise RuntimeError(f"{expected} ([N,] H, W, {depth}), but got {shape}")
         if depth != 2:
-            return [x.select(-1, place) for place in places]
-        if x.size(-2) % 2 != 0:
-            raise RuntimeError(f"{expected} ([N,] H, W, 2) with an even W, but got {shape}")
+            return [x if len(size) == x.dim() else x.select(-1, place) for place in places]
         return [x.select(-1, places[0])] + [x[..., at // 2 :: 2, at % 2] for at in places[1:]]
-    if x.dim() < 2 or x.dim() > 3 or x.size(-2) % 3 != 0 or x.size(-1) % 2 != 0:
-        raise RuntimeError(f"{expected} ([N,] 3H/2, W), but got {shape}: H and W must be even")
     half = x.size(-2) // 3
     luma, chroma = x.narrow(-2, 0, 2 * half), x.narrow(-2, 2 * half, half)
     if storage == "pairs":
@@ -70,7 +90,7 @@ def planes_of(x: Tensor, pixels: str, storage: str, depth: int, places: list[int
 
 
 def planes_from_parts(parts: list[Tensor], pixels: str, form: Format) -> list[Tensor]:
-    """From `(y, u, v)`, or from `(y, uv)` with its pairs in the format's order."""
+    """Three planes, from `(y, u, v)` or from `(y, uv)` with its pairs in the format's order."""
     if len(parts) == 3:
         return parts
     if len(parts) != 2 or form.storage != "pairs":

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .checks import Shape, require, require_fits
 from .formats import default_c0, format_layout, parse_format
-from .frames import ONLY_AS_PLANES, format_of
+from .frames import ONLY_AS_PLANES, format_of, frame_size
 from .layouts import BLOCK, Layout, Reorder, plain
 from .modes import Modes
 from .padding import Padding, forward_padding
@@ -92,12 +92,11 @@ class Source(NamedTuple):
 
 def _places(pixels: str, order: str) -> list[int]:
     """Of each result channel among a pixel's bytes, or for YUV among R, G and B."""
-    form = format_of(pixels)
     if sorted(order) != [*"BGR"] and not order == pixels == "GRAY":
         raise RuntimeError(
             f"{OP}: expected order to be the letters RGB in any order, but got {order!r}"
         )
-    stored = pixels if form.colours == "RGB" else "RGB"
+    stored = "RGB" if pixels.startswith("NV") else pixels
     return [0] if pixels == "GRAY" else [stored.index(letter) for letter in order]
 
 
@@ -107,28 +106,7 @@ def each_channel(name: str, values: tuple[float, ...], count: int) -> tuple[floa
             f"{OP}: expected {name} to be a number, or one for each of {count} channels, "
             f"but got {len(values)}"
         )
-    if name != "value" and not all(abs(value) <= _FLOAT32_MAX for value in values):
-        raise RuntimeError(f"{OP}: expected {name} to be finite in float32, but got {values}")
     return values * (count // len(values))
-
-
-def _frames(shape: Shape, pixels: str) -> tuple[Shape, bool]:
-    """([N,] H, W), and whether a dim of bytes follows."""
-    yuv, depth = pixels.startswith("NV"), 1 if pixels == "GRAY" else len(pixels)
-    has_byte_dim = not yuv and (depth > 1 or (len(shape) > 2 and bool(shape[-1] == 1)))
-    sizes = shape[: len(shape) - has_byte_dim]
-    form = "3H/2, W" if yuv else f"H, W, {depth}" if depth > 1 else "H, W[, 1]"
-
-    def message() -> str:
-        return f"{OP}: expected {pixels} images to have shape ([N,] {form}), but got {shape}"
-
-    require(len(sizes) in (2, 3), message)
-    require(not has_byte_dim or shape[-1] == depth, message)
-    if not yuv:
-        return sizes, has_byte_dim
-    for holds in (sizes[-2] % 3 == 0, sizes[-1] % 2 == 0):
-        require(holds, lambda: f"{message()}: H and W must be even")
-    return (*sizes[:-2], sizes[-2] // 3 * 2, sizes[-1]), False
 
 
 def _layout(dst: str, sizes: Shape, batched: bool, c0: int | None, itemsize: int) -> Layout:
@@ -152,8 +130,9 @@ def from_pixels(x: Tensor, pixels: str, *options: Any) -> Pixels:
         raise RuntimeError(f"{OP}: expected images to be uint8, but got {x.dtype}")
     if (pixels := pixels.upper()) in ONLY_AS_PLANES:
         raise RuntimeError(f"{OP}: expected {pixels} to go to lo.from_pixels, or to from_planes")
-    format_of(pixels)
-    return _converted(*_frames(tuple(x.shape), pixels), pixels, *options)
+    form = format_of(pixels)
+    size = frame_size([*x.shape], pixels, form.storage, form.depth)
+    return _converted(tuple(size), len(size) < x.dim(), pixels, *options)
 
 
 def from_planes(
@@ -213,10 +192,11 @@ def _converted(
     if len(pad) not in (0, 2, 4):
         raise RuntimeError(f"{OP}: expected pad to have two entries for W, then H, but got {pad}")
     places = _places(pixels, order)
-    means, scales = (
-        each_channel("mean", mean, len(places)),
-        each_channel("scale", scale, len(places)),
-    )
+    for name, values in (("mean", mean), ("scale", scale)):
+        if not all(abs(value) <= _FLOAT32_MAX for value in values):
+            raise RuntimeError(f"{OP}: expected {name} to be finite in float32, but got {values}")
+    means = each_channel("mean", mean, len(places))
+    scales = each_channel("scale", scale, len(places))
     channels, luma = [*map(Channel, means, scales, places)], 0
     if pixels.startswith("NV"):
         black, luma, weights = _MATRICES[matrix]

@@ -35,7 +35,7 @@ def uninitialised(task: Task, x: Tensor) -> Tensor:
 
 def on_device(fill: Tensor, like: Tensor) -> Tensor:
     """A copy from the host could not be captured in a device's graph."""
-    return fill if like.is_cpu else torch.fill(like.new_empty(()), fill)
+    return fill if fill.device == like.device else torch.fill(like.new_empty(()), fill)
 
 
 def all_fill(task: Task, x: Tensor, *_: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Turns the argument forms that the public functions take into the ops' plain lists."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._geometry.checks import INT64_MAX
+from .._geometry.checks import INT64_MAX, require_one_of
 from .._geometry.modes import MODES, Modes
 from .._geometry.tags import FORMAT_NAMES, NZ_C0, TAG_IDS
 
@@ -19,6 +19,7 @@ IntOrInts = int | Iterable[int]
 WindowPadding = int | str | Iterable[int | Iterable[int]]
 ModeOrModes = str | Iterable[str]
 
+_MODE_NAMES = dict.fromkeys(("zeros", *MODES))
 _MOST_ENTRIES = 256  # two for each dim of any tensor
 
 
@@ -34,6 +35,11 @@ def require_type(op: str, name: str, value: object, kind: type) -> None:
 def word(op: str, name: str, value: Any) -> str:
     require_type(op, name, value, str)
     return value.lower()
+
+
+def choice(op: str, name: str, value: Any, choices: Collection[str]) -> str:
+    require_one_of(op, name, chosen := word(op, name, value), choices)
+    return chosen
 
 
 def _is_traced_size(value: Any) -> bool:
@@ -197,19 +203,13 @@ def tag_id(op: str, value: Any) -> int:
             return int(integer(op, "format", value))
         except TypeError:
             raise bad_type(op, "format", "a format's name or id", value) from None
-    if value.upper() not in TAG_IDS:
-        raise RuntimeError(
-            f"{op}: expected format to be one of {', '.join(TAG_IDS)}, but got {value!r}"
-        )
+    require_one_of(op, "format", value.upper(), TAG_IDS)
     return TAG_IDS[value.upper()]
 
 
 def _mode(op: str, name: str, value: Any) -> str:
-    mode = word(op, name, value)
-    if mode != "zeros" and mode not in MODES:
-        raise RuntimeError(
-            f"{op}: expected {name} to be one of 'zeros', {str([*MODES])[1:-1]}, but got {value!r}"
-        )
+    if (mode := word(op, name, value)) not in _MODE_NAMES:  # a conv asks on every call
+        require_one_of(op, name, value, _MODE_NAMES)
     return "constant" if mode == "zeros" else mode
 
 

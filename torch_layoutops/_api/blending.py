@@ -1,6 +1,6 @@
 """TileMerger, and the weights and running totals that `map_tiles` shares with it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from math import inf
 from typing import Any
@@ -22,12 +22,6 @@ _PROFILES = {
     "gaussian": lambda distance: torch.exp(-32 * distance.square()),
     "linear": lambda distance: 1 - 2 * distance.abs(),
 }
-
-
-def _one_of(op: str, name: str, value: Any, names: Iterable[str]) -> str:
-    if (word := arguments.word(op, name, value)) not in names:
-        raise RuntimeError(f"{op}: expected {name} to be one of {(*names,)}, but got {value!r}")
-    return word
 
 
 def from_array(array: Any) -> Tensor:
@@ -62,11 +56,11 @@ class Blend:
     """How tiles combine where they overlap."""
 
     def __init__(self, op: str, weights: Any, reduce: Any) -> None:
-        self.op, self.reduce = op, _one_of(op, "reduce", reduce, REDUCTIONS)
+        self.op, self.reduce = op, arguments.choice(op, "reduce", reduce, REDUCTIONS)
         self.adds = self.reduce in ("mean", "sum")
         self.weights: str | Tensor
         if isinstance(weights, str):
-            self.weights = _one_of(op, "weights", weights, _PROFILES)
+            self.weights = arguments.choice(op, "weights", weights, _PROFILES)
         elif isinstance(weights, (Tensor, numpy.ndarray, list, tuple)):
             self.weights = weights if isinstance(weights, Tensor) else from_array(weights)
             if not (self.weights.isfinite() & (self.weights >= 0)).all():

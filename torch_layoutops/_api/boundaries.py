@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._backends.aten.integers import limbs, rounded_mean
 from .._compat.dispatch import holds_memory
-from .._geometry.checks import Shape, ceil_div, is_whole, require, require_mean
+from .._geometry.checks import Shape, ceil_div, is_whole, require, require_mean, require_one_of
 from .._geometry.modes import Modes
 from .._geometry.padding import forward_padding
 from .._geometry.windows import WindowAxis, Windows, fold_windows, unfold_windows
@@ -54,11 +54,8 @@ def widened(x: Tensor) -> Tensor:
 
 def fold(x: Tensor, args: Args, modes: Modes) -> Tensor:
     """`args` are col2im's."""
-    reduce = args[-2]
-    if reduce not in ("sum", "mean"):
-        raise RuntimeError(f"fold: expected reduce to be 'sum' or 'mean', but got {reduce!r}")
     pad = _pad_for("fold", x, args, modes)[0]
-    widens = reduce == "mean" if is_whole(x.dtype) else x.element_size() < 4
+    widens = args[-2] == "mean" if is_whole(x.dtype) else x.element_size() < 4
     if widens and holds_memory(x) and not (x.requires_grad and torch.is_grad_enabled()):
         windows = fold_windows(x.shape, *args)
         edges = {d: _edge(a) for d, a in enumerate(windows.axes) if _has_edges(a, modes[d])}
@@ -117,6 +114,7 @@ def _padded_fold(x: Tensor, args: Args, pad: Shape, pad_modes: Modes) -> Tensor:
 
     if reduce == "sum":
         return summed(widened(x)).to(x.dtype)
+    require_one_of("fold", "reduce", reduce, ("sum", "mean"))
     require_mean("fold", x.dtype)
     taps = 1
     for n in kernel:

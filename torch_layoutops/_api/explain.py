@@ -72,11 +72,7 @@ def explain(op: Callable[..., Any] | str, input: Tensor, *args: Any, **kwargs: A
             "explain: expected input to be dense, but got a sparse, nested or quantized one"
         )
     if isinstance(op, str):
-        if op.lower() not in _NAMES:
-            raise RuntimeError(
-                f"explain: expected op to be one of {sorted(_NAMES)}, but got {op!r}"
-            )
-        op = _NAMES[op.lower()]
+        op = _NAMES[arguments.choice("explain", "op", op, _NAMES)]
     if not callable(op):
         raise arguments.bad_type("explain", "op", "a function or its name", op)
     owner = getattr(op, "__self__", op)

@@ -48,13 +48,11 @@ class _PaddedAgain(torch.autograd.Function):
         padded = pad_ops.pad(x, pad, modes, None, layout)
         window = plan.stride, own, plan.dilation, False, (0,) * len(own), plan.groups
         to_padded, *others = torch.ops.aten.convolution_backward(
-            grad, padded, weight, bias_shape, *window, ctx.needs_input_grad[:3]
+            grad, padded, weight, bias_shape, *window, wanted := ctx.needs_input_grad[:3]
         )
         del padded
-        to_x = (
-            pad_ops.pad_backward(to_padded, pad, modes, layout) if ctx.needs_input_grad[0] else None
-        )
-        asked = zip(others, ctx.needs_input_grad[1:3], strict=True)
+        to_x = pad_ops.pad_backward(to_padded, pad, modes, layout) if wanted[0] else None
+        asked = zip(others, wanted[1:], strict=True)
         return to_x, *(found if needed else None for found, needed in asked), None, None
 
 
@@ -138,10 +136,8 @@ def spread(x: Tensor, weight: Tensor, bias: Tensor | None, plan: Conv, extra: Sh
     if holds_memory(x):
         require_fit("conv_transpose", x.shape, weight.shape, plan, extra)
     pad, modes, own = plan.split()
-    stock, window = (
-        TRANSPOSED_CONVS[len(own) - 1],
-        (plan.stride, own, extra, plan.groups, plan.dilation),
-    )
+    stock = TRANSPOSED_CONVS[len(own) - 1]
+    window = plan.stride, own, extra, plan.groups, plan.dilation
     if not pad:
         return stock(x, weight, bias, *window)
     if bias is not None and not torch.jit.is_tracing():

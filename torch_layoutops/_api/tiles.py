@@ -102,7 +102,7 @@ class _Strips:
     ) -> None:
         self.blend, self.rest = blend, shape[3:]
         self.out: Any = zeros(shape, first.new_zeros(())) if out is None else out
-        self.dtype = (from_array(out[:0]) if isinstance(out, numpy.ndarray) else self.out).dtype
+        self.dtype = (self.out if isinstance(self.out, Tensor) else from_array(self.out[:0])).dtype
         self.sums_in_out = out is None and blend.adds and blend.dtype(first) == first.dtype
         self.weights = blend.of_cells(first, "fn's tiles")
         self.pieces = [[*map(axis.pieces, axis.starts)] for axis in axes]

@@ -1,7 +1,7 @@
 """Checks that work on plain and symbolic sizes alike."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
 import torch
@@ -23,6 +23,13 @@ def require(condition: bool | torch.SymBool, message: Callable[[], str]) -> None
         check(condition, message)
     elif not condition:
         raise RuntimeError(message())
+
+
+def require_one_of(op: str, name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        *others, last = map(repr, choices)
+        listed = f"{'one of ' * (len(others) > 1)}{', '.join(others)} or {last}"
+        raise RuntimeError(f"{op}: expected {name} to be {listed}, but got {value!r}")
 
 
 def always(condition: bool | torch.SymBool) -> bool:

@@ -3,7 +3,7 @@
 from math import gcd, lcm
 from typing import NamedTuple
 
-from .checks import Shape, ceil_div, require, require_fits
+from .checks import Shape, ceil_div, require, require_fits, require_one_of
 from .layouts import Layout, Reorder, Split, plain, spell, whole
 
 FRACTAL_ROWS = 16  # N0: the same for every dtype
@@ -89,10 +89,7 @@ def _require_pair(src: Format, dst: Format) -> None:
 def _require_options(src: Format, dst: Format, groups: int, c0: int | None, layout: str) -> None:
     pair = f"{src.name} to {dst.name}"
     blocked = src.blocked or dst.blocked
-    if layout not in ("stacked", "diagonal"):
-        raise RuntimeError(
-            f"transdata: expected group_layout to be 'stacked' or 'diagonal', but got {layout!r}"
-        )
+    require_one_of("transdata", "group_layout", layout, ("stacked", "diagonal"))
     if layout == "diagonal" and not (src.weight or dst.weight):
         raise RuntimeError(
             f"transdata: expected a weight in FRACTAL_Z or FRACTAL_Z_3D with group_layout "

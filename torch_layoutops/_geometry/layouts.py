@@ -76,14 +76,10 @@ def spell(spelling: str, axes: str, first_axis: int = 0) -> tuple[tuple[Digit, .
     The axes before those are stored in front, as they are.
     """
     named = tuple(
-        tuple((first_axis + axes.index(letter), _LEVELS[level]) for letter, level in _digits(dim))
+        tuple((first_axis + axes.index(digit[0]), _LEVELS[digit[1]]) for digit in dim.split("."))
         for dim in spelling.split()
     )
     return (*(((axis, BLOCK),) for axis in range(first_axis)), *named)
-
-
-def _digits(dim: str) -> list[tuple[str, str]]:
-    return [(digit[0], digit[1]) for digit in dim.split(".")]
 
 
 def plain(sizes: Shape, order: Shape) -> Layout:

@@ -215,10 +215,6 @@ def _combined(axes: Iterable[Sequence[Box]]) -> Iterator[Box]:
     return (box._replace(loops=simplify(box.loops)) for box in joined(axes))
 
 
-def _repeated(count: int, src_stride: int, dst_stride: int) -> list[Box]:
-    return [Box(0, 0, (Loop(count, count, src_stride, dst_stride),))]
-
-
 def _diagonal_copies(reorder: Reorder, src: list[_AxisMap], dst: list[_AxisMap]) -> Iterator[Box]:
     """Groups a period apart sit at the same place in their matrices, so they share boxes."""
     groups, src_shared, dst_shared = reorder.groups, reorder.src.diagonal, reorder.dst.diagonal
@@ -232,7 +228,7 @@ def _diagonal_copies(reorder: Reorder, src: list[_AxisMap], dst: list[_AxisMap])
         src_column, dst_column = group % src_shared * columns, group % dst_shared * columns
         yield from _combined(
             [
-                _repeated(ceil_div(groups - group, period), *steps),
+                [Box(0, 0, (full(ceil_div(groups - group, period), *steps),))],
                 _Cutter(src[0], dst[0]).cut(group * rows, rows),
                 _Cutter(src[1], dst[1], src_column - dst_column).cut(dst_column, columns),
                 *spatial,

@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from .checks import Shape, require, require_fits
+from .checks import Shape, require, require_fits, require_one_of
 from .modes import CIRCULAR, MODES, Modes, PadAxis, positive_part
 
 
@@ -19,8 +19,8 @@ class Padding(NamedTuple):
 
 
 def _axis(op: str, size: int, before: int, after: int, name: str) -> PadAxis:
-    if (mode := MODES.get(name)) is None:
-        raise RuntimeError(f"{op}: expected each mode to be one of {(*MODES,)}, but got {name!r}")
+    require_one_of(op, "each mode", name, MODES)
+    mode = MODES[name]
     start, kept, lead, padded = 0, size, before, size + before + after
     if mode.step > 0:
         start, lead = positive_part(-before), positive_part(before)

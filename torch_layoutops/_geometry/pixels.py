@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .checks import Shape, require, require_fits
+from .checks import Shape, require, require_fits, require_one_of
 from .formats import default_c0, format_layout, parse_format
 from .frames import ONLY_AS_PLANES, format_of, frame_size
 from .layouts import BLOCK, Layout, Reorder, plain
@@ -139,8 +139,7 @@ def from_planes(
     planes: Sequence[Tensor], colours: str, size: Shape | None, antialias: bool, *options: Any
 ) -> tuple[Pixels, Source]:
     """The same for from_planes. The `Pixels` are those of the resized frame."""
-    if (colours := colours.upper()) not in _SHIFTS:
-        raise RuntimeError(f"{OP}: expected colours to be one of {[*_SHIFTS]}, but got {colours!r}")
+    require_one_of(OP, "colours", colours := colours.upper(), _SHIFTS)
     first, shifts = planes[0], _SHIFTS[colours]
     shape, deep = tuple(first.shape), first.dtype == torch.uint16 and any(shifts)
     kinds = [(x.dtype, x.device) for x in planes]
@@ -185,10 +184,8 @@ def _converted(
     c0: int | None,
 ) -> Pixels:
     dst, order, matrix = dst.upper(), order.upper(), matrix.lower()
-    if dtype not in DTYPES:
-        raise RuntimeError(f"{OP}: expected dtype to be one of {DTYPES}, but got {dtype}")
-    if matrix not in _MATRICES:
-        raise RuntimeError(f"{OP}: expected matrix to be one of {[*_MATRICES]}, but got {matrix!r}")
+    require_one_of(OP, "dtype", dtype, DTYPES)
+    require_one_of(OP, "matrix", matrix, _MATRICES)
     if len(pad) not in (0, 2, 4):
         raise RuntimeError(f"{OP}: expected pad to have two entries for W, then H, but got {pad}")
     places = _places(pixels, order)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .checks import Shape, require, require_fits
+from .checks import Shape, require, require_fits, require_one_of
 from .modes import Modes
 from .padding import Padding, forward_padding
 from .windows import WindowAxis, unfold_windows
@@ -41,10 +41,7 @@ class Products(NamedTuple):
 
 
 def require_pair(op: str, names: tuple[str, str], first: Tensor, second: Tensor) -> None:
-    if first.dtype not in DTYPES:
-        raise RuntimeError(
-            f"{op}: expected {names[0]} to be one of {DTYPES}, but got {first.dtype}"
-        )
+    require_one_of(op, names[0], first.dtype, DTYPES)
     if (first.dtype, first.device) != (second.dtype, second.device):
         raise RuntimeError(
             f"{op}: expected {names[1]} to be {first.dtype} on {first.device}, like {names[0]}, "

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .checks import Shape, require, require_fits
+from .checks import Shape, require, require_fits, require_one_of
 from .formats import FRACTAL_ROWS, matrix_layout, require_stored
 from .layouts import Layout, Reorder, Split, permutation, spell, whole
 
@@ -56,11 +56,9 @@ def _permuted(op: str, scene: str, stored: Shape, shape: Shape | None) -> Reorde
 def scene_reorder(stored: Shape, scene_name: str, shape: Shape | None, backward: bool) -> Reorder:
     """Check the arguments of confusion_transpose, or of its adjoint, against the input's shape."""
     op, scene = "confusion_transpose" + "_backward" * backward, scene_name.upper()
+    require_one_of(op, "scene", scene, (*_HEAD_SCENES, _PADS_HEADS, *PERMUTATIONS))
     if scene in PERMUTATIONS:
         return _permuted(op, scene, stored, shape)
-    if scene not in _HEAD_SCENES and scene != _PADS_HEADS:
-        names = ", ".join(sorted([*_HEAD_SCENES, _PADS_HEADS, *PERMUTATIONS]))
-        raise RuntimeError(f"{op}: expected scene to be one of {names}, but got {scene_name!r}")
     if shape is None or len(shape) != 4:
         raise RuntimeError(f"{op}: expected shape to be (B, N, S, P) for {scene}, but got {shape}")
     for size in shape:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from .checks import Shape, require, require_fits
+from .checks import Shape, require, require_fits, require_one_of
 
 
 class WindowAxis(NamedTuple):
@@ -99,10 +99,8 @@ def _require_options(op: str, kernel_size: Sequence[int], reduce: str, layout: s
         raise RuntimeError(
             f"{op}: expected kernel_size to have 1 to 3 entries, but got {tuple(kernel_size)}"
         )
-    if reduce not in ("sum", "mean"):
-        raise RuntimeError(f"{op}: expected reduce to be 'sum' or 'mean', but got {reduce!r}")
-    if layout not in ("ncl", "nlc"):
-        raise RuntimeError(f"{op}: expected layout to be 'ncl' or 'nlc', but got {layout!r}")
+    require_one_of(op, "reduce", reduce, ("sum", "mean"))
+    require_one_of(op, "layout", layout, ("ncl", "nlc"))
 
 
 def _windows(

@@ -23,12 +23,8 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def _require_format_fits(op: str, rank: int, asked: _Format) -> None:
-    if asked not in (
-        None,
-        torch.contiguous_format,
-        torch.preserve_format,
-        _CHANNELS_LAST.get(rank),
-    ):
+    fitting = None, torch.contiguous_format, torch.preserve_format, _CHANNELS_LAST.get(rank)
+    if asked not in fitting:
         raise RuntimeError(
             f"{op}: expected memory_format to fit input's {rank} dims, but got {asked}"
         )

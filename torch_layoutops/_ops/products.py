@@ -1,7 +1,7 @@
 """aggregate, correlate and splat. The gradients of each are the other two."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,12 +14,11 @@ from .launches import Op
 from .registration import register
 from .spec import Example, OpSpec, Outline, Passage
 
-_Task = TypeVar("_Task", bound=Product)
 # After the tensors, and any output_size, every rule calls these `window`.
 _WINDOW = "SymInt[] kernel_size, SymInt[] dilation, SymInt[] padding, SymInt[] stride, str[] mode"
 
 
-def _task(kind: type[_Task], found: Products, shape: Shape) -> _Task:
+def _task(kind: type[Product], found: Products, shape: Shape) -> Product:
     return kind(found, shape=shape, reads=not known_empty(found.query_shape), adds=True)
 
 
@@ -31,13 +30,13 @@ def _for_weights(op: str, image: Shape, weights: Tensor, window: Any) -> Product
     return found
 
 
-def _check_aggregate(x: Tensor, weights: Tensor, *window: Any) -> Aggregate:
+def _check_aggregate(x: Tensor, weights: Tensor, *window: Any) -> Product:
     require_pair("aggregate", ("input", "weights"), x, weights)
     found = _for_weights("aggregate", x.shape, weights, window)
     return _task(Aggregate, found, found.query_shape)
 
 
-def _check_correlate(x: Tensor, query: Tensor, *window_and_groups: Any) -> Correlate:
+def _check_correlate(x: Tensor, query: Tensor, *window_and_groups: Any) -> Product:
     op, (*window, modes, groups) = "correlate", window_and_groups
     require_pair(op, ("input", "query"), x, query)
     sets = sets_of(op, "query", query.shape, "N, C", "", len(window[0]))
@@ -46,7 +45,7 @@ def _check_correlate(x: Tensor, query: Tensor, *window_and_groups: Any) -> Corre
     return _task(Correlate, found, found.weights_shape)
 
 
-def _check_splat(values: Tensor, weights: Tensor, size: Shape, *window: Any) -> Splat:
+def _check_splat(values: Tensor, weights: Tensor, size: Shape, *window: Any) -> Product:
     require_pair("splat", ("values", "weights"), values, weights)
     sets_of("splat", "values", values.shape, "N, C", "", rank := len(window[0]))
     if len(size) != rank:

@@ -11,13 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import fold, from_pixels, npu, pad, unfold
+from .._geometry.tags import ND, NZ
 from .._ops.launches import Op
 from .._ops.registration import OPS
 from .._ops.spec import Example
 
 Function = Callable[[Tensor], Tensor]
 _SUMMED = (torch.float32, torch.float16, torch.bfloat16)
-_ND, _FRACTAL_NZ = 2, 29
 
 
 class Case(NamedTuple):
@@ -38,21 +38,18 @@ def _stock_mean(x: Tensor) -> Tensor:
 
 
 def _stock_cast(x: Tensor) -> Tensor:
-    if x.is_cpu:
-        return x.clone()
-    torch_npu = import_module("torch_npu")
-    return torch_npu.npu_format_cast(x, _FRACTAL_NZ)
+    return x.clone() if x.is_cpu else import_module("torch_npu").npu_format_cast(x, NZ)
 
 
 def _our_cast(x: Tensor) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*allow_internal_format")  # stock's cast needs it too
-        return npu.format_cast(x, _FRACTAL_NZ)
+        return npu.format_cast(x, NZ)
 
 
 def _cast_back(x: Tensor) -> Tensor:
     """On the 950, older releases of torch_npu copy no tagged tensor to the host."""
-    return import_module("torch_npu").npu_format_cast(x, _ND).cpu()
+    return import_module("torch_npu").npu_format_cast(x, ND).cpu()
 
 
 def _pad(name: str, shape: tuple[int, ...], sides: tuple[int, ...], mode: str = "circular") -> Case:

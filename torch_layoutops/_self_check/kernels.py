@@ -13,6 +13,8 @@ from .._ops.launches import CACHE
 from .cases import Case
 from .compare import compare
 
+_TIMES = "seconds", "copy_seconds", "stock_seconds"
+
 
 def timings(
     calls: Iterable[tuple[Case, torch.dtype]], device: torch.device, turns: int
@@ -23,12 +25,8 @@ def timings(
             variables = mock.patch.dict(os.environ, LAYOUTOPS_ASCEND_KERNEL=forced)
             # Backward would plan on another thread, whose launches are not noted.
             one_thread = torch.autograd.set_multithreading_enabled(False)
-            with (
-                variables,
-                one_thread,
-                mock.patch.dict(CACHE, clear=True),
-                noting_launches() as noted,
-            ):
+            no_plans = mock.patch.dict(CACHE, clear=True)
+            with variables, one_thread, no_plans, noting_launches() as noted:
                 for name, verdict, _, seconds in compare(case, dtype, device, turns):
                     if noted and forced in ("", noted[-1].chosen[0]):
                         yield {
@@ -40,12 +38,6 @@ def timings(
                             "forced": bool(forced),
                             "result": verdict,
                             "estimated_cycles": round(noted[-1].chosen[1]),
-                            **dict(
-                                zip(
-                                    ("seconds", "copy_seconds", "stock_seconds"),
-                                    seconds,
-                                    strict=False,
-                                )
-                            ),
+                            **dict(zip(_TIMES, seconds, strict=False)),
                         }
                     noted.clear()

@@ -44,10 +44,9 @@ def all_fill(task: Task, x: Tensor, *_: Tensor) -> Tensor:
     zero = movable(x.new_empty((), dtype=task.dtype)).new_zeros(())
     cells = zero if task.fill is None else on_device(movable(task.fill), zero)
     if isinstance(task, FromPixels) and len(task.shape) == 5:  # the spare lanes are zero
-        lanes = torch.arange(task.shape[1] * task.shape[4], device=x.device) < len(
-            task.pixels.channels
-        )
-        cells = torch.where(lanes.view(-1, 1, 1, task.shape[4]), cells, zero)
+        lanes = torch.arange(task.shape[1] * task.shape[4], device=x.device)
+        is_channel = lanes < len(task.pixels.channels)
+        cells = torch.where(is_channel.view(-1, 1, 1, task.shape[4]), cells, zero)
     return moved(fresh(cells.expand(task.shape), task.layout), task.dtype or x.dtype)
 
 
@@ -62,9 +61,5 @@ def as_new(result: Tensor, layout: torch.memory_format = torch.contiguous_format
     """As `fresh`, for a result on memory of its own. It is copied only if its strides differ."""
     layout_now = result.storage_offset(), *result.stride()
     concrete = all(type(n) is int for n in (*result.shape, *layout_now))
-    fits = concrete and layout is torch.contiguous_format
-    return (
-        result
-        if fits and layout_now == (0, *dense_strides(result.shape))
-        else fresh(result, layout)
-    )
+    fits = concrete and layout_now == (0, *dense_strides(result.shape))
+    return result if fits and layout is torch.contiguous_format else fresh(result, layout)

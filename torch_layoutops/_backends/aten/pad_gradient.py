@@ -63,9 +63,8 @@ def _read_back(edge: Stretch, cell: Tensor, size: int) -> list[_Copy]:
     if step == 0:
         return [_Copy(cell - first + at + i, cell == first) for i in range(count)]
     low = first if step > 0 else first + 1 - count
-    bounds = [cell >= low] * (not always(low <= 0)) + [cell < low + count] * (
-        not always(low + count >= size)
-    )
+    bounds = [cell >= low] * (not always(low <= 0))
+    bounds += [cell < low + count] * (not always(low + count >= size))
     exists = reduce(and_, bounds) if bounds else None
     return [_Copy(at + (cell - first) * step, exists, rolls)] * (not always(count == 0))
 

@@ -63,15 +63,11 @@ def _pixels(
     """The pixel under each tap of each window along each axis, and whether that is in the image."""
     rank, pixels, masks = len(axes), [], []
     for d, a in enumerate(axes):
-        taps, starts = (
-            along(a.kernel, d, 2 * rank, like),
-            along(a.windows, rank + d, 2 * rank, like),
-        )
+        taps = along(a.kernel, d, 2 * rank, like)
+        starts = along(a.windows, rank + d, 2 * rank, like)
         pixels.append(pixel := taps * a.dilation + starts * a.stride - a.before)
-        unpadded, reach = (
-            always(a.before == 0) and always(a.after == 0),
-            a.size + a.before + a.after,
-        )
+        unpadded = always(a.before == 0) and always(a.after == 0)
+        reach = a.size + a.before + a.after
         masks.append(None if unpadded else within(pixel, a.size, reach if fusing else None))
     return pixels, masks
 

@@ -55,29 +55,19 @@ def _boundary(mode: Mode) -> int:
     return FILLS.value if mode.fills else ROLLS.value if mode.rolls else mode.step
 
 
+def _edges(p: PadAxis) -> Shape:
+    return p.lead, p.size, p.start, p.kept, p.period, p.mirror
+
+
 def _sliding(
     axes: Sequence[WindowAxis], pads: Sequence[PadAxis], strides: Shape
 ) -> tuple[Dims, tuple[int, ...]]:
     """The axes and the modes that `under` takes."""
     axes = [*map(canonical, axes)]
-    taps, windows = (
-        dense_strides([a.kernel for a in axes]),
-        dense_strides([a.windows for a in axes]),
-    )
+    taps = dense_strides([a.kernel for a in axes])
+    windows = dense_strides([a.windows for a in axes])
     numbers = [
-        (
-            tap,
-            window,
-            a.dilation,
-            a.stride,
-            p.lead,
-            p.size,
-            p.start,
-            p.kept,
-            p.period,
-            p.mirror,
-            step,
-        )
+        (tap, window, a.dilation, a.stride, *_edges(p), step)
         for tap, window, a, p, step in zip(taps, windows, axes, pads, strides, strict=True)
     ]
     return numbers, tuple([_boundary(p.mode) for p in pads])
@@ -228,10 +218,8 @@ def _move(task: Move, out: Tensor, x: Tensor) -> list[Launch]:
         inner = 1 if box.loops[-1].extent >= _REORDER_TILE[1] else 2
         outer = sorted(box.loops[:-inner], key=lambda loop: -loop.src_stride)
         rows, columns = _loops(outer, _ROW_LOOPS), _loops(box.loops[-inner:], 2)
-        plan, count = (
-            (columns[::-1], (box.dst_offset, box.src_offset)),
-            columns[0][0] * columns[1][0],
-        )
+        plan = columns[::-1], (box.dst_offset, box.src_offset)
+        count = columns[0][0] * columns[1][0]
         launches.append(
             launch(kernels.reorder, rows, count, plan, _largest((out, x)), _REORDER_TILE)
         )

@@ -74,7 +74,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def _entries(op: str, name: str, values: Any) -> list[Any]:
-    """Reads no further than it must, since a range or an iterator can be endless."""
+    """List the entries, but stop at a limit, since a range or an iterator can be endless."""
     first = slice(_MOST_ENTRIES + 1)
     sliceable = isinstance(values, (tuple, list, Tensor))
     entries = list(values[first] if sliceable else islice(values, first.stop))
@@ -120,7 +120,7 @@ def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], 
 
 
 def _broadcast(op: str, name: str, value: Any, rank: int) -> list[Any]:
-    """As stock's convs take them: one for all dims, or one for each."""
+    """Give an entry for each dim, from one for all or one for each, as stock's convs do."""
     entries = _entries(op, name, value) if is_sequence(value) else [value]
     if len(entries) not in (1, rank):
         raise RuntimeError(f"{op}: expected {name} to have 1 or {rank} entries, but got {value}")
@@ -228,7 +228,7 @@ def modes(op: str, name: str, value: Any, count: int | None) -> Modes:
 
 
 def module_modes(op: str, value: Any, rank: int | None) -> str | Modes:
-    """As a module's `padding_mode`, in stock's spelling. Equal modes are one name."""
+    """Spell the modes as a stock module's `padding_mode`. If all are equal, that is one name."""
     found = modes(op, "padding_mode", value, rank)
     names = tuple(["zeros" if mode == "constant" else mode for mode in found])
     return names[0] if len(set(names)) == 1 else names
@@ -254,7 +254,7 @@ def fill_value(value: Any, op: str = "pad") -> float | None:
 
 
 def reals(op: str, name: str, value: Any) -> tuple[float, ...]:
-    """From one or several. An array may have any shape, such as (3, 1, 1)."""
+    """Read a number or several as floats. An array may have any shape, such as (3, 1, 1)."""
     if isinstance(value, Tensor) and value.requires_grad:
         raise RuntimeError(f"{op}: expected {name} to need no gradient, since it gets none")
     if not isinstance(value, (int, float, tuple, list)) and hasattr(value, "reshape"):

@@ -100,7 +100,7 @@ class Blend:
         return self.weights.reshape(size).to(tile.device, self._weight_dtype(tile))
 
     def start(self, shape: Shape, tile: Tensor) -> Tensor:
-        """Totals that no tile has reached."""
+        """Make the totals for cells that no tile has reached yet."""
         dtype = self.dtype(tile)
         if self.adds:
             return zeros(shape, tile.new_zeros((), dtype=dtype))

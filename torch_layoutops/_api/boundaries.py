@@ -21,13 +21,13 @@ from .arguments import pad_order
 
 @lru_cache(maxsize=256)
 def _check(op: str, shape: Shape, args: Args, pad: Shape, modes: Modes) -> None:
-    """Both steps, before the first one runs."""
+    """Check both the windows and the pad, before either runs."""
     windows = (fold_windows if op == "fold" else unfold_windows)(shape, *args)
     forward_padding(op, windows.image_shape, pad, modes)
 
 
 def _pad_for(op: str, x: Tensor, args: Args, modes: Modes) -> tuple[Shape, Modes]:
-    """The op's padding, as a pad's two arguments."""
+    """Turn the op's padding into the `pad` and `mode` arguments of a pad."""
     sides = args[-4]
     for side in sides:
         if type(side) is int:
@@ -46,7 +46,7 @@ def unfold(x: Tensor, args: Args, modes: Modes) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """So that two sums in a row round once."""
+    """Convert half types to float32 precision, so that two sums in a row round only once."""
     if x.is_complex():
         return x.to(torch.complex64) if x.element_size() < 8 else x
     return x.float() if x.is_floating_point() and x.element_size() < 4 else x

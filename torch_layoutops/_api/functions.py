@@ -25,7 +25,7 @@ _stock_pad = torch.nn.functional.pad
 
 
 def call_op(public: Callable[..., Tensor], resolve: Resolve, input: Any, *given: Any) -> Tensor:
-    """`given` are the public function's other arguments, in its order."""
+    """Run the op that `resolve` picks. `given` are `public`'s other arguments, in its order."""
     if unwatched(input):
         try:
             return fast_path(resolve, input, given)

@@ -74,7 +74,7 @@ def _pad(x: Tensor, *args: Any) -> Tensor:
 
 
 def _recomputed_pad(x: Tensor, *args: Any) -> Tensor:
-    """A compiler decides for itself what to save, unless it is told."""
+    """Pad under a checkpoint, which tells a compiler not to save the padded copy."""
     return checkpoint(lambda y: _pad(y, *args), x, use_reentrant=False)
 
 
@@ -110,7 +110,7 @@ def convolve_locally(
     layout: _Format,
     pads_again: bool,
 ) -> Tensor:
-    """`layout` is that of the padded input."""
+    """Pad `x` into the memory format `layout`, and convolve. `pads_again` saves no padded copy."""
     if holds_memory(x):
         require_fit("conv", x.shape, weight.shape, plan, None)
     # Some subclasses, such as those of torch's per-sample gradients, allow nothing but the conv.

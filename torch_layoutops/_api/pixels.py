@@ -113,7 +113,7 @@ def _by_planes(images: Any, pixels: Any, *options: Any) -> Tensor:
 
 
 def _require_own_mode(images: Any, pixels: Any) -> None:
-    """A PIL image says what its bytes mean."""
+    """Refuse a PIL image whose mode is not what `pixels` says."""
     mode = images.mode if hasattr(images, "getbands") else None
     if mode is not None and _PIL_MODES.get(mode) != arguments.word(OP, "pixels", pixels).upper():
         remedy = (
@@ -140,7 +140,7 @@ def require_planes(shape: list[int], pixels: str) -> None:
 
 
 def _require_planes_if_known(images: Tensor, pixels: str) -> None:
-    """An exported program must take a whole range of sizes."""
+    """Skip that check for the symbolic sizes of an export, whose range it would narrow."""
     if not is_exporting() or all(map(is_fixed, images.shape[1:])):
         require_planes([*images.shape], pixels)
 
@@ -151,7 +151,7 @@ def _as_tensor(images: Any, pixels: Any) -> tuple[Tensor, Any]:
 
 
 def _from_array(images: Any, pixels: Any) -> tuple[Tensor, Any]:
-    """On the same memory, unless it runs backwards along more than a pixel's bytes."""
+    """Wrap an array's memory. Reversed channels reverse `pixels`; any other flip makes a copy."""
     if is_dynamo_compiling():  # it traces arrays, and nothing else that converts to one
         if isinstance(images, numpy.ndarray):
             return torch.as_tensor(images), pixels
@@ -176,7 +176,7 @@ def _from_array(images: Any, pixels: Any) -> tuple[Tensor, Any]:
 
 
 def _shared_arguments(dst: Any, dtype: Any, *options: Any) -> Args:
-    """Those of both ops, from `dst` to `mode`."""
+    """Settle the arguments that both ops take, from `dst` to `mode`."""
     mean, scale, order, matrix, pad, mode = options
     arguments.require_type(OP, "dtype", dtype, torch.dtype)
     sides = () if pad is None else tuple(arguments.integers(OP, "pad", pad))
@@ -204,7 +204,7 @@ def resolve(images: Tensor, pixels: Any, *options: Any) -> Call:
 
 
 def planes_arguments(*options: Any) -> Args:
-    """Those of from_planes, from `dst` on."""
+    """Settle the arguments of from_planes, from `dst` on."""
     *leading, value, c0, size, antialias = options
     shared = _shared_arguments(*leading)
     values = arguments.reals(OP, "value", 0.0 if value is None else value)

@@ -76,7 +76,7 @@ def _read(input: Array, axes: Sequence[_Axis], image: int, starts: Shape) -> Ten
 
 
 def _scaled(axis: _Axis, tile: int, describe: str) -> _Axis:
-    """The same axis in the result, whose tiles have this size."""
+    """Scale an axis of the input to that of the result, whose tiles have this size."""
     scale = Fraction(tile, axis.tile)
     for place in (*axis.starts, *[axis.size] * (axis.size >= axis.tile)):
         if not tile or (place * scale).denominator > 1:
@@ -220,7 +220,7 @@ def map_tiles(
         input: a tensor or a NumPy array, such as a memmap.
         overlap: in cells. The last tile of a dim is moved inward, to end at the edge.
         weights: `"constant"`, `"gaussian"`, `"linear"`, or a tensor of the size of `fn`'s tiles.
-        reduce: `"mean"`, `"sum"`, `"max"` or `"min"`. The last two take no weights.
+        reduce: `"mean"`, `"sum"`, `"max"` or `"min"`. The last two ignore the weights.
         padding_mode: pads a dim that is shorter than a tile. Tiles come round a `"circular"` dim.
         out: a tensor or an array to fill and return, in place of a new tensor.
         progress: whether to draw a bar, which needs tqdm.

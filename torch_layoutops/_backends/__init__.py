@@ -58,13 +58,13 @@ def tags(op: str, x: Tensor) -> Any:
 
 @cache
 def tag_reader(device: torch.device) -> Callable[[Tensor], bytes | None]:
-    """From a tensor to a key for what its strides do not say about its storage."""
+    """Give a function that reads a tensor's format tag, as a key for the launch cache."""
     native: Any = for_device(device.type)[1]
     return native.tags.reader() if native and device.type == "npu" else lambda _: None
 
 
 def tag_of(x: Tensor) -> Tag | None:
-    """None too where it cannot be seen: on a fake or wrapped tensor, or with no Ascend library."""
+    """Its format tag. None too for a fake or wrapped tensor, or with no Ascend library."""
     if x.device.type != "npu":
         return None
     native: Any = for_device("npu")[1]

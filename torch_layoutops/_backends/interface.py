@@ -17,7 +17,7 @@ Resize = Callable[[Shape, int], Run | None]
 
 @dataclass(frozen=True)
 class Explanation:
-    """For people to read. The names of strategies, and all else here, may change in any release."""
+    """What `explain` found. It is for people to read, and may change in any release."""
 
     op: str
     backend: str  # as `backend_for`, or "stock"
@@ -53,4 +53,4 @@ class Backend(Protocol):
         """
 
     def explain(self, op: str, task: Task, /, *tensors: Tensor) -> Explanation | None:
-        """None if the call has no kernel."""
+        """Say which kernel the call would run, or return None if it has none."""

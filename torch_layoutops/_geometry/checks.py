@@ -33,7 +33,7 @@ def require_one_of(op: str, name: str, value: object, choices: Collection[object
 
 
 def always(condition: bool | torch.SymBool) -> bool:
-    """For all the values that symbolic sizes may take. This adds no guard."""
+    """Whether it holds for every value that its symbolic sizes may take. This adds no guard."""
     if not isinstance(condition, torch.SymBool):  # under torch.jit.trace it may be a tensor
         return condition is True
     return torch.fx.experimental.symbolic_shapes.statically_known_true(condition)
@@ -81,7 +81,7 @@ def is_whole(dtype: torch.dtype) -> bool:
 
 
 def require_mean(op: str, dtype: torch.dtype) -> None:
-    """im2col's mean is only an adjoint, which integers do not need."""
+    """Refuse a dtype that has no mean. im2col's is only a gradient, so it takes no integers."""
     if dtype == torch.bool or (op == "im2col" and is_whole(dtype)):
         kinds = "a float or complex" if op == "im2col" else "an integer, float or complex"
         raise RuntimeError(f"{op}: expected {kinds} input for 'mean', but got {dtype}")

@@ -37,7 +37,7 @@ class Conv(NamedTuple):
 
 @lru_cache(maxsize=256)
 def require_fit(op: str, shape: Shape, weight: Shape, conv: Conv, extra: Shape | None) -> None:
-    """So that a bad call fails before its pad runs. `extra` is an output_padding, if transposed."""
+    """Refuse a bad conv before its pad runs. `extra` is a transposed conv's output_padding."""
     rank, groups = len(weight) - 2, conv.groups
     if groups < 1 or weight[0] % groups:
         raise RuntimeError(

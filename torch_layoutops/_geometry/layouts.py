@@ -41,7 +41,7 @@ class Layout(NamedTuple):
         return (span + lanes - 1) // lanes if digit[1] == BLOCK else lanes if digit[1] else groups
 
     def strides(self, dim_strides: Shape) -> dict[Digit, int]:
-        """Of each digit."""
+        """Give the stride of each digit, from the strides of the storage dims."""
         strides = {}
         for dim, stride in zip(self.dims, dim_strides, strict=True):
             strides[dim[-1]] = stride

@@ -21,8 +21,10 @@ _SHIFTS = {"RGB": (0, 0), "GRAY": (0, 0), "YUV420": (1, 1), "YUV422": (0, 1)}
 
 
 def _matrix(red: float, blue: float, full: bool) -> tuple[int, int, tuple[tuple[int, int], ...]]:
-    """From the parts of luma that red and blue have in a standard: black's Y, and in 256ths Y's
-    weight and those of (U, V) for R, G and B."""
+    """Derive a standard's integer matrix from the shares of red and blue in its luma.
+
+    Returns black's Y, the weight of Y, and the weights of (U, V) for R, G and B, in 256ths.
+    """
     luma, chroma = (256, 256) if full else (256 * 255 / 219, 256 * 255 / 224)
     u, v, green = 2 * (1 - blue) * chroma, 2 * (1 - red) * chroma, 1 - red - blue
     weights = (0, v), (-u * blue / green, -v * red / green), (u, 0)
@@ -63,12 +65,12 @@ class Pixels(NamedTuple):
     output_shape: Shape
 
     def source_strides(self, strides: Shape) -> Shape:
-        """From the input's to those of an image, a row, a pixel and a byte of it."""
+        """Turn the input's strides into those of an image, a row, a pixel and a byte of it."""
         return (*[0] * (not self.batched), *strides, *[0] * (not self.has_byte_dim))
 
     @property
     def packing(self) -> Reorder:
-        """From NCHW to the result."""
+        """The reorder from NCHW to the result's layout."""
         sizes = self.padding.output_shape
         return Reorder(sizes, plain(sizes, (0, 1, 2, 3)), self.dst, 1, self.dst.shape)
 
@@ -91,7 +93,7 @@ class Source(NamedTuple):
 
 
 def _places(pixels: str, order: str) -> list[int]:
-    """Of each result channel among a pixel's bytes, or for YUV among R, G and B."""
+    """Find each result channel among a pixel's bytes, or for YUV among R, G and B."""
     if sorted(order) != [*"BGR"] and not order == pixels == "GRAY":
         raise RuntimeError(
             f"{OP}: expected order to be the letters RGB in any order, but got {order!r}"
@@ -138,7 +140,7 @@ def from_pixels(x: Tensor, pixels: str, *options: Any) -> Pixels:
 def from_planes(
     planes: Sequence[Tensor], colours: str, size: Shape | None, antialias: bool, *options: Any
 ) -> tuple[Pixels, Source]:
-    """The same for from_planes. The `Pixels` are those of the resized frame."""
+    """Check the arguments of from_planes. The `Pixels` are those of the resized frame."""
     require_one_of(OP, "colours", colours := colours.upper(), _SHIFTS)
     first, shifts = planes[0], _SHIFTS[colours]
     shape, deep = tuple(first.shape), first.dtype == torch.uint16 and any(shifts)

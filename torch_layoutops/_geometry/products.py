@@ -32,7 +32,7 @@ class Products(NamedTuple):
 
     @property
     def query_shape(self) -> Shape:
-        """Also that of aggregate's result, and of splat's values."""
+        """The shape of correlate's query, of aggregate's result and of splat's values."""
         return *self.padding.input_shape[:2], *self.sets, *(axis.windows for axis in self.axes)
 
     @property
@@ -63,7 +63,7 @@ def sets_of(op: str, name: str, shape: Shape, before: str, after: str, rank: int
 def products(
     op: str, image: Shape, groups: int, sets: Shape, window: tuple[Shape, ...], modes: Modes
 ) -> Products:
-    """`window` is (kernel_size, dilation, padding, stride). `modes` are outermost first."""
+    """Check a call. `window` is (kernel_size, dilation, padding, stride), all outermost first."""
     if len(image) != len(window[0]) + 2:
         raise RuntimeError(
             f"{op}: expected input to have shape (N, C, *size) with {len(window[0])} spatial dims, "
@@ -86,7 +86,7 @@ def products(
 
 
 def require_shape(op: str, name: str, shape: Shape, expected: Shape, rank: int = 0) -> None:
-    """With the `rank` of the windows, a size of 1 will also do for N and for each of those dims."""
+    """Check a shape. If `rank` is given, N and the last `rank` dims may also be 1."""
 
     def message() -> str:
         also = ", or 1 for N or for a dim of windows" * bool(rank)

@@ -36,12 +36,12 @@ TAG_IDS = {
 
 
 def name_of(id: int) -> str:
-    """As transdata spells it."""
+    """The name of a format id, as transdata spells it."""
     return FORMAT_NAMES[NZ if id in NZ_C0 else id]
 
 
 def default_id(rank: int) -> int:
-    """Of a new tensor."""
+    """The format id that torch_npu gives a new tensor of this rank."""
     return {4: NCHW, 5: NCDHW}.get(rank, ND)
 
 
@@ -68,7 +68,7 @@ class Tag(NamedTuple):
 
     @property
     def _added_axes(self) -> tuple[int, int]:
-        """Before and after. torch_npu reads (C, H) as (1, C, H, 1), and a vector as a column."""
+        """How many axes of 1 torch_npu adds before and after: (C, H) becomes (1, C, H, 1)."""
         rank = len(self.shape)
         if self.is_base or rank >= (2 if BASE_OF[self.id] == ND else 4):
             return 0, 0
@@ -76,13 +76,13 @@ class Tag(NamedTuple):
 
     @property
     def sizes(self) -> Shape:
-        """Of the format's logical axes."""
+        """The sizes of the format's logical axes."""
         before, after = self._added_axes
         return (*[1] * before, *self.shape, *[1] * after)
 
     @property
     def untagged(self) -> Layout:
-        """That of a contiguous tensor of this shape. An added axis shares its neighbour's dim."""
+        """The layout of a contiguous tensor. An added axis shares its neighbour's dim."""
         before, axes = self._added_axes[0], len(self.sizes)
         starts = [0, *range(before + 1, before + len(self.shape))][: len(self.shape)]
         spans = map(range, starts, [*starts[1:], axes])

@@ -49,7 +49,7 @@ class PadGradient(Task):
 
 @dataclass(slots=True)
 class Move(Task):
-    """From one layout to another."""
+    """Moves a tensor from one layout to another."""
 
     reorder: Reorder
     format_id: int | None = None  # for a result that torch_npu's tag is to describe
@@ -66,7 +66,7 @@ class FromPixels(Task):
 
 @dataclass(slots=True)
 class FromPlanes(FromPixels):
-    """Of three planes, which are resized on the way."""
+    """Converts a frame that is given as three planes, and may resize it."""
 
     source: Source
     fills: list[Tensor]  # one for each channel, in place of `fill`
@@ -84,15 +84,15 @@ class Product(Task):
 
 
 class Aggregate(Product):
-    """Of an image and weights, over the taps."""
+    """Sums the products of an image and weights over the taps."""
 
 
 class Correlate(Product):
-    """Of an image and a query, over the channels of a group."""
+    """Sums the products of an image and a query over the channels of a group."""
 
 
 class Splat(Product):
-    """Of values and weights, over all that lands on a pixel."""
+    """Sums the products of values and weights that land on each pixel."""
 
     @property
     def sums_padding(self) -> bool:

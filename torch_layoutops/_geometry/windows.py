@@ -20,12 +20,12 @@ class WindowAxis(NamedTuple):
 
 
 def whole_axis(size: int) -> WindowAxis:
-    """One that every cell passes through as it is."""
+    """An axis with a kernel of 1, along which every cell is its own window."""
     return WindowAxis(size, 1, 1, 0, 0, 1, size)
 
 
 def canonical(axis: WindowAxis) -> WindowAxis:
-    """A step that is never taken becomes 1."""
+    """Set the dilation of a single tap, and the stride of a single window, to 1."""
     return axis._replace(
         dilation=axis.dilation if axis.kernel > 1 else 1,
         stride=axis.stride if axis.windows > 1 else 1,

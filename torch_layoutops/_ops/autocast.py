@@ -8,7 +8,7 @@ KEYS = "AutocastCPU", "AutocastCUDA", "AutocastXPU", "AutocastMPS", "AutocastPri
 
 
 def autocast(*tensors: Any) -> list[Any]:
-    """Any but the first may be None."""
+    """Cast the tensors as autocast would, if it is on. Any but the first may be None."""
     device = "cpu" if tensors[0].is_cpu else tensors[0].device.type
     if device == "meta" or not torch.is_autocast_enabled(device):
         return list(tensors)

@@ -39,7 +39,7 @@ _PLAIN_VALUES = frozenset((int, bool, float, str, type(None), torch.memory_forma
 
 
 def frozen(args: Args) -> Args:
-    """With tuples for the dispatcher's lists, so that nobody can change them."""
+    """Turn the lists among the arguments into tuples, so that nobody can change them."""
     return tuple([tuple(arg) if isinstance(arg, list) else arg for arg in args])
 
 
@@ -64,7 +64,7 @@ class Op:
         return self.overload(x, *args)
 
     def completed(self, args: Args) -> Args:
-        """The dispatcher leaves out the last arguments if they have their defaults."""
+        """Add the last arguments, which the dispatcher leaves out if they have their defaults."""
         return args + self._defaults[len(args) :]
 
     def bound(self, args: Args, named: dict[str, Any]) -> Args:
@@ -101,7 +101,7 @@ class _Family(NamedTuple):
 
 
 def _is_plain(values: Iterable[Any]) -> bool:
-    """Whether their repr says all there is to them."""
+    """Whether the values' repr identifies them, so that it can be a key of the cache."""
     for value in values:
         kind = type(value)
         if kind not in _PLAIN_VALUES and not (kind in _PLAIN_SEQUENCES and _is_plain(value)):

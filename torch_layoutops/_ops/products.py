@@ -64,7 +64,7 @@ def _to_weights(weights: Outline, image: Tensor, query: Tensor, *window: Any) ->
 
 
 def _as_batch(op: Callable[[], Op]) -> Callable[..., Tensor]:
-    """The dim in front joins N."""
+    """Make an op's rule for vmap, which merges the mapped dim into N."""
 
     def batched(first: Tensor, second: Tensor, *args: Any) -> Tensor:
         op().task(first.new_empty(first.shape[1:]), second.new_empty(second.shape[1:]), *args)
@@ -76,7 +76,7 @@ def _as_batch(op: Callable[[], Op]) -> Callable[..., Tensor]:
 
 
 def _passages(task: Product, *args: Any) -> list[Passage]:
-    """The batch. Weights that all images share go whole to every rank."""
+    """Only the batch can stay sharded. Weights that all images share go whole to every rank."""
     return [Passage((0, 0), 0)]
 
 

@@ -110,7 +110,7 @@ transdata: Op = register(
 
 
 def _check_cast(x: Tensor, format: int) -> Move:
-    """To all but the Ascend back end, which tags the result, it is a copy."""
+    """Check format_cast. The Ascend back end tags its result, and to all others it is a copy."""
     if x.device.type not in ("npu", "meta"):
         raise RuntimeError(
             f"format_cast: expected a tensor on an NPU, but got one on {x.device}. transdata packs "

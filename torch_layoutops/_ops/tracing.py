@@ -28,7 +28,7 @@ MEMORY_FORMATS = (
 
 @cache
 def _scripted(name: str, parameters: str, arguments: str) -> Any:
-    """Not by a CompilationUnit, whose functions a saved trace cannot name."""
+    """Script a call of the op. A saved trace could not name a CompilationUnit's function."""
     lines = [
         f"def {name}(x{parameters}):\n",
         f"    return torch.ops.layoutops.{name}(x{arguments})\n",
@@ -41,7 +41,7 @@ def _scripted(name: str, parameters: str, arguments: str) -> Any:
 
 
 def unwarned() -> AbstractContextManager[Any]:
-    """For code that reads sizes which the trace need not follow."""
+    """Silence the tracer's warnings, around code that reads sizes which it need not follow."""
     return _ignoring_warnings() if torch.jit.is_tracing() else nullcontext()
 
 

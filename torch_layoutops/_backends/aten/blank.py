@@ -34,7 +34,7 @@ def uninitialised(task: Task, x: Tensor) -> Tensor:
 
 
 def on_device(fill: Tensor, like: Tensor) -> Tensor:
-    """A copy from the host could not be captured in a device's graph."""
+    """Put a fill on `like`'s device without a copy, which a device's graph could not capture."""
     return fill if fill.device == like.device else torch.fill(like.new_empty(()), fill)
 
 

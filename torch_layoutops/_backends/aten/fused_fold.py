@@ -33,14 +33,14 @@ def _terms(a: WindowAxis, pixel: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
 
 
 class Term(NamedTuple):
-    """One for each pixel."""
+    """One of the values that add up to a pixel, for all pixels at once."""
 
     indices: tuple[Tensor, ...]  # its tap along each axis, and then its window
     exists: Tensor
 
 
 def term_count(windows: Windows) -> float:
-    """The most that a pixel has, or infinity where `summed` cannot list them."""
+    """The most terms that a pixel has, or infinity where `summed` cannot list them."""
     axes = windows.axes
     is_plain = all(type(n) is int for a in axes for n in (a.kernel, a.dilation, a.stride))
     if windows.mean or not is_plain or any(min(a.stride, a.dilation) > 1 for a in axes):
@@ -49,7 +49,7 @@ def term_count(windows: Windows) -> float:
 
 
 def cells_at(columns: Tensor, windows: Windows, term: Term) -> Tensor:
-    """`columns` may have any shape with their order of cells. It is 0 where there is no term."""
+    """Read a term, or 0 where it does not exist. `columns` may be reshaped in any way."""
     rank, (*batch, channels) = len(windows.axes), windows.image_shape[: -len(windows.axes)]
     taps, counts = [a.kernel for a in windows.axes], [a.windows for a in windows.axes]
     if windows.tokens:
@@ -64,7 +64,7 @@ def cells_at(columns: Tensor, windows: Windows, term: Term) -> Tensor:
 
 
 def summed(windows: Windows, like: Tensor, value_of: Callable[[Term], Tensor]) -> Tensor:
-    """`value_of` must give 0 for a term that does not exist."""
+    """Add up each pixel's terms. `value_of` must give 0 for a term that does not exist."""
     rank, values = len(windows.axes), []
     for each in product(
         *(_terms(a, along(a.size, d, rank, like)) for d, a in enumerate(windows.axes))

@@ -22,12 +22,12 @@ def exporting_to_onnx() -> bool:
 
 
 def assumed(condition: Any) -> bool:
-    """For the example's sizes, under a guard. False if the sizes depend on data."""
+    """Whether it holds for the traced sizes, under a guard. False if they depend on data."""
     return (type(condition) is bool or condition.node.has_hint()) and bool(condition)
 
 
 def along(count: int, dim: int, dims: int, like: Tensor) -> Tensor:
-    """The indices along one of so many dims."""
+    """The indices below `count`, shaped to broadcast along dim `dim` of `dims`."""
     return torch.arange(count, device=like.device).view(-1, *[1] * (dims - dim - 1))
 
 
@@ -46,7 +46,7 @@ def _all(masks: Masks) -> Tensor | None:
 
 
 def flat_table(sizes: Sequence[int], indices: Sequence[Tensor], masks: Masks) -> Tensor:
-    """The same cells of dims of these sizes, flattened. One past the last stands for no cell."""
+    """Flatten indices into dims of these sizes. A masked cell gets the index past the last."""
     table = indices[0]
     for size, index in zip(sizes[1:], indices[1:], strict=True):
         table = table * size + index

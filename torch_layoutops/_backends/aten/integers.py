@@ -11,7 +11,7 @@ _BASE = 2**22  # TorchScript reads no global, but it does read a default
 
 
 def limbs(x: Tensor, base: int = _BASE) -> list[Tensor]:
-    """The highest first. Only that one has a sign."""
+    """Cut integers into int64 limbs, the highest first. Only that one has a sign."""
     assert x.dtype != torch.bool, "expected integers for a mean, but got bool"
     rest, found = x.long(), torch.jit.annotate(list[Tensor], [])
     for _ in range(x.element_size() * 8 // 22):
@@ -23,7 +23,7 @@ def limbs(x: Tensor, base: int = _BASE) -> list[Tensor]:
 
 
 def rounded_mean(sums: list[Tensor], count: Tensor, like: Tensor, base: int = _BASE) -> Tensor:
-    """From the sums of the limbs, rounded half to even. Only the result's own bits count."""
+    """Divide the limbs' sums by `count`, round half to even, and cast to `like`'s dtype."""
     mean = left = torch.zeros_like(count)
     for limb in sums:
         total = left * base + limb

@@ -70,13 +70,13 @@ def _read_back(edge: Stretch, cell: Tensor, size: int) -> list[_Copy]:
 
 
 def _copies(axis: PadAxis, cell: Tensor) -> list[_Copy]:
-    """In ascending order."""
+    """List the padded cells that copy each cell, in ascending order."""
     before, after = [_read_back(edge, cell, axis.size) for edge in axis.edges()] or ([], [])
     return [*before, _Copy(cell + axis.lead, None), *after]
 
 
 def _term_count(a: PadAxis) -> float:
-    """The most that a cell has, or infinity where `_copies` cannot list them."""
+    """The most terms that a cell has, or infinity where `_copies` cannot list them."""
     if not (always(a.kept == a.size) and always(a.lead >= 0) and always(a.trail >= 0)):
         return inf
     if a.mode.step == 0:
@@ -90,7 +90,7 @@ def fused_pad_gradient(task: PadGradient, grad: Tensor) -> Tensor | None:
         return None
 
     def total(dims: Sequence[int], chosen: dict[int, _Copy]) -> Tensor:
-        """Over these dims, of which the first is summed last."""
+        """Sum over these dims, of which the first is summed last."""
         if not dims:
             terms = [chosen[d] for d in range(len(axes))]
             return fused_gather(wide, [x.source for x in terms], [x.exists for x in terms], -0.0)

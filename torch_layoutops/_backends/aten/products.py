@@ -16,7 +16,7 @@ from .padding import pad
 
 
 def _taps(products: Products) -> Iterator[tuple[slice, ...]]:
-    """For each, the cells of the padded image that lie under it."""
+    """For each tap, yield the cells of the padded image that lie under it."""
     for taps in product(*(range(axis.kernel) for axis in products.axes)):
         starts = [tap * a.dilation for tap, a in zip(taps, products.axes, strict=True)]
         yield tuple(
@@ -30,7 +30,7 @@ def _under(frame: Tensor, cells: tuple[slice, ...]) -> Tensor:
 
 
 def _in_groups(products: Products, x: Tensor) -> Tensor:
-    """As (N, G, C // G, M, ...), in the dtype that it adds in. M is 1 where `x` has none."""
+    """View `x` as (N, G, C // G, M, ...), in the dtype of its sums. M is 1 if it has none."""
     sets = x.shape[2 : -len(products.axes)] or (1,)
     leading = products.batch, products.groups, products.channels, *sets
     return summable(x).reshape(*leading, *x.shape[-len(products.axes) :])
@@ -43,7 +43,7 @@ def _shifted(task: Product, image: Tensor) -> Iterator[Tensor]:
 
 
 def _weight(products: Products, weights: Tensor, tap: int) -> Tensor:
-    """As (N, G, 1, M, *L)."""
+    """One tap's weights, as (N, G, 1, M, *L)."""
     each = weights.select(2 + len(products.sets), tap).unsqueeze(2)
     return summable(each if products.sets else each.unsqueeze(2))
 

@@ -19,7 +19,7 @@ _STOCK_LIMIT = 2**31  # some of stock's kernels index in 32 bits
 
 
 def _suits_stock(x: Tensor, axes: _Axes, cells: int) -> bool:
-    """`cells` is the size of the result."""
+    """Whether stock's own op can take the call. `cells` is the size of the result."""
     if x.dtype not in ONNX_FLOATS and (x.dtype != torch.float64 or exporting_to_onnx()):
         return False
     if torch.jit.is_tracing():  # the ONNX exporter that traces gets some of their paddings wrong
@@ -40,7 +40,7 @@ def _stock_window(axes: _Axes) -> list[list[int]]:
 
 
 def _stock_fold(columns: Tensor, axes: _Axes) -> Tensor:
-    """A line is a plane of one row. A volume is its slices, and then its depth."""
+    """Fold by stock's 2-D op: a line as a plane of one row, a volume by slices and then depth."""
     if len(axes) == 3:
         depth, *plane = axes
         taps, windows = prod(a.kernel for a in plane), prod(a.windows for a in plane)
@@ -106,7 +106,7 @@ def col2im(task: Fold, x: Tensor) -> Tensor:
 
 
 def _as_columns(task: Unfold, cells: Tensor) -> Tensor:
-    """From a dim for each axis's taps, and then one for its windows."""
+    """Flatten cells that have a dim for each axis's taps, then one for each axis's windows."""
     rank = len(task.windows.axes)
     columns = cells.flatten(-rank).flatten(-rank - 2, -2)
     return columns.transpose(-1, -2) if task.windows.tokens else columns

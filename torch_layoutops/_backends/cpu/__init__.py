@@ -83,7 +83,7 @@ def earning_call(job: Job[Task]) -> int:
 
 
 class _Prepared:
-    """Racing threads may both tune, which only wastes time. So there is no lock for a fork."""
+    """A call and its current plan. There is no lock, since two threads may safely both tune."""
 
     __slots__ = ("calls_left", "encoded", "fallback", "fill", "job", "output")
     held: ClassVar[deque[tuple["_Prepared", int]]] = deque()  # tuned plans, the oldest first
@@ -110,7 +110,7 @@ class _Prepared:
         return out
 
     def _planned(self) -> bytes:
-        """Empty where no strategy applies."""
+        """Return the encoded plan for this call, which is empty where no strategy applies."""
         self.calls_left -= 1
         if self.calls_left > 0:
             if encoded := self.encoded:

@@ -14,7 +14,7 @@ from .program import Form, Number, Program
 
 
 def has_plan(task: Product) -> bool:
-    """A plan lists every term of a sum, and every phase of a splat."""
+    """Whether a plan is small enough: it lists every term of a sum, and every phase of a splat."""
     products = task.products
     phases = prod(min(a.stride, a.size) for a in products.axes) if isinstance(task, Splat) else 1
     largest = max(n for axis in products.axes for n in axis)

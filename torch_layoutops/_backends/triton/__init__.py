@@ -39,7 +39,7 @@ def has_kernel(dtype: torch.dtype, adds: bool) -> bool:
 
 
 def _launches(task: Task, *tensors: Tensor) -> list[Any]:
-    """Empty for a call that has no kernel."""
+    """Plan a call's launches. There are none if it has no kernel."""
     from .launch import TooLarge
     from .plans import PLANNERS
 

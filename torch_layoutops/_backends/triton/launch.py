@@ -41,7 +41,7 @@ class Launch(NamedTuple):
     constants: dict[str, Any]
 
     def __call__(self, *tensors: Tensor) -> None:
-        """On the current device and stream."""
+        """Launch the kernel on the current device and stream."""
         self.kernel[(self.programs,)](*tensors, *self.numbers, **self.constants)
 
 

@@ -74,7 +74,7 @@ def _sliding(
 
 
 def _column_strides(windows: Windows, columns: Tensor) -> Shape:
-    """Of an image, a channel, a tap and a window."""
+    """The columns' strides along images, channels, taps and windows."""
     image, outer, inner = (0, *_strides(columns))[-3:]
     tap, window = (inner, outer) if windows.tokens else (outer, inner)
     channel = tap * prod(a.kernel for a in windows.axes) * (windows.channels > 1)
@@ -204,7 +204,7 @@ def _products(task: Product, out: Tensor, x: Tensor, other: Tensor) -> list[Laun
 
 
 def _loops(loops: Sequence[Loop], count: int) -> Dims:
-    """Always so many, or a new shape could need a new kernel."""
+    """Pad the loops to a fixed count, so that a new shape needs no new kernel."""
     if len(loops) > count:
         raise TooLarge
     spare = [(1, 0, 0, 1)] * (count - len(loops))

@@ -202,7 +202,7 @@ TOOLS = {
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("tool", TOOLS)
 def test_the_module_under_torchs_tools_at_any_size(tool):
-    # ONNX is slow, and has only the calls of "decompose" to translate.
+    # The ONNX exporter is slow, and the third model makes no kind of call that the others lack.
     for model, shape in models()[: 2 if tool == "onnx" else None]:
         torch.compiler.reset()
         x = frames(*shape(2, 7, 5))

@@ -255,9 +255,11 @@ def fill_value(value: Any, op: str = "pad") -> float | None:
 
 def reals(op: str, name: str, value: Any) -> tuple[float, ...]:
     """Read a number or several as floats. An array may have any shape, such as (3, 1, 1)."""
+    if isinstance(value, (int, float)):
+        return (float(value),)
     if isinstance(value, Tensor) and value.requires_grad:
         raise RuntimeError(f"{op}: expected {name} to need no gradient, since it gets none")
-    if not isinstance(value, (int, float, tuple, list)) and hasattr(value, "reshape"):
+    if not isinstance(value, (tuple, list)) and hasattr(value, "reshape"):
         value = value.reshape(-1)[: _MOST_ENTRIES + 1].tolist()
     values = _entries(op, name, value) if is_sequence(value) else [value]
     return tuple([_real(op, name, "a real number or a sequence of them", x) for x in values])

@@ -48,7 +48,8 @@ def facts_of_step(step):
     yield f"{kind} of {step.run_bytes} bytes"
     yield from (name for name in ("from_zero", "src_ahead", "dst_ahead") if getattr(step, name))
     yield from ["prefetches"] * bool(step.src_ahead or step.dst_ahead)
-    yield from ["masked"] * bool(step.terms and step.terms.mask)
+    if overlap := step.overlap:
+        yield from [f"{overlap.phases} phases", "overruns" if overlap.dense_bytes else "row ends"]
     if step.ways:
         yield from [f"{step.ways.number} ways"] + ["pairs"] * bool(step.ways.pair_stride)
     if rows := step.rows:
@@ -110,19 +111,14 @@ class TestRoutes:
     @pytest.mark.parametrize(
         ("channels", "size", "kernel", "dilation", "pad", "stride", "layout", "marks"),
         [
-            (
-                40,
-                (28, 28),
-                (3, 3),
-                (1, 1),
-                1,
-                (2, 2),
-                "ncl",
-                ["along_rows", "ZIP", "masked", "2 ways"],
-            ),
-            (3, (60, 108), (7, 7), (1, 1), 3, (3, 3), "nlc", ["TRANSPOSE from INPUT", "3 ways"]),
+            (40, (28, 28), (3, 3), (1, 1), 1, (2, 2), "ncl", ["2 phases", "overruns"]),
+            (2, (60, 107), (7, 7), (1, 1), 3, (3, 3), "nlc", ["TRANSPOSE from INPUT", "3 phases"]),
+            (2, (9, 301), (5, 7), (1, 1), 2, (2, 4), "ncl", ["4 phases"]),
+            (1, (6, 70001), (3, 3), (1, 1), 1, (1, 2), "ncl", ["2 phases", "row ends"]),
+            (2, (12, 200), (3, 11), (1, 1), 1, (2, 6), "ncl", ["FOLD_ROWS from INPUT to SCRATCH"]),
+            (21, (30, 53), (7, 7), (1, 1), 3, (3, 3), "nlc", ["running_sums"]),
             (1, (64, 96), (32, 32), (1, 1), 0, (16, 32), "ncl", ["phases_as_planes", "9 ways"]),
-            (2, (5, 40), (2, 3), (1, 30), 20, (1, 1), "ncl", ["masked"]),
+            (2, (5, 40), (2, 3), (1, 30), 20, (1, 1), "ncl", ["1 phases"]),
             (1, (56, 56), (27, 27), (1, 1), 13, (1, 1), "nlc", ["running_sums"]),
             (
                 64,
@@ -136,7 +132,19 @@ class TestRoutes:
             ),
             (9, (96, 96), (3, 3), (1, 1), 1, (1, 1), "ncl", ["src_ahead"]),
         ],
-        ids=["stride 2", "tokens", "few windows", "wide dilation", "huge tokens", "lanes", "cold"],
+        ids=[
+            "stride 2",
+            "thin tokens",
+            "stride 4",
+            "cut rows",
+            "stride 6",
+            "wide tokens",
+            "few windows",
+            "wide dilation",
+            "huge tokens",
+            "lanes",
+            "cold",
+        ],
     )
     def test_fold_and_unfold(
         self, calls, dtype, side, channels, size, kernel, dilation, pad, stride, layout, marks
@@ -162,7 +170,7 @@ class TestRoutes:
             ((2, 3, 13, 27), 5, 1, 4, 4, {}, ["PERMUTE from INPUT", "SPLICE_SUM"]),
             ((1, 7, 12, 15), 2, 1, 3, 3, {}, ["fold_by_tables"]),
             ((1, 3, 5, 6, 7), 3, 1, 1, 2, {}, ["PERMUTE from INPUT", "SPLICE_SUM"]),
-            ((1, 5, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM from SCRATCH"]),
+            ((2, 2, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM from SCRATCH"]),
             ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE from INPUT to OUTPUT", "from_zero"]),
             ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["dense_runs", "SUM from INPUT"]),
             ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["fold_by_tables", "src_ahead", "dst_ahead"]),
@@ -250,7 +258,7 @@ class TestRoutes:
     )
     def test_tokens_with_thin_phases_are_transposed(self, calls, dtype, kernel, pad, stride):
         window = [[n] * 2 for n in (kernel, 1, (pad, pad), stride)]
-        check_windows(dtype, "after", (1, 6, 48, 48), window, "nlc")
+        check_windows(dtype, "after", (6, 1, 48, 48), window, "nlc")
         assert_route(calls[1:], ["INPUT to SCRATCH"])
 
     def test_tables_round_every_16_bit_pattern(self, calls, dtype):

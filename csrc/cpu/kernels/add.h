@@ -62,8 +62,34 @@ struct InOrder {
   }
 };
 
+// A run that fits a register, such as a window's row of taps, takes just one. The sums after it get
+// +0, which changes none that started from +0. False if the step is not of this kind.
+template <class N>
+bool add_short_runs(const Step& step, const Operands& at) {
+  const Index bytes = step.run_bytes * N::kParts;
+  if (!step.from_zero || bytes > kVectorBytes || 2 * bytes <= kHalfBytes ||
+      !all_readable(step, at, kVectorBytes)) {
+    return false;
+  }
+  with_width<kHalfBytes, kVectorBytes>(2 * bytes - 1, [&](auto width) {
+    using Sums = InOrder<N, decltype(width)::value>;
+    using V = typename Sums::V;
+    typename Sums::B keep{};
+    std::memset(&keep, 0xff, std::min<std::size_t>(bytes, sizeof(keep)));
+    const Lookahead next{at.src_ahead};
+    for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+      next.line(src);
+      store<sizeof(V)>(dst, load<V>(dst) + (V)((typename Sums::B)Sums::widened(src) & keep));
+    });
+  });
+  return true;
+}
+
 template <class N>
 void add_runs(const Step& step, const Operands& at) {
+  if constexpr (std::is_same_v<typename N::Lane, float>) {
+    if (add_short_runs<N>(step, at)) return;
+  }
   const Index bytes = step.run_bytes * N::kParts;
   with_width<sizeof(typename N::Lane), kVectorBytes>(bytes, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
@@ -85,16 +111,19 @@ void add_runs(const Step& step, const Operands& at) {
   });
 }
 
-// The run is whole lines, and dst may be src.
+// A run is at least a line. If it is whole lines, dst may be src.
 template <class N>
-void round_run(const Step& step, const Operands& at) {
+void round_runs(const Step& step, const Operands& at) {
   using V = Vector<float, kVectorBytes>;
-  const Byte* const src = at.src;
-  Byte* const dst = at.dst;
-  for (Index i = 0, end = step.run_bytes / 2; i < end; i += kVectorBytes) {
-    const V first = load<V>(src + 2 * i), second = load<V>(src + 2 * i + kVectorBytes);
-    store<kVectorBytes>(dst + i, narrow_in_order<N>(first, second));
-  }
+  const Index last = step.run_bytes / 2 - kVectorBytes;
+  for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
+    const auto round = [=](Index i) LAYOUTOPS_INLINE_LAMBDA {
+      const V first = load<V>(src + 2 * i), second = load<V>(src + 2 * i + kVectorBytes);
+      store<kVectorBytes>(dst + i, narrow_in_order<N>(first, second));
+    };
+    for (Index i = 0; i < last; i += kVectorBytes) round(i);
+    round(last);  // steps back to fit
+  });
 }
 
 }  // namespace layoutops::LAYOUTOPS_ISA

@@ -3,6 +3,7 @@
 
 #include "add.h"
 #include "edges.h"
+#include "fold_rows.h"
 #include "pixels.h"
 #include "products.h"
 #include "resize.h"
@@ -18,8 +19,9 @@ namespace layoutops::LAYOUTOPS_ISA {
 template <class N>
 void run_sum(const Step& step, const Operands& at) {
   if (step.kind == Kind::kAdd) return add_runs<N>(step, at);
+  if (step.kind == Kind::kFoldRows) return fold_rows<N>(step, at);
   if constexpr (N::kParts > 1) {
-    if (step.kind == Kind::kRound) return round_run<N>(step, at);
+    if (step.kind == Kind::kRound) return round_runs<N>(step, at);
   }
   // The floats that models train in have kernels for their common cases.
   if constexpr (std::is_same_v<typename N::Lane, float>) {
@@ -76,6 +78,7 @@ void run_step(const Step& step, const Operands& at) {
       return with_width<1, 8>(step.item_bytes,
                               [&](auto size) { zip_any<decltype(size)::value>(step, at); });
     case Kind::kSum:
+    case Kind::kFoldRows:
     case Kind::kUnwrap:
     case Kind::kEdgesSum:
     case Kind::kAdd:

@@ -17,6 +17,7 @@
 #define LAYOUTOPS_ISA avx512bw
 #define LAYOUTOPS_AVX2
 #define LAYOUTOPS_AVX512
+#include "fold_rows.h"
 #include "gather.h"
 #include "pixels.h"
 #include "products.h"
@@ -58,6 +59,12 @@ void layoutops::avx512bw::run_step(const Step& step, const Operands& at) {
       if (step.item_bytes == 1 || step.run_bytes < kLeastWayBytes) break;
       return with_width<2, 8>(step.item_bytes,
                               [&](auto size) { zip_any<decltype(size)::value>(step, at); });
+    case Kind::kFoldRows:
+      if (2 * step.run_bytes > step.overlap->phases * kVectorBytes &&
+          with_trained(step.number,
+                       [&](auto number) { return fold_rows<decltype(number)>(step, at), true; }))
+        return;
+      break;
     case Kind::kSum:
       if (with_trained(step.number,
                        [&](auto number) { return sum_few<decltype(number)>(step, at); }))

@@ -71,15 +71,19 @@ struct BFloat16 : Native<float> {
     const H kept = (H)((B)even >> 16 | ((B)odd & 0xffff0000));
     const H dropped = (H)((B)odd << 16 | ((B)even & 0xffff));
     return (B)((dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept);
+#elif defined(LAYOUTOPS_AVX2)
+    using H = Vector<std::uint16_t, sizeof(V)>;
+    const H kept = rearrange<OddFromSecond>((H)((B)even >> 16), (H)odd);
+    const H dropped = rearrange<OddFromSecond>((H)even, (H)((B)odd << 16));
+    if constexpr (sizeof(V) > kHalfBytes) {  // a tie keeps its top bit only where `kept` is odd
+      return (B)(kept + ((H)_mm256_subs_epu16((__m256i)dropped, (__m256i)(~kept & 1)) >> 15));
+    } else {
+      return (B)(kept + ((H)_mm_subs_epu16((__m128i)dropped, (__m128i)(~kept & 1)) >> 15));
+    }
 #else
     const B low = (B)even + 0x7fff + ((B)even >> 16 & 1),
             high = (B)odd + 0x7fff + ((B)odd >> 16 & 1);
-#if defined(LAYOUTOPS_AVX2)
-    using H = Vector<std::uint16_t, sizeof(V)>;
-    return (B)rearrange<OddFromSecond>((H)(low >> 16), (H)high);
-#else
     return low >> 16 | (high & 0xffff0000);
-#endif
 #endif
   }
 };
@@ -159,8 +163,14 @@ template <class N, class V>
 LAYOUTOPS_INLINE auto narrow_in_order(V first, V second) {
   if constexpr (N::kEvenOdd) {
     using B = Bits<sizeof(V)>;
-    return N::narrow((V)rearrange<EveryOther<0>, sizeof(V)>((B)first, (B)second),
-                     (V)rearrange<EveryOther<1>, sizeof(V)>((B)first, (B)second));
+    const B bits = N::narrow((V)rearrange<EveryOther<0>>((B)first, (B)second),
+                             (V)rearrange<EveryOther<1>>((B)first, (B)second));
+    if constexpr (sizeof(V) > kShuffleBytes) {  // each half has a quarter from both
+      using Quarters = Vector<std::uint64_t, sizeof(V)>;
+      return (B)shuffle<0, 2, 1, 3>((Quarters)bits, (Quarters)bits);
+    } else {
+      return bits;
+    }
   } else {
     return N::narrow(first, second);
   }

@@ -7,35 +7,21 @@
 
 namespace layoutops::LAYOUTOPS_ISA {
 
-// kOuter x kInner terms, of which each inner one has its own mask.
-template <class N, int kOuter, int kInner, bool kMasked>
+template <class N, int kOuter, int kInner>
 void sum_unrolled(const Step& step, const Operands& at) {
   using V = Vector<float, kVectorBytes>;
-  using B = Bits<kVectorBytes>;
   const Loop outer = step.terms->loops[0], inner = step.terms->loops[step.terms->loops.size - 1];
-  const Byte* const mask = step.terms->mask.begin() + step.terms->mask_offset;
   const Index last = step.run_bytes - kVectorBytes;
   const Lookahead next_src{at.src_ahead}, next_dst{at.dst_ahead};
-  const bool from_zero = step.from_zero;
-  const V start = from_zero ? V{} : -V{};
-  const auto tile = [=](const Byte* src, Byte* dst, const Byte* lanes) LAYOUTOPS_INLINE_LAMBDA {
+  const V start = step.from_zero ? V{} : -V{};
+  const auto tile = [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
     if (next_src) {
       LAYOUTOPS_UNROLL
       for (int t = 0; t < kOuter * kInner; ++t)
         next_src.line(opaque(src + t / kInner * outer.src_stride) + t % kInner * inner.src_stride);
     }
     next_dst.lines<1>(dst);
-    B masks[kInner];
     V sums[N::kParts];
-    LAYOUTOPS_UNROLL
-    for (int k = 0; k < kInner; ++k)
-      masks[k] = kMasked ? load<B>(lanes + k * inner.dst_stride) : ~B{};
-    if constexpr (kOuter * kInner == 1) {  // nothing to widen or round
-      using Lanes = Vector<Unsigned<sizeof(typename N::Stored)>, kVectorBytes>;
-      const Lanes negative_zero = from_zero ? sign_bits<Lanes>() : Lanes{};
-      return store<kVectorBytes>(dst,
-                                 zero_where_equal((Lanes)(load<B>(src) & masks[0]), negative_zero));
-    }
     LAYOUTOPS_UNROLL
     for (int part = 0; part < N::kParts; ++part) sums[part] = start;
     LAYOUTOPS_UNROLL
@@ -43,7 +29,7 @@ void sum_unrolled(const Step& step, const Operands& at) {
       const Byte* const row = j ? opaque(src + j * outer.src_stride) : src;
       LAYOUTOPS_UNROLL
       for (int k = 0; k < kInner; ++k) {
-        const B bits = load<B>(row + k * inner.src_stride) & masks[k];
+        const auto bits = load<Bits<kVectorBytes>>(row + k * inner.src_stride);
         LAYOUTOPS_UNROLL
         for (int part = 0; part < N::kParts; ++part) sums[part] += N::widen(bits, part);
       }
@@ -51,19 +37,9 @@ void sum_unrolled(const Step& step, const Operands& at) {
     store<kVectorBytes>(dst, N::narrow(sums[0], sums[N::kParts - 1]));
   };
   for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {
-    for (Index i = 0; i < last; i += kVectorBytes) tile(opaque(src + i), dst + i, opaque(mask + i));
-    tile(opaque(src + last), dst + last, mask + last);
+    for (Index i = 0; i < last; i += kVectorBytes) tile(opaque(src + i), dst + i);
+    tile(opaque(src + last), dst + last);
   });
-}
-
-// Whether every lane that a step loads, masked or not, lies in its buffer.
-inline bool all_readable(const Step& step, const Operands& at) {
-  Index first = 0, end = step.run_bytes;
-  for (const Span<Loop>* loops : {&step.loops, &step.terms->loops}) {
-    for (const Loop& loop : *loops)
-      (loop.src_stride < 0 ? first : end) += (loop.extent - 1) * loop.src_stride;
-  }
-  return readable(at, at.src, first, end);
 }
 
 // False if the step is not of this kind.
@@ -73,15 +49,12 @@ bool sum_few(const Step& step, const Operands& at) {
   const Index levels = step.terms->loops.size, inner = step.terms->loops[levels - 1].extent;
   const Index outer = levels > 1 ? step.terms->loops[0].extent : 1;
   if (step.run_bytes < kVectorBytes || step.terms->divisor ||
-      levels > (step.terms->nested ? 1 : 2) || outer > kMostOuter || inner > kMostInner ||
-      (step.terms->mask.size && !all_readable(step, at))) {
+      levels > (step.terms->nested ? 1 : 2) || outer > kMostOuter || inner > kMostInner) {
     return false;
   }
   with_constant<1, kMostOuter>(outer, [&](auto rows) {
     with_constant<1, kMostInner>(inner, [&](auto columns) {
-      constexpr int kOuter = decltype(rows)::value, kInner = decltype(columns)::value;
-      (step.terms->mask.size ? sum_unrolled<N, kOuter, kInner, true>
-                             : sum_unrolled<N, kOuter, kInner, false>)(step, at);
+      sum_unrolled<N, decltype(rows)::value, decltype(columns)::value>(step, at);
     });
   });
   return true;

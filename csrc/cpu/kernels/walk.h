@@ -140,4 +140,12 @@ LAYOUTOPS_INLINE bool readable(const Operands& at, const Byte* base, Index first
   return base - at.readable_begin >= -first && at.readable_end - base >= end;
 }
 
+// Whether so many bytes from the start of each of a step's runs lie in their buffer.
+inline bool all_readable(const Step& step, const Operands& at, Index bytes) {
+  Index first = 0, end = bytes;
+  for (const Loop& loop : step.loops)
+    (loop.src_stride < 0 ? first : end) += (loop.extent - 1) * loop.src_stride;
+  return readable(at, at.src, first, end);
+}
+
 }  // namespace layoutops::LAYOUTOPS_ISA

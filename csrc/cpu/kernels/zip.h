@@ -48,65 +48,63 @@ LAYOUTOPS_INLINE void deinterleave(V (&v)[kWays]) {
   }
 }
 
-// Three is coprime with the number of lanes, so the elements of one way sit in different lanes of
-// the three interleaved registers. Two blends collect them and one permutation orders them.
-template <int kWay>
-struct ToWayOrder {
-  static constexpr int pick(int i, int n) { return (3 * i + kWay) % n; }
-};
-template <int kWay>
-struct ToLaneOrder {
-  static constexpr int pick(int lane, int n) {
-    int i = 0;
-    while ((3 * i + kWay) % n != lane) ++i;
-    return i;
+// An odd number of ways is coprime with the number of lanes, so the elements of one way sit in
+// different lanes of the interleaved registers. Each lane rotates the registers by a distance of
+// its own, in a round of blends for each bit of its index. One permutation then orders each way.
+template <int kWays, int kWay, bool kZip>
+struct WayOrder {
+  static constexpr int pick(int i, int n) {
+    int element = 0;
+    while (kZip && (kWays * element + kWay) % n != i) ++element;
+    return kZip ? element : (kWays * i + kWay) % n;
   }
 };
-// Takes from the second operand the lanes where interleaved register kRegister holds way kWay.
-template <int kRegister, int kWay>
-struct Blend {
-  static constexpr int pick(int i, int n) { return (kRegister * n + i) % 3 == kWay ? n + i : i; }
+
+template <int kWays, int kBit>
+struct LanesWithBit {
+  static constexpr int pick(int i, int n) { return i % kWays & kBit ? n + i : i; }
 };
 
-template <int kRegister, class V>
-LAYOUTOPS_INLINE V blend_ways(V a, V b, V c) {
-  return rearrange<Blend<kRegister, 2>>(rearrange<Blend<kRegister, 1>>(a, b), c);
+// The distance from the register that has one way in a lane, to the one that has the next way
+// there.
+constexpr int register_step(int ways, int lanes) {
+  int step = 1;
+  while (step * lanes % ways != 1) ++step;
+  return step;
 }
 
-template <int kWay, class V>
-LAYOUTOPS_INLINE V collect_way(V a, V b, V c) {
-  const V lanes = rearrange<Blend<2, kWay>>(rearrange<Blend<1, kWay>>(a, b), c);
-  return rearrange<ToWayOrder<kWay>>(lanes, lanes);
+template <int kBit, int kStep, int kWays, class V>
+LAYOUTOPS_INLINE void rotate_lanes(V (&v)[kWays]) {
+  if constexpr (kBit < kWays && kBit * sizeof(LaneOf<V>) < kShuffleBytes) {
+    V next[kWays];
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kWays; ++r)
+      next[r] = rearrange<LanesWithBit<kWays, kBit>>(v[r], v[(r + kBit * kStep) % kWays]);
+    rotate_lanes<2 * kBit, kStep>(next);
+    LAYOUTOPS_UNROLL
+    for (int r = 0; r < kWays; ++r) v[r] = next[r];
+  }
+}
+
+template <bool kZip, int kWays, class V, int... kWay>
+LAYOUTOPS_INLINE void zip_odd(V (&v)[kWays], std::integer_sequence<int, kWay...>) {
+  constexpr int kStep = register_step(kWays, kShuffleBytes / sizeof(LaneOf<V>));
+  if constexpr (!kZip) rotate_lanes<1, kWays - kStep>(v);
+  const V given[] = {v[kZip ? kWay : kWay * kStep % kWays]...};
+  ((v[kZip ? kWay * kStep % kWays : kWay] =
+        rearrange<WayOrder<kWays, kWay, kZip>>(given[kWay], given[kWay])),
+   ...);
+  if constexpr (kZip) rotate_lanes<1, kStep>(v);
 }
 
 template <int kWays, bool kZip, class V>
 LAYOUTOPS_INLINE void zip_registers(V (&v)[kWays]) {
-  if constexpr (kWays % 3 && kZip) {
+  if constexpr (kWays % 2) {
+    zip_odd<kZip>(v, std::make_integer_sequence<int, kWays>{});
+  } else if constexpr (kZip) {
     interleave(v);
-  } else if constexpr (kWays % 3) {
-    deinterleave(v);
-  } else if constexpr (kWays == 3 && kZip) {
-    const V a = rearrange<ToLaneOrder<0>>(v[0], v[0]), b = rearrange<ToLaneOrder<1>>(v[1], v[1]),
-            c = rearrange<ToLaneOrder<2>>(v[2], v[2]);
-    v[0] = blend_ways<0>(a, b, c), v[1] = blend_ways<1>(a, b, c), v[2] = blend_ways<2>(a, b, c);
-  } else if constexpr (kWays == 3) {
-    const V a = v[0], b = v[1], c = v[2];
-    v[0] = collect_way<0>(a, b, c), v[1] = collect_way<1>(a, b, c), v[2] = collect_way<2>(a, b, c);
   } else {
-    // A square number of ways takes two rounds: down the columns of the square, then along its
-    // rows. Unzipping runs them backwards.
-    constexpr int kRoot = kGroupWays<kWays>;
-    LAYOUTOPS_UNROLL
-    for (int pass = 0; pass < 2 * kRoot; ++pass) {
-      const bool down = (pass < kRoot) == kZip;
-      const int first = pass % kRoot * (down ? 1 : kRoot), step = down ? kRoot : 1;
-      V group[kRoot];
-      LAYOUTOPS_UNROLL
-      for (int i = 0; i < kRoot; ++i) group[i] = v[first + i * step];
-      zip_registers<kRoot, kZip>(group);
-      LAYOUTOPS_UNROLL
-      for (int i = 0; i < kRoot; ++i) v[first + i * step] = group[i];
-    }
+    deinterleave(v);
   }
 }
 
@@ -120,15 +118,11 @@ LAYOUTOPS_INLINE void for_each_register(Whole whole, Part part) {
   if constexpr (kBytes % kHalfBytes) part(kBytes / kHalfBytes, kBytes - kWidth);
 }
 
-// In both tiles, loaded(v) may change the registers before they are shuffled.
-template <class V, int kWays, int kWidth, class Loaded>
-LAYOUTOPS_INLINE void zip_tile(const Byte* src, WayRows<kWays> ways, Byte* dst, Loaded loaded) {
-  V v[kWays];
-  LAYOUTOPS_UNROLL
-  for (int way = 0; way < kWays; ++way) v[way] = load<V, kWidth>(ways.at(src, way));
-  loaded(v);
-  zip_registers<kWays, true>(v);
-  if constexpr (kWidth == kShuffleBytes) {
+// Interleaves the first kWidth bytes of each register.
+template <int kWidth, class V, int kWays>
+LAYOUTOPS_INLINE void store_zipped(Byte* dst, V (&v)[kWays]) {
+  if constexpr (kWays > 1) zip_registers<kWays, true>(v);
+  if constexpr (kWidth == kShuffleBytes || kWays == 1) {
     LAYOUTOPS_UNROLL
     for (int r = 0; r < kWays; ++r) store<kWidth>(dst + r * kWidth, v[r]);
   } else if constexpr (kWidth > kHalfBytes) {  // pair the halves up, for half as many stores
@@ -145,6 +139,16 @@ LAYOUTOPS_INLINE void zip_tile(const Byte* src, WayRows<kWays> ways, Byte* dst, 
         [&](int r, int at, int) LAYOUTOPS_INLINE_LAMBDA { store<kHalfBytes>(dst + at, v[r]); },
         [&](int r, int at) LAYOUTOPS_INLINE_LAMBDA { store<kWidth>(dst + at, v[r]); });
   }
+}
+
+// In both tiles, loaded(v) may change the registers before they are shuffled.
+template <class V, int kWays, int kWidth, class Loaded>
+LAYOUTOPS_INLINE void zip_tile(const Byte* src, WayRows<kWays> ways, Byte* dst, Loaded loaded) {
+  V v[kWays];
+  LAYOUTOPS_UNROLL
+  for (int way = 0; way < kWays; ++way) v[way] = load<V, kWidth>(ways.at(src, way));
+  loaded(v);
+  store_zipped<kWidth>(dst, v);
 }
 
 template <class V, int kWays, int kWidth, class Loaded>

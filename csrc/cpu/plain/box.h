@@ -68,7 +68,9 @@ class Box {
   // `turns` add to the same sums, so they stay the outermost loop.
   void add(Loop turns, const Byte* src, Byte* sums, Index item, Index sum_bytes) {
     arrange(item, sum_bytes);
+    step_.from_zero = call_.program->form != Form::kPadBackward;
     run(Kind::kAdd, Buffer::kInput, src, sums, turns);
+    step_.from_zero = false;
   }
 
   // From other running sums.
@@ -84,6 +86,14 @@ class Box {
     arrange(item, item);
     nest_terms(terms);
     run(Kind::kSum, Buffer::kInput, src, dst);
+  }
+
+  // Straight into the result. False if its runs are too short for that.
+  bool round_into(const Byte* sums, Byte* dst) {
+    arrange(4, 2);
+    if (step_.run_bytes < kLineBytes) return false;
+    run(Kind::kRound, Buffer::kScratch, sums, dst);
+    return true;
   }
 
   void round(Byte* sums, Index bytes) {
@@ -173,7 +183,8 @@ class Box {
 
   void run(Kind kind, Buffer from, const Byte* src, Byte* dst, Loop outermost = {1, 0, 0}) {
     // Starting the innermost loop has a cost, so it should be a long one.
-    for (int i = end_ - 2; i >= kFirst && nest_[end_ - 1].extent < 8; --i) {
+    for (int i = end_ - 2; i >= kFirst && nest_[end_ - 1].extent < (kind == Kind::kAdd ? 5 : 8);
+         --i) {
       if (nest_[i].extent > nest_[end_ - 1].extent) std::swap(nest_[i], nest_[end_ - 1]);
     }
     nest_[kFirst - 1] = outermost;
@@ -185,7 +196,7 @@ class Box {
     const Byte* const begin = input ? call_.input : scratch_;
     const Byte* const end = begin + (input ? program.input_bytes : program.scratch_bytes);
     const bool streams = kind == Kind::kWrap || kind == Kind::kUnwrap || kind == Kind::kEdges ||
-                         kind == Kind::kEdgesSum ||
+                         kind == Kind::kEdgesSum || kind == Kind::kAdd ||
                          (kind == Kind::kCopy && step_.run_bytes >= kLeastStreamBytes);
     const Index ahead = streams ? program.ahead_bytes : 0;
     call_.run_step(step_, {src, dst, begin, end, call_.fill, ahead, ahead});

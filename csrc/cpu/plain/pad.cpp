@@ -17,7 +17,7 @@ class Pad : Walker<PadDim> {
     const bool whole_rows = rank_ && dims_[rank_ - 1].whole_rows;
     wraps_ = whole_rows && wraps_evenly(dims_[rank_ - 1], item_, backward_);
     has_ends_ = whole_rows && !wraps_ && plan_ends(box_.ends, dims_[rank_ - 1], item_, backward_);
-    tile_.even_out(shares, rank_ - whole_rows);
+    tile_.even_out(shares, {0, rank_ - whole_rows}, false);
     tile_.for_share(share, shares, [&] { walk(0, 0, 0, Reads::kInput); });
   }
 

@@ -26,11 +26,15 @@ class Grid {
   void add(Index count, Index tile) { dims_[size_++] = {count, tile}; }
   const Range& operator[](Index dim) const { return ranges_[dim]; }
 
-  // Halves the tiles along the first `dims` dims, outermost first, until the shares are even.
-  void even_out(int shares, Index dims) {
-    for (int d = 0; d < dims && shares > 1; ++d) {
+  // Halves the tiles along some dims, outermost first, until the shares are even. Tiles that are
+  // `alike` in size are so as soon as their number divides.
+  void even_out(int shares, Range dims, bool alike) {
+    const auto uneven = [&](Index tiles) {
+      return tiles < kEvenTiles * shares && (!alike || tiles % shares);
+    };
+    for (Index d = dims.begin; d < dims.end && shares > 1; ++d) {
       Index& tile = dims_[d].tile;
-      while (tile > 1 && count_tiles() < kEvenTiles * shares) tile = ceil_div(tile, 2);
+      while (tile > 1 && uneven(count_tiles())) tile = ceil_div(tile, 2);
     }
   }
 

@@ -98,6 +98,7 @@ class Fold : Walker<WindowDim> {
                    : call.program->number <= Number::kF32 ? 4
                                                           : item_) {
     for (Index d = 0; d < rank_; ++d) tile_.add(dims_[d].size, dims_[d].inner_tile);
+    tile_.even_out(shares, {std::max<Index>(rank_ - 2, 0), rank_ - 1}, true);  // into bands
     tile_.for_share(share, shares, [&] { run_tile(); });
   }
 
@@ -121,8 +122,17 @@ class Fold : Walker<WindowDim> {
         sum_bytes_ == 4 ? divide<float>(0, 0, 1) : divide<double>(0, 0, 1);
       }
     }
-    if (sum_bytes_ > item_ && !exact_) box_.round(sums_, count * sum_bytes_);
-    store();
+    const bool rounds = sum_bytes_ > item_ && !exact_;
+    Byte* const to = push_rows(rounds ? sum_bytes_ : item_);
+    if (rounds) {
+      box_.loops.push(width, 1, sum_bytes_, dims_[rank_ - 1].pixel_stride, item_);
+      const bool done = residues_ == 1 && box_.round_into(sums_, to);
+      box_.loops.shrink_to(0);
+      if (done) return;
+      box_.round(sums_, count * sum_bytes_);
+      push_rows(item_);
+    }
+    store(to);
   }
 
   // Of the sum of a tile's n-th pixel along a dim.
@@ -225,14 +235,19 @@ class Fold : Walker<WindowDim> {
     }
   }
 
-  void store() {
-    const Index last = rank_ - 1, stride = dims_[last].pixel_stride;
+  // The loops over the tile's rows, of cells that take so many bytes in scratch. Returns the tile.
+  Byte* push_rows(Index bytes) {
     Byte* to = call_.output;
     for (Index d = 0; d < rank_; ++d) {
       to += tile_[d].begin * dims_[d].pixel_stride * item_;
-      if (d < last)
-        box_.loops.push(tile_[d].size(), pitches_[d], item_, dims_[d].pixel_stride, item_);
+      if (d < rank_ - 1)
+        box_.loops.push(tile_[d].size(), pitches_[d], bytes, dims_[d].pixel_stride, item_);
     }
+    return to;
+  }
+
+  void store(Byte* to) {
+    const Index last = rank_ - 1, stride = dims_[last].pixel_stride;
     const int loops = box_.loops.size();
     const Index whole = tile_[last].size() / residues_, left = tile_[last].size() % residues_;
     box_.loops.push(whole, 1, item_, residues_ * stride, item_);

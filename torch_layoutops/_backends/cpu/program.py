@@ -12,7 +12,7 @@ from enum import IntEnum
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
-_REVISION = 8  # raise it when a step changes its meaning but not its fields
+_REVISION = 9  # raise it when a step changes its meaning but not its fields
 
 HALF_VECTOR_BYTES = 16  # the side of a transposed square, and the narrowest vector sum
 LINE_BYTES = 64
@@ -20,6 +20,7 @@ FILL_BYTES = 32  # a call's fill value is repeated over so many
 PAD_SUMS = 4096  # cells in each running sum of a pad's gradient
 TAP_BLOCK = 16  # cells whose weights lie together in a row's Taps
 PLANE_LOOPS = 2  # of a Piece
+MOST_FOLDED_PHASES = 4  # of an Overlap
 NEXT_TILE = -1  # as a distance: to the same place in the next tile that a thread runs
 
 
@@ -35,7 +36,7 @@ class Kind(IntEnum):
     WRAP = 8  # runs, each with its last `item_bytes` copied before it and its first after it
     UNWRAP = 9  # its adjoint, for F16, BF16 and F32
     ADD = 10  # runs, added to running sums; those of half types are float32
-    ROUND = 11  # one run of such sums, rounded to a half type
+    ROUND = 11  # runs of such sums, rounded to a half type
     EDGES = 12  # rows of any pad: a run, between two ends that a table shuffles
     EDGES_SUM = 13  # rows of its gradient, for the same three
     PIXELS = 14  # one run of from_pixels, which its walker describes
@@ -43,11 +44,12 @@ class Kind(IntEnum):
     NARROW = 16  # the way back
     MULTIPLY = 17  # the sums of products of one tile, which its walker describes
     RESIZE = 18  # one row of from_planes, into scratch
+    FOLD_ROWS = 19  # rows of a fold's image, which its `overlap` describes
     # These need AVX-512. lower/tables.py says what lines and moves are.
-    SPLICE = 19  # lines, of moves that keep their lanes
-    SPLICE_SUM = 20  # the same moves added up from +0, for F16, BF16 and F32
-    PERMUTE = 21  # lines, of moves that each have a pattern
-    PERMUTE_SUM = 22  # the same moves added up as (a + b) + (c + d), for the same three
+    SPLICE = 20  # lines, of moves that keep their lanes
+    SPLICE_SUM = 21  # the same moves added up from +0, for F16, BF16 and F32
+    PERMUTE = 22  # lines, of moves that each have a pattern
+    PERMUTE_SUM = 23  # the same moves added up as (a + b) + (c + d), for the same three
 
 
 class Number(IntEnum):
@@ -122,11 +124,33 @@ class Ways(NamedTuple):
 
 
 class Terms(NamedTuple):
-    loops: Nest  # a dst_stride is the mask's
+    loops: Nest  # with no dst_stride
     nested: bool = False  # finish each inner loop before adding it to the outer one
-    divisor: int = 0  # 0 for none; under a mask, it is multiplied by the innermost terms' count
-    mask: bytes = b""  # ANDed with each term
-    mask_offset: int = 0
+    divisor: int = 0  # 0 for none
+
+
+class ImageRow(NamedTuple):
+    src_offset: int
+    dst_offset: int
+    first_term: int  # its terms follow, phase by phase, in the order of adding
+
+
+class MaskedTerm(NamedTuple):
+    src_offset: int
+    mask_offset: int  # or -1, after the last term of a phase
+
+
+class Overlap(NamedTuple):
+    """The terms of each row of a plane's pixels."""
+
+    rows: Annotated[Packed, ImageRow]
+    terms: Annotated[Packed, MaskedTerm]
+    phases: int  # several only for F16, BF16 and F32
+    masks: bytes
+    least_offset: int  # of any term in the plane
+    most_offset: int
+    dense_bytes: int  # of the step's result, if it has no gaps. Then a row may overrun the next
+    mean: bool
 
 
 class Line(NamedTuple):
@@ -169,6 +193,7 @@ class Step(NamedTuple):
     ways: Ways | None = None
     terms: Terms | None = None
     table: Table | None = None
+    overlap: Overlap | None = None
 
     def __str__(self) -> str:
         ends = f"{self.src.name}{self.src_offset:+} -> {self.dst.name}{self.dst_offset:+}"

@@ -41,7 +41,10 @@ LEAST_ROW_BYTES = 512  # a row is cut only down to this, so that its edges stay 
 PLAIN_TILE_BYTES = 32 * KIB  # larger than the others, since each of its boxes has to be found
 PLAIN_READ_BYTES = 128  # of the input in a row, before a tile grows in the output's order
 PLAIN_PLANE_BYTES = 256 * KIB  # of one plane's running sums: a cut one has shorter runs
-PLAIN_CHANNELS = 16  # that a fold of tokens takes together, to pay for finding each window
+# A fold of tokens takes channels together until a window has so many rows of taps, to pay for
+# finding it. It works on a few rows of sums at a time, so its planes may take twice the bytes.
+PLAIN_TOKEN_ROWS = 128
+PLAIN_TOKENS_AHEAD = 3  # that it prefetches, since it reads only a part of each
 PLAIN_ROW_CELLS = PLAIN_PLANE_BYTES // 4  # the most that a row of a tile has
 PLAIN_FEW_WINDOWS = 8  # in such a row: with fewer, runs follow the taps, dense or not
 PLAIN_LEAST_RUN = 32  # of cells that lie apart in the image, each run of which is a step
@@ -49,15 +52,18 @@ ANY_SIZE_BYTES = 8 * MIB  # of traffic: beside more, the full checks cost nothin
 ANY_SIZE_BLOCKS = 128  # of a matrix's rows in a tile, which is one fractal tall
 EDGE_BYTES = 16  # the widest that rides along with its row, in half a vector. Off: 0
 
-# Folds. A tile has a step for every phase and edge, so it must be large enough to pay for them.
+# Folds. A tile must be large enough to pay for starting its steps.
 # Its columns are read once, and need not stay in L1: smaller bands gain nothing even on a small L2.
-# Tokens are transposed first, since adding them where they lie takes twice as long.
 
 MOST_TERMS = 64  # of a pixel, gathered in a register. More are added faster in the columns' order
+# Tokens are added where they lie if each has so many rows of taps, and a row has so many bytes.
+# Others do better transposed first.
+LEAST_TOKEN_ROWS, LEAST_TAPS_BYTES = 16, 14
 FOLD_BAND_BYTES = 192 * KIB  # a larger plane is cut into bands
 FOLD_STAGED_BAND_BYTES = 320 * KIB  # for transposed columns: wider ones overflow L2
 FOLD_STAGED_READ_BYTES = 256  # from each window: short runs come slowly from memory
 FOLD_PLANES_BYTES = 64 * KIB  # smaller planes are taken together
+FOLD_ROW_BYTES = 256  # a shorter row counts as this much, which keeps the list of rows short
 LONG_WINDOW_BYTES = 32 * KIB  # a band could not hold a vector's worth of such windows
 MOST_ZIPPED_STRIDE = 16  # beyond it, interleaving the phases costs more than thin ones do
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ...._geometry.nests import Loop, full, simplify
 from .. import tuning
-from ..program import Buffer, Kind, Nest, Number, Rows, Step, Terms
+from ..program import Buffer, Kind, Nest, Number, Overlap, Rows, Step, Terms
 from .table_nests import by_unit
 from .tables import Gather, in_lanes
 from .transposes import sweeping, transposing
@@ -32,15 +32,6 @@ class Place(NamedTuple):
 
 
 INPUT, OUTPUT, SCRATCH = map(Place, Buffer)
-
-
-class Mask(NamedTuple):
-    """Which elements of a run each term has. All but `bits` is in elements."""
-
-    run: int
-    bits: bytes
-    offset: int  # of the first term's mask in `bits`
-    stride: int
 
 
 def _nest(loops: Sequence[Loop], heavy: bool) -> Nest:
@@ -108,9 +99,8 @@ class Element(NamedTuple):
         self.spend(1)
         size = self.size_bytes
         places = src.buffer, src.offset * size, dst.buffer, dst.offset * size
-        nest = _nest(
-            loops, heavy="ways" in more and more["ways"].number * run >= tuning.HEAVY_ZIP_BYTES
-        )
+        heavy_zip = "ways" in more and more["ways"].number * run >= tuning.HEAVY_ZIP_BYTES
+        nest = _nest(loops, heavy=heavy_zip or kind is Kind.FOLD_ROWS)
         return Step(kind, *places, item, run, nest, self.number, **more)
 
     def _runs(self, kind: Kind, src: Place, dst: Place, loops: list[Loop], **more: Any) -> Step:
@@ -234,29 +224,14 @@ class Element(NamedTuple):
         nested: bool = False,
     ) -> list[Step]:
         """Add up `terms`, outermost first, at each point of `loops`."""
-        counted = [term for term in terms if term.extent > 1] or [full(1, 0, 0)]
-        details = {"terms": Terms(self._terms(counted), nested, divisor), "from_zero": from_zero}
+        size = self.size_bytes
+        counted = tuple((x.extent, x.src_stride * size, 0) for x in terms if x.extent > 1)
+        details = {"terms": Terms(counted or ((1, 0, 0),), nested, divisor), "from_zero": from_zero}
         return [self._runs(Kind.SUM, src, dst, self._in_bytes(loops), **details)]
 
-    def masked_sum(
-        self,
-        src: Place,
-        dst: Place,
-        loops: Sequence[Loop],
-        terms: Sequence[Loop],
-        mask: Mask,
-        divisor: int,
-    ) -> list[Step]:
-        """A sum from +0 over runs. The mask moves with the last of the terms."""
-        size, counted = self.size_bytes, [term for term in terms[:-1] if term.extent > 1]
-        masked = self._terms([*counted, terms[-1]._replace(dst_stride=mask.stride)])
-        details = {
-            "terms": Terms(masked, False, divisor, mask.bits, mask.offset * size),
-            "from_zero": True,
-        }
-        nest = self._in_bytes(loops)
-        return [self._step(Kind.SUM, src, dst, size, mask.run * size, nest, **details)]
-
-    def _terms(self, terms: Sequence[Loop]) -> Nest:
-        size = self.size_bytes
-        return tuple((x.extent, x.src_stride * size, x.dst_stride * size) for x in terms)
+    def fold_rows(
+        self, src: Place, dst: Place, planes: Sequence[Loop], width: int, overlap: Overlap
+    ) -> Step:
+        """The planes keep the order of their addresses in dst, on which an overrun depends."""
+        size, nest = self.size_bytes, self._in_bytes(planes)
+        return self._step(Kind.FOLD_ROWS, src, dst, size, width * size, nest, overlap=overlap)

@@ -29,7 +29,8 @@ def prefetching(step: Step, traffic_bytes: int, rereads: bool, dst_pitch: int) -
     long, copies = step.run_bytes >= tuning.STREAM_BYTES, step.kind is Kind.COPY
     if long and step.ways and step.ways.number <= 4:  # the hardware follows so few streams
         return step
-    least = tuning.PREFETCH_SUMS_BYTES if step.kind is Kind.SUM else tuning.PREFETCH_COLD_BYTES
+    sums = step.kind in (Kind.SUM, Kind.FOLD_ROWS)
+    least = tuning.PREFETCH_SUMS_BYTES if sums else tuning.PREFETCH_COLD_BYTES
     reads = writes = traffic_bytes >= least
     listed = copies and step.rows is not None  # an unfold's columns, in their own order
     if traffic_bytes >= tuning.PREFETCH_SCATTERED_BYTES:
@@ -42,7 +43,7 @@ def prefetching(step: Step, traffic_bytes: int, rereads: bool, dst_pitch: int) -
     streams = in_order and dst_pitch > tuning.RUNS_AHEAD_BYTES
     dst_ahead = tuning.RUNS_AHEAD_BYTES if streams else NEXT_TILE
     if core.is_amd and traffic_bytes < tuning.AMD_FETCHES_BYTES:
-        reads, writes = reads and (step.kind is Kind.SUM or step.dst is Buffer.SCRATCH), False
+        reads, writes = reads and (sums or step.dst is Buffer.SCRATCH), False
     return step._replace(
         src_ahead=src_ahead * (reads and step.src is Buffer.INPUT and not rereads),
         dst_ahead=dst_ahead * (writes and step.dst is Buffer.OUTPUT),

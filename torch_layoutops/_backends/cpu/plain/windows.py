@@ -93,21 +93,26 @@ def plain_fold(job: Job[Fold]) -> Program | None:
     dims = _sliding(windows, strides, dense_strides(windows.image_shape), parts)
     if parts > 1:
         dims.append(_plane(parts, 1, 1))
-    least = min(windows.channels, tuning.PLAIN_CHANNELS) if dims[0][5] else 1
+    least, plane_bytes, ahead = 1, tuning.PLAIN_PLANE_BYTES, 0
+    *_, (tokens, _, token_stride), _, along_taps = dims[0]
+    if along_taps:
+        rows = prod(axis.kernel for axis in windows.axes[:-1])
+        least = min(windows.channels, -(-tuning.PLAIN_TOKEN_ROWS // rows))
+        plane_bytes *= 2 if least > 1 else 1
+        ahead = -tuning.PLAIN_TOKENS_AHEAD * token_stride * item * (tokens > 1)
     tiled, cells, extents = [], 1, 0
     for size, before, pixel, outer, inner, descending in dims:
         if outer is _ONE:
             room, least = max(tuning.TILE_BYTES // (sum_bytes * cells), least), 1
         else:
-            room = tuning.PLAIN_PLANE_BYTES // (sum_bytes * cells * least) or 1
+            room = plane_bytes // (sum_bytes * cells * least) or 1
         tile = size if size <= room else -(-size // -(-size // room))
         tiled.append(WindowDim(size, before, pixel, *outer, *inner, descending, 1, tile))
         cells, extents = cells * tile, extents + tile
     # Rounding each phase up to a whole row at most doubles the sums. A mean's counts follow them.
     scratch_bytes = 2 * cells * sum_bytes + LINE_BYTES + 8 * extents * windows.mean
-    return job.program(
-        Form.FOLD_MEAN if windows.mean else Form.FOLD, tiled[::-1], scratch_bytes, item
-    )
+    form = Form.FOLD_MEAN if windows.mean else Form.FOLD
+    return job.program(form, tiled[::-1], scratch_bytes, item, ahead)
 
 
 def _is_split(layout: Layout) -> bool:

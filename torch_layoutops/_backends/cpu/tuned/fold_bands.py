@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 from ...._geometry.checks import Shape, ceil_div
@@ -36,12 +37,14 @@ def in_bands(
     halos = [(a.kernel - 1) * a.dilation / a.stride * transposes for a in axes]
 
     def cost(counts: Sequence[int]) -> int:
-        """The columns or the sums, whichever is more, of so many strides along each axis."""
-        columns, sums = 1, ceil_div(tuning.VECTOR_BYTES, counts[-1] * size)
+        """The columns, the sums or the listed rows, whichever is most, of so many strides along
+        each axis."""
+        columns, pixels = 1, []
         for axis, count, halo in zip(axes, counts, halos, strict=True):
             columns *= axis.kernel * min(count + int(halo), axis.windows)
-            sums *= min(count * axis.stride, axis.size)
-        return least * max(columns, sums) * size
+            pixels.append(min(count * axis.stride, axis.size))
+        sums = prod(pixels) * ceil_div(tuning.VECTOR_BYTES, counts[-1] * size)
+        return max(least * max(columns, sums) * size, prod(pixels[:-1]) * tuning.FOLD_ROW_BYTES)
 
     # Neighbouring bands transpose the same halo of windows; keep it a small part.
     floors = [4 * halo if transposes else 4 for halo in halos]

@@ -41,12 +41,6 @@ def tiled_runs(problem: Sliding, element: Element, mean: bool) -> Iterator[Tiled
             yield from tiled_box(element, box, lambda part: Tile(sums(part)))
 
 
-@strategy("a pixel has too many terms to gather in a register")
-def running_sums(job: Job[Fold]) -> Program | Iterable[Tiled] | None:
-    terms = prod(min(ceil_div(a.kernel, a.period), a.windows) for a in folded(job).axes)
-    return plain_fold.plan(job) if terms > tuning.MOST_TERMS else None
-
-
 def _has_runs(problem: Sliding, size: int) -> bool:
     row, plane = problem.axes[-1], problem.planes[-1]
     if all(a.kernel == a.stride and a.dilation == 1 for a in problem.axes):
@@ -57,6 +51,25 @@ def _has_runs(problem: Sliding, size: int) -> bool:
         row.stride * size >= HALF_VECTOR_BYTES * len(list(phases(row))) ** 2
     )
     return along_taps or (plane[2:] == (1, 1) and plane.extent * size >= tuning.VECTOR_BYTES)
+
+
+def _has_wide_tokens(job: Job[Fold], problem: Sliding) -> bool:
+    windows, size = job.task.windows, job.element.size_bytes
+    if not problem.axes or _has_runs(problem, size) or size != job.element.number_bytes:
+        return False
+    row, rows = problem.axes[-1], prod(axis.kernel for axis in windows.axes[:-1]) * windows.channels
+    dense = row.tap_step == row.dilation == row.pixel_step == 1 and not row.descending
+    return (
+        dense and rows >= tuning.LEAST_TOKEN_ROWS and row.kernel * size >= tuning.LEAST_TAPS_BYTES
+    )
+
+
+@strategy("a pixel has too many terms to gather in a register, or tokens have long rows of taps")
+def running_sums(job: Job[Fold]) -> Program | Iterable[Tiled] | None:
+    problem = folded(job)
+    terms = prod(min(ceil_div(a.kernel, a.period), a.windows) for a in problem.axes)
+    applies = terms > tuning.MOST_TERMS or _has_wide_tokens(job, problem)
+    return plain_fold.plan(job) if applies else None
 
 
 @strategy("no windows overlap, or some loop is dense in both the columns and the image")

@@ -123,6 +123,16 @@ def test_an_integer_out_saturates(dtype):
     assert limits.max - high <= limits.max >> 53 and rest == [limits.min, 0, 2]
 
 
+@pytest.mark.parametrize("view", [torch.Tensor.detach, torch.Tensor.numpy])
+def test_an_out_that_would_overwrite_unread_tiles_is_refused(view):
+    whole = torch.arange(40.0).view(1, 2, 20)
+    for out in (whole[:, :1, 4:], whole[:, :1, :16].view(1, 1, 4, 4).mT[..., 0]):
+        with pytest.raises(RuntimeError, match="not to overlap"):
+            lo.map_tiles(torch.neg, whole[:, :1, :16], 4, out=view(out))
+    lo.map_tiles(torch.neg, whole[..., ::2], 4, 1, out=view(whole[..., 1::2]))
+    assert torch.equal(whole[..., 1::2], -whole[..., ::2])
+
+
 def test_float16_tiles_may_go_back_into_their_input_under_autocast():
     x, weights = torch.randn(1, 2, 7, 6).half(), np.ones((4, 4), ">f4")
     expected = -x

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice, pairwise, product
 from math import ceil, prod
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy
@@ -193,6 +194,31 @@ def _checked_axes(input: Any, tile_size: Any, overlap: Any, padding_mode: Any) -
     return [*map(_axis, input.shape[2:], tiles, overlaps, modes)]
 
 
+def _addresses(x: Array) -> numpy.ndarray:
+    """An array that lies where `x` does. It may be on another device, so it must not be read."""
+    if isinstance(x, numpy.ndarray):
+        return x
+    strides = tuple(step * x.itemsize for step in x.stride())
+    cells = {"shape": tuple(x.shape), "strides": strides, "typestr": f"|V{x.itemsize}"}
+    interface = {"version": 3, "data": (x.data_ptr(), True), **cells}
+    return numpy.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _check_out(out: Any, input: Array) -> None:
+    if not isinstance(out, (Tensor, numpy.ndarray)):
+        raise arguments.bad_type(OP, "out", "a Tensor or a NumPy array", out)
+    if isinstance(out, numpy.ndarray) and not out.flags.writeable:
+        raise RuntimeError(f"{OP}: expected out to be writable")
+    if any(isinstance(x, Tensor) and not x.data_ptr() for x in (out, input)):
+        return
+    # A strip is written once its own rows have been read for the last time, but no others.
+    both = _addresses(out), _addresses(input)
+    places = {(x.ctypes.data, x.strides, x.shape[2:]) for x in both}
+    effort: Any = 10_000  # past it, NumPy says that they may
+    if len(places) > 1 and numpy.may_share_memory(*both, max_work=effort):
+        raise RuntimeError(f"{OP}: expected out to be input itself, or not to overlap it")
+
+
 def _describe(starts: Shape, image: int, given: Tensor, got: Any) -> str:
     result = tuple(got.shape) if isinstance(got, Tensor) else f"a {type(got).__name__}"
     return (
@@ -230,10 +256,8 @@ def map_tiles(
     axes, blend = _checked_axes(input, tile_size, overlap, padding_mode), Blend(OP, weights, reduce)
     if (batch_size := arguments.integer(OP, "batch_size", batch_size)) < 1:
         raise RuntimeError(f"{OP}: expected batch_size to be at least 1, but got {batch_size}")
-    if out is not None and not isinstance(out, (Tensor, numpy.ndarray)):
-        raise arguments.bad_type(OP, "out", "a Tensor or a NumPy array", out)
-    if isinstance(out, numpy.ndarray) and not out.flags.writeable:
-        raise RuntimeError(f"{OP}: expected out to be writable")
+    if out is not None:
+        _check_out(out, input)
     counts = len(input), *[len(axis.starts) for axis in axes]
     places, strips, kind = product(*map(range, counts)), None, None
     with _bar(prod(counts)) if progress else nullcontext() as bar:

@@ -412,3 +412,18 @@ assert pool(torch.tensor([[1.0, 2, 3, 9]])).tolist() == [[9, 9]]
 def test_a_new_process_loads_the_modes(tmp_path):
     torch.save(ring(nn.MaxPool1d(3, 2, 1)), tmp_path / "pool.pt")
     assert run_python("-c", IN_A_NEW_PROCESS, tmp_path / "pool.pt") == ""
+
+
+def test_a_copy_that_would_lose_the_modes_is_refused():
+    class Forgetful(nn.MaxPool1d):
+        def __setstate__(self, state):
+            self.__dict__.update(state)
+
+    class Careful(nn.MaxPool1d):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+
+    with pytest.raises(RuntimeError, match="would lose the modes"):
+        copy.deepcopy(lo.convert(Forgetful(3, 2, 1), padding_mode="circular"))
+    pool = copy.deepcopy(lo.convert(Careful(3, 2, 1), padding_mode="circular"))
+    assert pool(torch.tensor([[1.0, 2, 3, 9]])).tolist() == [[9, 9]]

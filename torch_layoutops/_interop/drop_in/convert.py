@@ -4,6 +4,7 @@ Where the method and the function that it calls are torch's own, the override ca
 else it runs whatever the class has, with the dispatcher's overrides on for this thread.
 """
 
+import inspect
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Any, TypeVar
@@ -187,10 +188,23 @@ def _without_overrides(state: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in state.items() if k not in ours or not methods.is_override(v)}
 
 
+def _require_base_set_state(kind: type) -> None:
+    """A copy gets its overrides in Module's `__setstate__`, which a subclass may never call."""
+    for base in kind.__mro__[: kind.__mro__.index(Module)]:
+        code = getattr(inspect.unwrap(vars(base).get("__setstate__", id)), "__code__", None)
+        if code and "__setstate__" not in code.co_names:
+            raise RuntimeError(
+                f"a copy or a pickle of {kind.__name__} would lose the modes that convert gave it: "
+                f"call super().__setstate__ in {base.__name__}.__setstate__"
+            )
+
+
 def _get_state(module: Module) -> Any:
     given_modes.follow_padding(module)
     state = type(module).__getstate__(module)
     mark = HasModes if given_modes.needs_us(module) else True
+    if mark is HasModes:
+        _require_base_set_state(type(module))
     return _without_overrides(state) | {_MARK: mark} if isinstance(state, dict) else state
 
 

@@ -11,9 +11,9 @@ class Twin(torch.nn.Module):
     """
 
     def _changed(self, **defaults: object) -> str:
-        """The tail of a repr: the options that do not have their defaults."""
+        """The tail of a repr: the options that do not have their defaults. One may be an array."""
         options = {name: getattr(self, name) for name in defaults}
-        return "".join(f", {k}={v!r}" for k, v in options.items() if v != defaults[k])
+        return "".join(f", {k}={v!r}" for k, v in options.items() if repr(v) != repr(defaults[k]))
 
 
 def window_sides(shape: list[int], window: list[list[int]]) -> list[int]:

@@ -44,9 +44,7 @@ def is_fixed(size: int) -> bool:
     if not is_dynamo_compiling():
         return type(size) is int
     shapes = torch.fx.experimental.symbolic_shapes
-    if not hasattr(shapes, "has_static_value"):  # as in torch 2.7
-        return type(size) is int
-    return shapes.has_static_value(size)
+    return hasattr(shapes, "has_static_value") and shapes.has_static_value(size)  # not in torch 2.7
 
 
 def require_fits(op: str, what: str, sizes: Sequence[int]) -> None:

@@ -51,7 +51,8 @@ struct PlaneFolder {
         LAYOUTOPS_UNROLL
         for (int k = 0; k < kCount * kVectorBytes; k += kVectorBytes) {
           const Byte* const mask = masks + term->mask_offset + k;
-          if (k % kLineBytes == 0) Lookahead{term->src_offset + k}.line(reinterpret_cast<const Byte*>(ahead));
+          if (k % kLineBytes == 0)
+            Lookahead{term->src_offset + k}.line(reinterpret_cast<const Byte*>(ahead));
           add(sums[k / kVectorBytes], masked(src + term->src_offset + k, mask));
           if constexpr (kCareful) {
             const auto ones = (B)(Vector<typename N::Stored, kVectorBytes>{} + N::kOne);
@@ -73,13 +74,15 @@ struct PlaneFolder {
       for (int k = 0; k < kCount; ++k) store_zipped<kVectorBytes>(to + k * kZippedBytes, cells[k]);
     };
     next_dst.lines<kCount * kZippedBytes>(dst);
-    if (__builtin_expect(dense_end - dst >= kCount * kZippedBytes || bytes >= kCount * kZippedBytes, 1))
+    if (__builtin_expect(dense_end - dst >= kCount * kZippedBytes || bytes >= kCount * kZippedBytes,
+                         1))
       return write(dst);
     // With no call, which would cost every tile its registers.
     Byte last[kCount * kZippedBytes];
     write(last);
     Index i = 0;
-    for (; i + kHalfBytes <= bytes; i += kHalfBytes) std::memcpy(dst + i, last + opaque(i), kHalfBytes);
+    for (; i + kHalfBytes <= bytes; i += kHalfBytes)
+      std::memcpy(dst + i, last + opaque(i), kHalfBytes);
     for (; i < bytes; i += kItemBytes) std::memcpy(dst + i, last + opaque(i), kItemBytes);
   }
 
@@ -93,9 +96,11 @@ struct PlaneFolder {
         body(terms + row.first_term, src + row.src_offset, dst + row.dst_offset);
     };
     if (!kCareful && bytes <= kZippedBytes) {
-      each_row([&](auto term, auto from, auto to) LAYOUTOPS_INLINE_LAMBDA { self.tile<1>(term, from, masks, to, bytes); });
+      each_row([&](auto term, auto from, auto to)
+                   LAYOUTOPS_INLINE_LAMBDA { self.tile<1>(term, from, masks, to, bytes); });
     } else if (!kCareful && bytes <= 2 * kZippedBytes) {
-      each_row([&](auto term, auto from, auto to) LAYOUTOPS_INLINE_LAMBDA { self.tile<2>(term, from, masks, to, bytes); });
+      each_row([&](auto term, auto from, auto to)
+                   LAYOUTOPS_INLINE_LAMBDA { self.tile<2>(term, from, masks, to, bytes); });
     } else {
       each_row([&](auto term, auto from, auto to) LAYOUTOPS_INLINE_LAMBDA {
         Index i = 0, left = bytes;
@@ -111,11 +116,13 @@ struct PlaneFolder {
 template <class N, int kWays>
 void fold_rows(const Step& step, const Operands& at) {
   const Overlap& overlap = *step.overlap.begin();
-  const PlaneFolder<N, kWays, false> quick{overlap, at, step.run_bytes, at.dst + overlap.dense_bytes};
+  const PlaneFolder<N, kWays, false> quick{overlap, at, step.run_bytes,
+                                           at.dst + overlap.dense_bytes};
   const PlaneFolder<N, kWays, true> careful{overlap, at, step.run_bytes, quick.dense_end};
   const Index end = overlap.most_offset + step.run_bytes / kWays + kVectorBytes;
   walk(step.loops.begin(), step.loops.size, at.src, at.dst, [&](const Byte* src, Byte* dst) {
-    !overlap.mean && readable(at, src, overlap.least_offset, end) ? quick.run(src, dst) : careful.run(src, dst);
+    !overlap.mean&& readable(at, src, overlap.least_offset, end) ? quick.run(src, dst)
+                                                                 : careful.run(src, dst);
   });
 }
 

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from ..._api import arguments
 from ..._api.functions import fold, pad, unfold
@@ -21,7 +20,6 @@ from ..._geometry.modes import Modes
 # Upsample's modes that read beyond the edge: their rank, and by how many cells at most.
 INTERPOLATIONS = {"linear": (1, 1), "bilinear": (2, 1), "bicubic": (2, 2), "trilinear": (3, 1)}
 _MOST_HALO = 1000  # cells that an odd scale may need before its grid repeats
-_DYNAMO_HIDES_SYMBOLS = torch.__version__ < "2.8"  # there, `is_fixed` holds for every size
 
 
 def _grown(x: Tensor, pairs: Sequence[tuple[int, int]], modes: Modes, value: Any = None) -> Tensor:
@@ -133,12 +131,11 @@ def upsample(module: Any, modes: Modes, input: Tensor) -> Tensor:
         scales = scales if isinstance(scales, (tuple, list)) else (scales,) * rank
         wanted = [_scaled(n, scale) for n, scale in zip(size, scales, strict=True)]
         scales = None if module.recompute_scale_factor else scales
-    may_be_symbolic = torch.jit.is_tracing() or (_DYNAMO_HIDES_SYMBOLS and is_dynamo_compiling())
     halos, filler, crops = [(0, 0)] * rank, [(0, 0)] * rank, [0] * rank
     for i in [i for i, mode in enumerate(modes) if mode != "constant"]:
         if scales is not None:
             made, read = _as_ratio(scales[i])
-        elif not may_be_symbolic and is_fixed(size[i]) and is_fixed(wanted[i]):
+        elif not torch.jit.is_tracing() and is_fixed(size[i]) and is_fixed(wanted[i]):
             made, read = (n // gcd(wanted[i], size[i]) for n in (wanted[i], size[i]))
         else:  # the whole image scales to whole cells at any size
             made, read = wanted[i], size[i]

@@ -39,6 +39,10 @@ _STOCK_EDGE_PADS = (
     torch.int64,
 )
 EDGE_MODES = "reflect", "replicate"
+# In the gradient of `Tensor.unfold`, stock pays for each sum and little for each term, but for half
+# types. With a smaller step there are too few sums to pay for a copy of the terms.
+_LEAST_STEP_TO_COPY = 3
+_LONG_WINDOW = 8
 _MOST_SHUFFLED_CHANNELS = 4  # of a channels_last result. With more, stock is as fast as a copy
 
 
@@ -290,12 +294,18 @@ def unfold_gradient(grad: Any, shape: list[int], dim: int, size: int, step: int)
     if grad.shape != (*shape[:dim], count + 1, *shape[dim + 1 :], size):
         return None
     length, inner = shape[dim] - left, prod(shape[dim + 1 :])
+    by_window = *range(dim + 1), len(shape), *range(dim + 1, len(shape))
     if step == size:  # stock copies, and keeps the sign of a zero
-        order = *range(dim + 1), len(shape), *range(dim + 1, len(shape))
-        return None if left else permute(grad, order).view(shape)
-    columns = grad.reshape(-1, count + 1, inner * size)
-    out = fold_ops.col2im(columns, (inner, length), (1, count + 1), (1, step), (0, 0), (1, 1))
-    if inner > 1:
+        return None if left else permute(grad, by_window).view(shape)
+    if step < _LEAST_STEP_TO_COPY and grad.itemsize > 2 and not grad.is_contiguous():
+        return None
+    # The inner dims must end up last. With long dense windows, that can wait for the smaller sums.
+    rows = inner if size >= _LONG_WINDOW and grad.is_contiguous() else 1
+    cells = inner // rows
+    columns = (permute(grad, by_window) if cells > 1 else grad).reshape(-1, count + 1, inner * size)
+    window = (1, count + 1), (1, step * cells), (0, 0), (1, 1)
+    out = fold_ops.col2im(columns, (rows, length * cells), *window)
+    if rows > 1:
         out = permute(out, (0, 1, 3, 2))
     if left:
         out = torch.constant_pad_nd(out.view(-1, length * inner), (0, left * inner))

@@ -98,7 +98,7 @@ class Fold : Walker<WindowDim> {
                    : call.program->number <= Number::kF32 ? 4
                                                           : item_) {
     for (Index d = 0; d < rank_; ++d) tile_.add(dims_[d].size, dims_[d].inner_tile);
-    tile_.even_out(shares, {std::max<Index>(rank_ - 2, 0), rank_ - 1}, true);  // into bands
+    tile_.even_out(shares, {std::max<Index>(rank_ - 2, 0), rank_}, true);
     tile_.for_share(share, shares, [&] { run_tile(); });
   }
 

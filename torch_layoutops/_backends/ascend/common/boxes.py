@@ -107,14 +107,8 @@ def box(spans: Sequence[Span], slots: Sequence[int], block_elems: int, target: b
         gm_pitch_elems *= span.size * inner
         inner = 1
     burst, *others = loops
-    # The rows of a DMA are the loop that carries on where a burst ends. Failing that, they are the
-    # longest, which leaves the fewest instructions.
-    rows = [loop for loop in others if loop.extent > 1]
-    burst_elems = min(burst.extent, axes[0].size * axes[0].inner)
-    if rows and rows[0].step * axes[rows[0].axis].gm_pitch_elems == burst_elems:
-        rows.reverse()
-    else:
-        rows.sort(key=lambda loop: loop.extent)
+    # The rows of a DMA are the longest loop, which leaves the fewest instructions.
+    rows = sorted((loop for loop in others if loop.extent > 1), key=lambda loop: loop.extent)
     ordered = (*(rows or [BoxLoop(0, 0, 1, 0)]), burst)
     ub_elems = ceil_div(laid_out[0].run_elems * spans[0].runs, block_elems) * block_elems
     return BoxLayout(ub_elems, len(axes), len(ordered), tuple(axes), ordered)

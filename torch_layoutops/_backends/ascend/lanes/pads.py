@@ -5,7 +5,7 @@ where they are whole blocks already.
 """
 
 from collections.abc import Iterator, Sequence
-from math import gcd, lcm, prod
+from math import gcd, prod
 
 import torch
 
@@ -131,7 +131,6 @@ def _designs(axes: Sequence[PadAxis], adds: bool, element: Element, chip: Chip) 
     planes, side, cores = axes[0].size, element.side, chip.vector_cores
     plane_elems = prod(axis.padded for axis in axes[1:])
     lane_blocks = chip.ub_bytes // BLOCK_BYTES // (4 if element.widens else 5)
-    unit = lcm(*(side // gcd(side, n) for n in (plane_elems, prod(a.size for a in axes[1:]))))
     cuts = [(1, 1)] * (plane_elems <= 1.5 * lane_blocks)  # (rows of a band, bands)
     # Before the turn, a pole can roll only by whole blocks, and cannot be summed last.
     whole_planes = axes[1].mode.rolls and (adds or axes[2].size % (2 * side) != 0)
@@ -151,8 +150,7 @@ def _designs(axes: Sequence[PadAxis], adds: bool, element: Element, chip: Chip) 
             min(ceil_div(planes, side // bands * cores * n), lane_blocks // lane_elems)
             for n in _TILES_A_CORE
         ]
-        step = 1 if bands > 1 else unit
-        for share in dict.fromkeys(n // step * step or max(n, 1) for n in most):
+        for share in dict.fromkeys(max(n, 1) for n in most):
             (lanes,), (tiles,) = spread(
                 [ceil_div(planes, share)], 0, None, side // bands, side, cores
             )

@@ -145,9 +145,6 @@ def priced(design: Design, chip: Chip) -> Priced:
         taking = _pass_cycles(rates.cast, 2 * in_blocks)
         giving = _pass_cycles(rates.cast, 2 * out_blocks)
         entering, leaving = entering + taking, leaving + giving
-    if any(span.origin < 0 or span.width > span.size for span in source.spans):
-        clearing = _pass_cycles(rates.fill, in_blocks)
-        entering, taking = entering + clearing, taking + clearing
     leaving += _pass_cycles(rates.fill, design.work.cleared[1])
     # Each for the three times at which a sweep runs.
     vector = [entering, 0.0, leaving]

@@ -52,12 +52,11 @@ def _dma(
 ) -> tuple[float, float, float]:
     """`loops` are (extent, GM pitch), the burst first. common/boxes.py picks the same rows."""
     (burst, _), *others = loops
-    others = [loop for loop in others if loop[0] > 1]
-    joined = not others or others[0][1] == burst
-    rows, pitch = (others[0] if joined else max(others)) if others else (1, burst)
+    rows, pitch = max(others, default=(1, burst))
+    joined = rows == 1 or pitch == burst
     bursts = prod([extent for extent, _ in others])
     rows = rows if pitch >= burst else 1  # rows that overlap take an instruction each
-    aligned_elems = gcd(aligned_elems, *[pitch for _, pitch in others[joined:]])
+    aligned_elems = gcd(aligned_elems, *[step for n, step in others if n > 1 and step != burst])
     cycles, gm_bytes = dma_cost(
         rates, stores, rows, burst * itemsize, joined, aligned_elems * itemsize
     )
@@ -85,7 +84,7 @@ def stage(
     dma_loops: list[tuple[int, int]] = []
     pitch = lanes_pitch = gm_pitch = merged = 1
     aligned = first_lane = 0
-    in_run, direct, last_burst = True, False, None
+    in_run, direct = True, False
     may_stay = may_stay and sum([n > 1 for n in shares.lanes]) == 1
     for dim, size, width, step, origin, round_move, margins, apart in reversed(holdings):
         before, after = margins or (0, 0)
@@ -125,8 +124,6 @@ def stage(
             pitch = (ceil_div(pitch, block) | stagger) * block
             lane_step = pitch if runs > 1 else lane_step
             pitch *= runs
-            if stores and not dma_loops and runs == 1 and move and size % move * merged % block:
-                last_burst = size % move * merged, tiles
             dma_loops.append((min(reach, size) * merged, gm_pitch))
             gm_pitch *= merged
             if runs > 1:
@@ -138,10 +135,6 @@ def stage(
         if lanes > 1:
             steps[dim] = lane_step // side
     cycles, gm_bytes, dmas = _dma(dma_loops, aligned, itemsize, stores, rates)
-    if last_burst:  # the axis ends inside a block, so one of its tiles has slow rows
-        elems, tiles = last_burst
-        slow, *_ = _dma([(elems, 1), *dma_loops[1:]], aligned, itemsize, stores, rates)
-        cycles += (slow - cycles) / tiles
     if direct:
         lanes_pitches, lanes_pitch, loops = [p // side for p in rows_pitches], 0, []
     return Staging(

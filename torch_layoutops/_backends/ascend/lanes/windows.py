@@ -104,11 +104,6 @@ class _Lane(NamedTuple):
     round_windows: int = 0  # how far its windows move in a round
 
 
-def _can_slide(axis: WindowAxis, share: int, fold: bool) -> bool:
-    """Whether each tap reaches the lane's pixels from the last tap's windows, moved by so many."""
-    return fold and axis.dilation % axis.stride == 0 and share < _extent(axis, fold)
-
-
 def _lane(axis: WindowAxis, share: int, fold: bool, taps: int) -> _Lane:
     if share >= _extent(axis, fold):
         return _Lane(axis.size, 0, axis.windows, 0, axis.before)
@@ -116,7 +111,8 @@ def _lane(axis: WindowAxis, share: int, fold: bool, taps: int) -> _Lane:
     if not fold:
         return _Lane((share - 1) * axis.stride + reach + 1, -axis.before, share, 0, 0)
     slide = 0
-    if reach and taps == 1 and _can_slide(axis, share, fold):  # then it needs no halo
+    # If each tap reaches these pixels from the last tap's windows, moved, they need no halo.
+    if reach and taps == 1 and axis.dilation % axis.stride == 0:
         reach, slide = 0, -axis.dilation // axis.stride
     pixels, first = share * axis.stride, ceil_div(axis.before - reach, axis.stride)
     count = (axis.before + pixels - 1) // axis.stride - first + 1
@@ -267,9 +263,9 @@ def _shares(problem: Problem, base: list[int], cut: int, most_lanes: int) -> lis
             if n not in found and n < extent + (extent == 1)
         ]
         share = min(even - 1, even * 2 // 3)
-    # Rows that are cheap to store may be worth idle cores, and one window needs no halo in UB.
+    # Rows that are cheap to store may be worth idle cores.
     long = SHORT_ROW_BYTES // (row * problem.element.itemsize) + 1
-    ends = [min(unit, long, extent - 1), *[1] * (not fold and cut == problem.image[-1])]
+    ends = [min(unit, long, extent - 1)]
     ends += [ceil_div(extent, most_lanes)] * (extent > most_lanes)  # no lane is idle
     return found + [n for n in dict.fromkeys(ends) if n > 0 and n not in found]
 
@@ -300,8 +296,6 @@ def designs(problem: Problem) -> Iterator[Design]:
                 room, tap_blocks = _room(problem, shares)
                 limits = [room, min(room * 2 // 3, _ROUND_BLOCKS), room * 4 // 3]
                 limits = [blocks // tap_blocks for blocks in limits]
-                if dims[cut].kernel > 1 and _can_slide(dims[cut], share, fold):
-                    limits = [min(n, prod(a.kernel for a in dims[cut + 1 :])) for n in limits]
                 for cores in (problem.chip.vector_cores, *[1] * unturned):
                     lanes = spread(counts, cut, partner, most, side, cores)
                     for chunks in dict.fromkeys(tuple(_chunks(dims, limit)) for limit in limits):

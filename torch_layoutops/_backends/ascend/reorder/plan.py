@@ -46,8 +46,6 @@ def _nest(loops: tuple[Loop, ...], itemsize: int) -> Nest:
     if any(loop.valid == 0 for loop in axes):
         # Nothing is read, so the source may as well look like the output.
         axes = [loop._replace(src_stride=loop.dst_stride) for loop in axes]
-    elif axes[0].valid == 1 and all(loop.src_stride != 1 for loop in axes[1:]):
-        axes[0] = axes[0]._replace(src_stride=1)  # never applied, and lets the two rows match
 
     def place(axis: int) -> tuple[bool, int]:
         loop = axes[axis]

@@ -139,13 +139,13 @@ def _matrices(side: TileInGm, columns: Staging, rows: Staging) -> tuple[Staging,
     return side.stack(matrix), pitch // side.block_elems
 
 
-def by_squares(nest: Nest, tile: Sequence[int], dst_axes: int) -> Passage | None:
+def by_squares(nest: Nest, tile: Sequence[int]) -> Passage | None:
     """The source's run and the output's have no axis in common, so they trade places.
 
-    NCHW to NC1HWC0 turns (C0, HW) into (HW, C0). The output's run gets `dst_axes` axes at most.
+    NCHW to NC1HWC0 turns (C0, HW) into (HW, C0).
     """
     load, store = nest.sides(tile)
-    dst_run = store.run([axis for axis in store.order if axis < dst_axes])
+    dst_run = store.run([axis for axis in store.order if axis < nest.src_order[0]])
     src_run = load.run([axis for axis in load.order if axis not in dst_run.strides])
     if not src_run.strides or not dst_run.strides:
         return None
@@ -227,10 +227,7 @@ def routes(nest: Nest) -> Iterator[tuple[Route, int | None]]:
     if any(loop.valid == 0 for loop in nest.axes):
         yield by_blocks, None
         return
-    if nest.src_order[0] == 0:
-        yield by_blocks, None
-    for dst_axes in range(1, nest.src_order[0] + 1):
-        yield partial(by_squares, dst_axes=dst_axes), None
+    yield by_squares if nest.src_order[0] else by_blocks, None
     longest = max(loop.valid for loop in nest.axes)
     for axis, loop in sorted(enumerate(nest.axes), key=lambda pair: -pair[1].valid):
         if loop.valid >= min(longest, nest.block_elems // 2):

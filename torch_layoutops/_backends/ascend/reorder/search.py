@@ -90,16 +90,13 @@ class _Search(NamedTuple):
         )
         return Choice(cycles, tile, passage, load, store)
 
-    def cuts(self, tile: Tile, axis: int, pieces: int) -> Iterator[Tile]:
-        """Tiles that cut an axis evenly into at most so many pieces, where GM blocks start."""
+    def cut(self, tile: Tile, axis: int, pieces: int) -> Tile:
+        """Cuts an axis evenly into at most so many pieces, where GM blocks start."""
         loop, block = self.nest.axes[axis], self.nest.block_elems
         even = -(-loop.extent // max(pieces, 1))
-        units = {block // gcd(block, loop.src_stride, loop.dst_stride)}
-        if axis == self.lane_axis:
-            units.add(block)  # no lane idle
-        for unit in units:
-            size = min(round_up(even, unit), loop.extent) if even > unit else even
-            yield (*tile[:axis], size, *tile[axis + 1 :])
+        unit = block // gcd(block, loop.src_stride, loop.dst_stride)
+        size = min(round_up(even, unit), loop.extent) if even > unit else even
+        return (*tile[:axis], size, *tile[axis + 1 :])
 
     def growing(self) -> list[Tile]:
         """Ever larger tiles, each doubling the rows of the side whose rows were shorter."""
@@ -140,7 +137,7 @@ class _Search(NamedTuple):
             others = prod(pieces) // now
             nearby = (rounds * 2 // 3, rounds - 1, rounds, rounds + 1)
             for count in {now // 2, now - 1, now + 1, *(n * self.cores // others for n in nearby)}:
-                yield from self.cuts(tile, axis, count)
+                yield self.cut(tile, axis, count)
 
     def refine(self, best: Choice) -> Choice:
         seen = {best.tile}

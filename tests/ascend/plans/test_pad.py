@@ -144,3 +144,12 @@ def test_only_a_source_larger_than_l2_passes_it_by(monkeypatch, rows, streams):
     padding = forward_padding("pad", (rows, 16384), (1, 1), ("circular",))
     (launch,) = plan_pad(padding, (0, 1), bytes(4), 4, chip_named("Ascend910B1"))
     assert launch.tiling.walk.streams == streams
+
+
+@pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: f"{chip.vector_cores} cores")
+def test_small_globes_go_by_lanes(monkeypatch, chip):
+    """The gathering kernel would take each plane, and each row across a pole, by itself."""
+    monkeypatch.delenv("LAYOUTOPS_ASCEND_KERNEL")
+    padding = forward_padding("pad", (20_000, 8, 16), (2, 2, 2, 2), ("circular", "pole"))
+    assert plan_pad(padding, (0, 1, 2), bytes(4), 4, chip)[0].kernel == "lanes_b32"
+    assert plan_pad_gradient(padding, (0, 1, 2), torch.float32, chip)[0].kernel == "lanes_b32"

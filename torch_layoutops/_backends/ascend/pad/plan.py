@@ -35,8 +35,9 @@ _LONG_RUN_BYTES = 512  # a run that fills a cache line needs no help from Gather
 _MAX_STREAM_TILE_BYTES = 64 << 10
 _MAX_TILE_BYTES = 32 << 10
 _TILE_CYCLES = 250  # that a gathered tile takes, however small: two copies, and their queues
+_POLE_TILE_CYCLES = 500  # of the scalar pipe, which finds each one's sources anew
 _MAX_GATHER_ELEMS = 255 * 64  # Atlas A2 and A3 count one Gather's repeats in 8 bits
-_TABLE_STEPS = 26  # vector instructions for each entry of a table, as pad_tables.h is written
+_TABLE_STEPS = 26  # vector instructions for each entry of a table, as pad/tables.h is written
 _TURN_ELEMS = 1024
 _MIN_LANE_ELEMS = 2048  # below it, starting an instruction costs more than running it
 
@@ -278,10 +279,13 @@ def offer(call: PadCall) -> Offer:
     tile = min(elems, call.tile_elems)
     table_cycles = call.table_steps * (tile / 64 + rates.add.fixed * -(-tile // _MIN_LANE_ELEMS))
     copies = call.traffic_bytes / rates.gm_bytes_per_cycle / 2  # each way
-    dma, vector = (
-        Pipe(copies * tile / elems, copies),
-        Pipe(table_cycles + tile * each, table_cycles + elems * each),
-    )
+    work = elems * each
+    if (pole := call.pole) is not None:  # every plane, and each row across a pole, is a tile
+        rows = 1 + abs(call.axes[pole].extent - call.axes[pole].src_extent) // call.axes[pole].grain
+        tiles = rows * prod(a.extent for a in call.axes[:pole]) / call.cores
+        work = max(work, tiles * _POLE_TILE_CYCLES * (1 + call.sums))
+    dma = Pipe(copies * tile / elems, copies)
+    vector = Pipe(table_cycles + tile * each, table_cycles + work)
     return Offer(
         launch_cycles(call.traffic_bytes, dma, vector, dma, rates), lambda: (_launch(call),)
     )

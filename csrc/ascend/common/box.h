@@ -41,9 +41,6 @@ class Cursor {
     for (int i = last_; i >= 0 && ++counters_[i] == counts_[i]; --i) counters_[i] = 0;
   }
 
-  // The last level, with a counter for each slot.
-  __aicore__ inline const int64_t* steps() const { return counters_ + kBoxCounters - kBoxDims; }
-
   // Unsigned, because a tile that lies past the end of its tensor may pass 2^63 too.
   __aicore__ inline int64_t At(const BoxStart& start) const {
     auto index = static_cast<uint64_t>(start.origin);
@@ -82,9 +79,10 @@ class Placement {
   __aicore__ inline bool empty() const { return empty_; }
   __aicore__ inline bool clipped() const { return clipped_; }
 
-  // Calls copy(gm_offset_elems, ub_offset_elems, rows) to cover all that lies inside the tensor.
-  template <typename Copy>
-  __aicore__ inline void ForEachDma(const Copy& copy) const {
+  // Moves all of the box that lies inside the tensor.
+  template <bool kToUb, typename T>
+  __aicore__ inline void Copy(const AscendC::LocalTensor<T>& ub,
+                              const AscendC::GlobalTensor<T>& gm) const {
     if (empty_) return;
     const int outer_loops = box_.loop_count - 2;
     int32_t turns[kBoxLoops] = {};
@@ -97,7 +95,7 @@ class Placement {
         indices[box_.loops[i].axis] += turns[i] * box_.loops[i].step;
         ub_elems += turns[i] * box_.loops[i].ub_pitch_elems;
       }
-      CopyRows(indices, ub_elems, copy);
+      CopyRows<kToUb>(ub, gm, indices, ub_elems);
       carry = outer_loops - 1;
       while (carry >= 0 && ++turns[carry] == Extent(box_.loops[carry])) turns[carry--] = 0;
     } while (carry >= 0);
@@ -109,9 +107,10 @@ class Placement {
   }
 
   // The last two loops. Bursts run along axis 0, which is contiguous in GM.
-  template <typename Copy>
-  __aicore__ inline void CopyRows(const int64_t* indices, int64_t ub_elems,
-                                  const Copy& copy) const {
+  template <bool kToUb, typename T>
+  __aicore__ inline void CopyRows(const AscendC::LocalTensor<T>& ub,
+                                  const AscendC::GlobalTensor<T>& gm, const int64_t* indices,
+                                  int64_t ub_elems) const {
     const BoxLoop& rows = box_.loops[box_.loop_count - 2];
     const int64_t burst_elems = Extent(box_.loops[box_.loop_count - 1]);
     int64_t gm_elems = 0;
@@ -140,9 +139,16 @@ class Placement {
         count = length == burst_elems ? Least(count, spare / drift + 1) : 1;
       }
       if (length > 0) {
-        copy(gm_elems + row * gm_pitch_elems + indices[0] + skipped,
-             ub_elems + row * rows.ub_pitch_elems + skipped,
-             Rows{count, length, gm_pitch_elems, rows.ub_pitch_elems});
+        const int64_t in_gm = gm_elems + row * gm_pitch_elems + indices[0] + skipped;
+        const auto in_ub = static_cast<uint32_t>(ub_elems + row * rows.ub_pitch_elems + skipped);
+        const Rows moved{count, length, gm_pitch_elems, rows.ub_pitch_elems};
+        if constexpr (kToUb) {
+          // A clipped burst starts inside a block, which the DMA's left padding reaches.
+          const uint32_t left_elems = in_ub % kBlockElems<T>;
+          CopyInFilled<T>(ub[in_ub - left_elems], gm[in_gm], moved, 0, left_elems);
+        } else {
+          CopyOut(gm[in_gm], ub[in_ub], moved);
+        }
       }
       row += count;
     }
@@ -194,18 +200,6 @@ class SourceBoxes {
   }
 
  private:
-  struct Copy {
-    const AscendC::LocalTensor<T>& ub;
-    const AscendC::GlobalTensor<T>& gm;
-
-    // A clipped burst starts inside a block, which the DMA's left padding reaches.
-    __aicore__ inline void operator()(int64_t gm_elems, int64_t ub_elems, const Rows& rows) const {
-      const int64_t left_elems = ub_elems % kBlockElems<T>;
-      CopyInFilled<T>(ub[static_cast<uint32_t>(ub_elems - left_elems)], gm[gm_elems], rows, 0,
-                      left_elems);
-    }
-  };
-
   __aicore__ inline void Load() {
     const Placement placement(box_, cursor_);
     loaded_ = !placement.empty();
@@ -215,7 +209,7 @@ class SourceBoxes {
       Clear(box, box_.ub_elems);
       Fence<AscendC::HardEvent::V_MTE2>();  // the DMA overwrites most of those zeros
     }
-    placement.ForEachDma(Copy{box, gm_});
+    placement.Copy<true>(box, gm_);
     queue_.EnQue(box);
   }
 
@@ -244,20 +238,11 @@ class TargetBoxes {
   __aicore__ inline void Store(const AscendC::LocalTensor<T>& filled, const Placement& placement) {
     queue_.EnQue(filled);
     auto box = queue_.template DeQue<T>();
-    placement.ForEachDma(Copy{box, gm_});
+    placement.Copy<false>(box, gm_);
     queue_.FreeTensor(box);
   }
 
  private:
-  struct Copy {
-    const AscendC::LocalTensor<T>& ub;
-    const AscendC::GlobalTensor<T>& gm;
-
-    __aicore__ inline void operator()(int64_t gm_elems, int64_t ub_elems, const Rows& rows) const {
-      CopyOut<T>(gm[gm_elems], ub[static_cast<uint32_t>(ub_elems)], rows);
-    }
-  };
-
   AscendC::GlobalTensor<T> gm_;
   AscendC::TQue<AscendC::TPosition::VECOUT, 1> queue_;
 };

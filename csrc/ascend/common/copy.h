@@ -21,9 +21,11 @@ namespace dma {
 constexpr int64_t kMaxRows = 4095;
 constexpr int64_t kMaxGapBytes = 0xFFFFFFFF;  // on Atlas A2 and A3; the 950 allows more
 
-// Calls issue(gm_offset_elems, ub_offset_elems, params) for each instruction that `rows` needs.
-template <typename T, bool kToUb, typename Issue>
-__aicore__ inline void ForEachInstruction(Rows rows, int64_t padding_elems, const Issue& issue) {
+// As many instructions as `rows` needs. Only a load has padding, of `padding_elems` on the left.
+template <bool kToUb, typename T>
+__aicore__ inline void Copy(const AscendC::LocalTensor<T>& ub, const AscendC::GlobalTensor<T>& gm,
+                            Rows rows, const AscendC::DataCopyPadExtParams<T>& padding,
+                            int64_t padding_elems = 0) {
   if (rows.count <= 0 || rows.length_elems <= 0) return;
   if (rows.gm_pitch_elems == rows.length_elems && rows.ub_pitch_elems == rows.length_elems) {
     rows = {1, rows.count * rows.length_elems, 0, 0};
@@ -42,32 +44,14 @@ __aicore__ inline void ForEachInstruction(Rows rows, int64_t padding_elems, cons
     const auto ub_gap = static_cast<uint32_t>(params.blockCount > 1 ? ub_gap_blocks : 0);
     params.srcStride = kToUb ? gm_gap : ub_gap;
     params.dstStride = kToUb ? ub_gap : gm_gap;
-    issue(row * rows.gm_pitch_elems, row * rows.ub_pitch_elems, params);
+    const auto ub_elems = static_cast<uint32_t>(row * rows.ub_pitch_elems);
+    if constexpr (kToUb) {
+      AscendC::DataCopyPad(ub[ub_elems], gm[row * rows.gm_pitch_elems], params, padding);
+    } else {
+      AscendC::DataCopyPad(gm[row * rows.gm_pitch_elems], ub[ub_elems], params);
+    }
   }
 }
-
-template <typename T>
-struct Load {
-  const AscendC::LocalTensor<T>& dst;
-  const AscendC::GlobalTensor<T>& src;
-  const AscendC::DataCopyPadExtParams<T>& padding;
-
-  __aicore__ inline void operator()(int64_t gm_elems, int64_t ub_elems,
-                                    const AscendC::DataCopyExtParams& params) const {
-    AscendC::DataCopyPad(dst[static_cast<uint32_t>(ub_elems)], src[gm_elems], params, padding);
-  }
-};
-
-template <typename T>
-struct Store {
-  const AscendC::GlobalTensor<T>& dst;
-  const AscendC::LocalTensor<T>& src;
-
-  __aicore__ inline void operator()(int64_t gm_elems, int64_t ub_elems,
-                                    const AscendC::DataCopyExtParams& params) const {
-    AscendC::DataCopyPad(dst[gm_elems], src[static_cast<uint32_t>(ub_elems)], params);
-  }
-};
 
 }  // namespace dma
 
@@ -75,8 +59,7 @@ struct Store {
 template <typename T>
 __aicore__ inline void CopyIn(const AscendC::LocalTensor<T>& dst,
                               const AscendC::GlobalTensor<T>& src, const Rows& rows) {
-  const AscendC::DataCopyPadExtParams<T> none;
-  dma::ForEachInstruction<T, true>(rows, 0, dma::Load<T>{dst, src, none});
+  dma::Copy<true>(dst, src, rows, AscendC::DataCopyPadExtParams<T>());
 }
 
 // GM to UB. Each row lands `left_elems` (a block at most) into its place in UB. Those cells, and
@@ -90,14 +73,14 @@ __aicore__ inline void CopyInFilled(const AscendC::LocalTensor<T>& dst,
   const int64_t right_elems = RoundUpTo(used_elems, kBlockElems<T>) - used_elems;
   const AscendC::DataCopyPadExtParams<T> padding(true, static_cast<uint8_t>(left_elems),
                                                  static_cast<uint8_t>(right_elems), fill);
-  dma::ForEachInstruction<T, true>(rows, left_elems, dma::Load<T>{dst, src, padding});
+  dma::Copy<true>(dst, src, rows, padding, left_elems);
 }
 
 // UB to GM. Exactly the rows' bytes are written.
 template <typename T>
 __aicore__ inline void CopyOut(const AscendC::GlobalTensor<T>& dst,
                                const AscendC::LocalTensor<T>& src, const Rows& rows) {
-  dma::ForEachInstruction<T, false>(rows, 0, dma::Store<T>{dst, src});
+  dma::Copy<false>(src, dst, rows, AscendC::DataCopyPadExtParams<T>());
 }
 
 // A GM argument of a kernel, as elements of T. One that `streams` passes L2 by.

@@ -20,10 +20,10 @@ class Covers {
       : scratch_(scratch), tiling_(tiling), box_elems_(image.ub_elems) {
     if (!tiling.mean) return;
     for (int axis = 0; axis < tiling.rank; ++axis) {
-      const int64_t elems = RoundUpTo(Length(tiling.covers[axis]), kBlockElems<int32_t>);
+      const int64_t elems = RoundUpTo(Length(tiling.covers[axis]), kBlockElems<float>);
       line_starts_[axis + 1] = line_starts_[axis] + static_cast<int32_t>(elems);
     }
-    pipe.InitBuffer(lines_, line_starts_[tiling.rank] * sizeof(int32_t));
+    pipe.InitBuffer(lines_, line_starts_[tiling.rank] * sizeof(float));
     pipe.InitBuffer(divisors_, box_elems_ * sizeof(float));
   }
 
@@ -35,7 +35,7 @@ class Covers {
       if (written_ && start == starts_[axis]) continue;
       changed = true;
       starts_[axis] = start;
-      const Ints line = lines_.Get<int32_t>()[line_starts_[axis]];
+      const Lane line = lines_.Get<float>()[line_starts_[axis]];
       if (cover.minor_step == 1 && cover.major_step + Reach(cover) < kFoldMaxCoordinate) {
         for (int32_t first = 0; first < Length(cover); first += kFoldLanes) {
           ComputeLine(line[first], cover, start, Lanes(scratch_, first, Length(cover)));
@@ -95,13 +95,13 @@ class Covers {
   }
 
   // Any geometry, on the scalar unit.
-  __aicore__ static inline void SearchLine(const Ints& line, const FoldCover& cover,
+  __aicore__ static inline void SearchLine(const Lane& line, const FoldCover& cover,
                                            int64_t start) {
     Fence<AscendC::HardEvent::V_S>();  // the last gathers still read the line
     for (int32_t run = 0; run < cover.runs; ++run) {
       for (int32_t phase = 0; phase < cover.width; ++phase) {
         const int64_t count = Count(cover, start + run * cover.period + phase);
-        line.SetValue(run * cover.width + phase, static_cast<int32_t>(Most(count, 1)));
+        line.SetValue(run * cover.width + phase, Real(Most(count, 1)));
       }
     }
     Fence<AscendC::HardEvent::S_V>();
@@ -110,54 +110,46 @@ class Covers {
   // With a minor step of 1, the count is the major indices that have begun, less those that have
   // ended. The scalar unit finds both at the line's start, and the lanes add what changes from
   // there, which is small enough for them.
-  __aicore__ static inline void ComputeLine(const Ints& out, const FoldCover& cover, int64_t start,
+  __aicore__ static inline void ComputeLine(const Lane& out, const FoldCover& cover, int64_t start,
                                             const Lanes& lanes) {
-    const auto step = static_cast<int32_t>(cover.major_step);
+    const int64_t step = cover.major_step;
     const int64_t padded = start + cover.before;
     const int64_t begun = Least(padded / step + 1, cover.major_count);
     const int64_t past = padded - cover.minor_count;  // 0 where major index 0 ends
     const int64_t ended = past < 0 ? 0 : past / step + 1;
     const int64_t since_end = past < 0 ? Most(past + step, -kFoldMaxCoordinate) : past % step;
-    const auto to_begin = static_cast<int32_t>(Least(cover.major_count - begun, Reach(cover)));
+    const int64_t to_begin = Least(cover.major_count - begun, Reach(cover));
 
     const int32_t period = cover.runs > 1 ? static_cast<int32_t>(cover.period) : 0;
     lanes.ReadDigits({2, {{cover.width, 0, period}, {1, 0, 1}}}, 1);
-    const Ints distance = lanes.Coordinate(0);
-    const Ints ending = lanes.Result();
-    lanes.Divide(out, distance, static_cast<int32_t>(padded % step), step);
-    lanes.Divide(ending, distance, static_cast<int32_t>(since_end), step);
-    AscendC::Mins(out, out, to_begin, lanes.count());
-    AscendC::Maxs(ending, ending, 0, lanes.count());
-    Then();
-    AscendC::Sub(out, out, ending, lanes.count());
-    Then();
-    AscendC::Adds(out, out, static_cast<int32_t>(begun - ended), lanes.count());
-    Then();
-    AscendC::Maxs(out, out, 1, lanes.count());
-    Then();
+    const Lane distance = lanes.Coordinate(0);
+    const Lane ending = lanes.Result();
+    lanes.Divide(out, distance, padded % step, step);
+    lanes.Divide(ending, distance, since_end, step);
+    lanes.AtMost(out, out, to_begin);
+    lanes.AtLeast(ending, ending, 0);
+    lanes.AddScaled(out, ending, -1);
+    lanes.Shift(out, out, begun - ended);
+    lanes.AtLeast(out, out, 1);
   }
 
+  // The product is exact: a count of 2^24 would take columns of 2^48 elements.
   __aicore__ inline void MultiplyLines(int32_t first) {
-    constexpr int32_t kCountBytes = sizeof(int32_t);
+    constexpr int32_t kCountBytes = sizeof(float);
     const Lanes lanes(scratch_, first, box_elems_);
-    const int32_t count = lanes.count();
     lanes.ReadDigits(tiling_.cover_digits, tiling_.rank);
-    const Ints product = lanes.Result();
-    const Ints factor = divisors_.Get<int32_t>()[first];  // free until the end
+    const Lane product = divisors_.Get<float>()[first];
     for (int axis = 0; axis < tiling_.rank; ++axis) {
       // The cells that round a burst up to a block would read past the line.
-      const Ints offsets = lanes.Coordinate(axis);
-      const int32_t last = Length(tiling_.covers[axis]) - 1;
-      AscendC::Mins(offsets, offsets, last * kCountBytes, count);
+      const Lane offsets = lanes.Coordinate(axis);
+      lanes.AtMost(offsets, offsets, (Length(tiling_.covers[axis]) - 1) * kCountBytes);
+      lanes.ToIntegers(offsets);
+      AscendC::Gather(axis == 0 ? product : lanes.Result(), lines_.Get<float>(),
+                      offsets.ReinterpretCast<uint32_t>(), line_starts_[axis] * kCountBytes,
+                      lanes.count);
       Then();
-      AscendC::Gather(axis == 0 ? product : factor, lines_.Get<int32_t>(),
-                      offsets.ReinterpretCast<uint32_t>(), line_starts_[axis] * kCountBytes, count);
-      Then();
-      if (axis > 0) AscendC::Mul(product, product, factor, count);
-      Then();
+      if (axis > 0) lanes.Multiply(product, lanes.Result());
     }
-    AscendC::Cast(divisors_.Get<float>()[first], product, AscendC::RoundMode::CAST_RINT, count);
-    Then();
   }
 
   Scratch& scratch_;

@@ -3,13 +3,11 @@
 #pragma once
 
 #include "common/box.h"
-#include "common/flags.h"
+#include "common/indices.h"
 #include "gather_structs.h"
 #include "kernel_operator.h"
 
 namespace layoutops::fold {
-
-using Ints = AscendC::LocalTensor<int32_t>;
 
 // Elements are gathered and converted this many at a time, so that the scratch holds a float32
 // and a 16-bit copy of them. It also keeps Gather under its 255 repeats.
@@ -23,7 +21,7 @@ class Scratch {
     pipe.InitBuffer(buffer_, kFoldScratchBytes);
   }
 
-  __aicore__ inline Ints Vector(int index) { return buffer_.Get<int32_t>()[index * kFoldLanes]; }
+  __aicore__ inline Lane Vector(int index) { return buffer_.Get<float>()[index * kFoldLanes]; }
   __aicore__ inline AscendC::LocalTensor<float> Wide() { return buffer_.Get<float>(); }
 
   template <typename T>
@@ -35,127 +33,69 @@ class Scratch {
   AscendC::TBuf<AscendC::TPosition::VECCALC> buffer_;
 };
 
-// Integer arithmetic on up to kFoldLanes consecutive positions of a box.
-class Lanes {
+// Up to kFoldLanes consecutive positions of a box.
+class Lanes : public Indices {
  public:
   __aicore__ inline Lanes(Scratch& scratch, int32_t first, int32_t box_elems)
-      : scratch_(scratch),
+      : Indices{static_cast<int32_t>(Least(kFoldLanes, box_elems - first))},
+        scratch_(scratch),
         first_(first),
-        count_(static_cast<int32_t>(Least(kFoldLanes, box_elems - first))),
         rest_(scratch.Vector(kWindowRank)),
         quotient_(scratch.Vector(kWindowRank + 1)),
         spare_(scratch.Vector(kWindowRank + 2)) {}
 
-  __aicore__ inline int32_t count() const { return count_; }
-  __aicore__ inline Ints Coordinate(int axis) const { return scratch_.Vector(axis); }
-  __aicore__ inline Ints Result() const { return scratch_.Vector(kWindowRank + 3); }
+  __aicore__ inline Lane Coordinate(int axis) const { return scratch_.Vector(axis); }
+  __aicore__ inline Lane Result() const { return scratch_.Vector(kWindowRank + 3); }
 
   // Sets each Coordinate, and Result, to the weighted sum of its digits.
   __aicore__ inline void ReadDigits(const FoldDigits& digits, int rank) const {
-    // On Atlas A2 and A3, CreateVecIndex starts with scalar stores, which could overtake the
-    // vector instructions that last used the scratch.
-    Fence<AscendC::HardEvent::V_S>();
-    for (int axis = 0; axis < rank; ++axis) AscendC::Duplicate(Coordinate(axis), 0, count_);
-    AscendC::Duplicate(Result(), 0, count_);
-    AscendC::CreateVecIndex(rest_, first_, count_);
+    CountFrom(rest_, first_);
+    for (int axis = 0; axis < rank; ++axis) AscendC::Duplicate(Coordinate(axis), 0.0f, count);
+    AscendC::Duplicate(Result(), 0.0f, count);
     Then();
     for (int i = 0; i < digits.count; ++i) {
       const FoldDigit& digit = digits.digits[i];
-      DivideRest(digit.ub_pitch_elems);
+      Split(quotient_, rest_, digit.ub_pitch_elems);
       AddScaled(digit.axis == kWindowRank ? Result() : Coordinate(digit.axis), quotient_,
                 digit.weight);
     }
   }
 
-  // out = floor((in + addend) / divisor).
-  __aicore__ inline void Divide(const Ints& out, const Ints& in, int32_t addend,
-                                int32_t divisor) const {
-    AscendC::Adds(rest_, in, addend, count_);
-    Then();
-    DivideRest(divisor);
-    AscendC::Adds(out, quotient_, 0, count_);
-    Then();
-  }
-
-  // Sets Result to this axis's part of the source offset, or to kMiss or more if it has none.
+  // Sets Result to this axis's part of the source offset, or to kBeyondUb or more if it has none.
   __aicore__ inline void Solve(const FoldLookup& lookup, int axis, int32_t pass) const {
     // Offsets this far apart hold one solution at most, and a pass looks at one such range.
     const auto range = static_cast<int32_t>(Most(lookup.chunked.step, lookup.reached.step));
     const int32_t passed = (lookup.descending ? lookup.passes - 1 - pass : pass) * range;
-    AscendC::Duplicate(Result(), 0, count_);
-    AscendC::Adds(rest_, Coordinate(axis), lookup.origin - passed, count_);
-    Then();
-    DivideRest(lookup.reached.step);
+    AscendC::Duplicate(Result(), 0.0f, count);
+    Shift(rest_, Coordinate(axis), lookup.origin - passed);
     AddQuotient(lookup.reached);
     if (range == 1 && passed == 0) return;
-    AscendC::Adds(rest_, rest_, passed, count_);
-    Then();
-    DivideRest(lookup.chunked.step);
+    Shift(rest_, rest_, passed);
     AddQuotient(lookup.chunked);
     if (lookup.chunked.step > 1) MissUnlessZero(rest_);
   }
 
  private:
-  static constexpr int32_t kMiss = 1 << 20;  // beyond any offset in UB
-
-  // Floor division of rest_, which becomes the remainder. A2 has no integer division. Below 2^21,
-  // the half that is added outweighs the rounding errors of the reciprocal and of the product.
-  __aicore__ inline void DivideRest(int32_t divisor) const {
-    if (divisor == 1) {
-      AscendC::Adds(quotient_, rest_, 0, count_);
-      Then();
-      AscendC::Duplicate(rest_, 0, count_);
-      Then();
-      return;
-    }
-    const auto real = spare_.ReinterpretCast<float>();
-    AscendC::Cast(real, rest_, AscendC::RoundMode::CAST_RINT, count_);
-    Then();
-    AscendC::Adds(real, real, 0.5f, count_);
-    Then();
-    AscendC::Muls(real, real, 1.0f / static_cast<float>(divisor), count_);
-    Then();
-    AscendC::Cast(quotient_, real, AscendC::RoundMode::CAST_FLOOR, count_);
-    Then();
-    AddScaled(rest_, quotient_, -divisor);
-  }
-
-  __aicore__ inline void AddScaled(const Ints& sum, const Ints& term, int32_t factor) const {
-    AscendC::Muls(spare_, term, factor, count_);
-    Then();
-    AscendC::Add(sum, sum, spare_, count_);
-    Then();
-  }
-
-  __aicore__ inline void Clamp(const Ints& out, const Ints& in, int32_t low, int32_t high) const {
-    AscendC::Maxs(out, in, low, count_);
-    Then();
-    AscendC::Mins(out, out, high, count_);
-    Then();
-  }
-
-  // Adds the offset of index quotient_ to Result. An index outside the box is a miss.
+  // Takes whole steps off rest_, and adds their offset to Result. An index outside the box misses.
   __aicore__ inline void AddQuotient(const FoldIndex& index) const {
-    Clamp(spare_, quotient_, 0, index.extent - 1);
-    AscendC::Sub(quotient_, quotient_, spare_, count_);
-    Then();
+    Split(quotient_, rest_, index.step);
+    AtLeast(spare_, quotient_, 0);
+    AtMost(spare_, spare_, index.extent - 1);
     AddScaled(Result(), spare_, index.pitch_bytes);
+    AddScaled(quotient_, spare_, -1);
     MissUnlessZero(quotient_);
   }
 
-  __aicore__ inline void MissUnlessZero(const Ints& values) const {
-    Clamp(values, values, -1, 1);
-    AscendC::Mul(spare_, values, values, count_);
-    Then();
-    AddScaled(Result(), spare_, kMiss);
+  __aicore__ inline void MissUnlessZero(const Lane& values) const {
+    Multiply(values, values);
+    AddScaled(Result(), values, kBeyondUb);
   }
 
   Scratch& scratch_;
   int32_t first_;
-  int32_t count_;
-  Ints rest_;
-  Ints quotient_;
-  Ints spare_;
+  Lane rest_;
+  Lane quotient_;
+  Lane spare_;
 };
 
 // For each pass and each cell of the target, the byte offset of a term in the source. A cell with
@@ -166,7 +106,7 @@ class Table {
                           int32_t element_bytes)
       : pass_elems_(tiling.target.ub_elems) {
     pipe.InitBuffer(buffer_, tiling.passes * pass_elems_ * sizeof(int32_t));
-    const Ints all = buffer_.Get<int32_t>();
+    const Lane all = buffer_.Get<float>();
     for (int32_t first = 0; first < tiling.seed_elems; first += kFoldLanes) {
       Fill(tiling, Lanes(scratch, first, tiling.seed_elems), all[first]);
     }
@@ -174,12 +114,13 @@ class Table {
       const int32_t done = copies * tiling.seed_elems;
       const auto count = static_cast<int32_t>(Least(done, pass_elems_ - done));
       for (int32_t at = 0; at < tiling.passes * pass_elems_; at += pass_elems_) {
-        AscendC::Adds(all[at + done], all[at], copies * tiling.seed_shift_bytes, count);
+        AscendC::Adds(all[at + done], all[at], Real(copies * tiling.seed_shift_bytes), count);
       }
       Then();
     }
-    AscendC::Mins(all, all, tiling.source.ub_elems * element_bytes, tiling.passes * pass_elems_);
-    Then();
+    const Indices whole{tiling.passes * pass_elems_};
+    whole.AtMost(all, all, tiling.source.ub_elems * element_bytes);
+    whole.ToIntegers(all);
   }
 
   // Gathers `count` cells of the target from cell `first` on, to the start of `out`.
@@ -194,10 +135,9 @@ class Table {
  private:
   // Passes are numbered like taps, the last axis fastest. Axes are added from the last to the
   // first: each multiplies the passes that are filled so far.
-  __aicore__ inline void Fill(const FoldTiling& tiling, const Lanes& lanes, const Ints& out) const {
+  __aicore__ inline void Fill(const FoldTiling& tiling, const Lanes& lanes, const Lane& out) const {
     lanes.ReadDigits(tiling.digits, tiling.rank);
-    AscendC::Adds(out, lanes.Result(), 0, lanes.count());
-    Then();
+    lanes.Shift(out, lanes.Result(), 0);
     int32_t filled = 1;
     for (int axis = tiling.rank - 1; axis >= 0; --axis) {
       const FoldLookup& lookup = tiling.lookups[axis];
@@ -206,7 +146,7 @@ class Table {
         lanes.Solve(lookup, axis, pass);
         for (int32_t inner = 0; inner < filled; ++inner) {
           AscendC::Add(out[(pass * filled + inner) * pass_elems_], out[inner * pass_elems_],
-                       lanes.Result(), lanes.count());
+                       lanes.Result(), lanes.count);
         }
         Then();
       }

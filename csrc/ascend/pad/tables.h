@@ -1,19 +1,14 @@
 // Builds Gather's offset tables on the vector unit, once for each core: a scalar loop over a table
 // would outlast the rest of the kernel, and a table from the host would be one more input.
-//
-// The arithmetic is in float32, because Atlas A2 and A3 have no vector integer division. Indices
-// and offsets are far below 2^21, so all of it is exact.
 #pragma once
 
-#include "common/flags.h"
+#include "common/indices.h"
 #include "kernel_operator.h"
 #include "pad/walk.h"
 
 namespace layoutops {
 
-class PadTableBuilder {
-  using Lane = AscendC::LocalTensor<float>;
-
+class PadTableBuilder : Indices {
  public:
   __aicore__ inline PadTableBuilder(const PadGatherTiling& tiling, const Lane& scratch,
                                     int32_t elem_bytes)
@@ -37,9 +32,6 @@ class PadTableBuilder {
   }
 
  private:
-  static constexpr int32_t kRepeatElems = 64;
-  static constexpr int32_t kBeyondUb = 1 << 20;
-
   // Where each cell of a destination tile is found, once all sums are made.
   __aicore__ inline void BuildForResult(const Lane& table, int32_t units, bool across_pole) {
     const int32_t run_axis = tiling_.run_axis;
@@ -48,7 +40,7 @@ class PadTableBuilder {
       extents[axis] = static_cast<int32_t>(tiling_.walk.axes[axis].extent);
     }
     const int32_t size = units * tiling_.dst_unit_elems;
-    for (int32_t first = 0; first < size; first += count_) {
+    for (int32_t first = 0; first < size; first += count) {
       Unravel(first, size, extents, run_axis);
       if (tiling_.src_units < tiling_.tile_units) Wrap(Index(run_axis), 0, tiling_.src_units);
       bool holes = false;
@@ -66,7 +58,8 @@ class PadTableBuilder {
         AddScaled(entries, outside_, kBeyondUb);
         AtMost(entries, entries, tiling_.hole_offset_elems);
       }
-      ToByteOffsets(entries);
+      Scale(entries, entries, elem_bytes_);
+      ToIntegers(entries);
     }
   }
 
@@ -76,17 +69,17 @@ class PadTableBuilder {
     const PadAxisMap& map = tiling_.walk.axes[axis];
     const PadSum& sum = map.sums[region.sum];
     if (term >= sum.terms) return;
-    for (int32_t first = 0; first < region.size_elems; first += count_) {
+    for (int32_t first = 0; first < region.size_elems; first += count) {
       Unravel(first, region.size_elems, region.extents, axis);
       if (sum.steps[term] < 0) {
         Divide(cells_, Index(axis), 0, map.grain);
         AddScaled(Index(axis), cells_, -2 * map.grain);
       }
-      if (const int64_t start = sum.first + term * sum.gap)
-        Shift(Index(axis), Index(axis), Real(start));
+      if (const int64_t start = sum.first + term * sum.gap) Shift(Index(axis), Index(axis), start);
       const Lane entries = tables[region.table_offsets_elems[term] + first];
       Address(entries, axis);
-      ToByteOffsets(entries);
+      Scale(entries, entries, elem_bytes_);
+      ToIntegers(entries);
     }
   }
 
@@ -94,7 +87,7 @@ class PadTableBuilder {
   // array has `outermost` first, then the tile's other axes in order.
   __aicore__ inline void Unravel(int32_t first, int32_t size, const int32_t* extents,
                                  int32_t outermost) {
-    count_ = static_cast<int32_t>(Least(tiling_.lane_elems, size - first));
+    count = static_cast<int32_t>(Least(tiling_.lane_elems, size - first));
     int32_t order[kPadAxes] = {};
     int32_t inner = 0;
     for (int32_t axis = kPadLastAxis; axis >= tiling_.run_axis; --axis) {
@@ -103,8 +96,7 @@ class PadTableBuilder {
     order[inner] = outermost;
     CountFrom(Index(order[0]), first);
     for (int32_t i = 0; i < inner; ++i) {
-      Divide(Index(order[i + 1]), Index(order[i]), 0, extents[order[i]]);
-      AddScaled(Index(order[i]), Index(order[i + 1]), -extents[order[i]]);
+      Split(Index(order[i + 1]), Index(order[i]), extents[order[i]]);
     }
   }
 
@@ -119,8 +111,7 @@ class PadTableBuilder {
     AtLeast(index, index, map.lo);
     AtMost(index, index, map.hi - 1);
     AddScaled(moved, index, 1);
-    AscendC::Mul(moved, moved, moved, count_);
-    AscendC::PipeBarrier<PIPE_V>();
+    Multiply(moved, moved);
     if (in_use) AddScaled(outside_, moved, 1);
     return true;
   }
@@ -129,33 +120,30 @@ class PadTableBuilder {
     const PadAxisMap& map = tiling_.walk.axes[axis];
     const int64_t shift = map.phase - map.lo;
     if (map.hi + shift > map.period) Wrap(Index(axis), shift, map.period);
-    if (map.base + shift != 0) Shift(Index(axis), Index(axis), Real(map.base + shift));
+    if (map.base + shift != 0) Shift(Index(axis), Index(axis), map.base + shift);
   }
 
   __aicore__ inline void ToTurnedHome(int32_t axis) {
     const PadAxisMap& map = tiling_.walk.axes[axis];
     const int64_t phase = map.phase / map.grain, period = map.period / map.grain;
     const Lane cells = map.grain > 1 ? cells_ : Index(axis);
-    if (map.grain > 1) {
-      Divide(cells, Index(axis), 0, map.grain);
-      AddScaled(Index(axis), cells, -map.grain);
-    }
-    Shift(cells, cells, Real(phase));
+    if (map.grain > 1) Split(cells, Index(axis), map.grain);
+    Shift(cells, cells, phase);
     if (map.edge == kPadClamps) {
       AtLeast(cells, cells, 0);
       AtMost(cells, cells, period - 1);
     } else {
       Wrap(cells, 0, period);
       Scale(temp_, cells, -1);
-      Shift(temp_, temp_, Real(map.mirror));
-      AscendC::Min(cells, cells, temp_, count_);
-      AscendC::PipeBarrier<PIPE_V>();
+      Shift(temp_, temp_, map.mirror);
+      AscendC::Min(cells, cells, temp_, count);
+      Then();
     }
     if (map.grain > 1) AddScaled(Index(axis), cells, map.grain);
   }
 
   __aicore__ inline void Roll(const Lane& index, int64_t size) {
-    Shift(index, index, Real(size / 2));
+    Shift(index, index, size / 2);
     Wrap(index, 0, size);
   }
 
@@ -170,18 +158,18 @@ class PadTableBuilder {
       const PadAxisMap& map = tiling_.walk.axes[region.axis];
       const PadSum& sum = map.sums[region.sum];
       const int64_t last = sum.home + sum.count - 1;
-      Shift(temp_, Index(region.axis), Real(-last));
+      Shift(temp_, Index(region.axis), -last);
       AtLeast(temp_, temp_, 0);
       Scale(temp_, temp_, -kBeyondUb);
       if (sum.home > map.base) {  // some homes lie before it too
-        Shift(cells_, Index(region.axis), Real(-sum.home));
+        Shift(cells_, Index(region.axis), -sum.home);
         AtMost(cells_, cells_, 0);
         AddScaled(temp_, cells_, kBeyondUb);
       }
-      Shift(temp_, temp_, Real(region.offset_elems - sum.home * region.strides_elems[region.axis]));
+      Shift(temp_, temp_, region.offset_elems - sum.home * region.strides_elems[region.axis]);
       AddStrides(temp_, region, tiling_.run_axis);
-      AscendC::Max(dst, dst, temp_, count_);
-      AscendC::PipeBarrier<PIPE_V>();
+      AscendC::Max(dst, dst, temp_, count);
+      Then();
     }
   }
 
@@ -191,69 +179,10 @@ class PadTableBuilder {
     }
   }
 
-  __aicore__ inline void ToByteOffsets(const Lane& entries) {
-    Scale(entries, entries, elem_bytes_);
-    AscendC::Cast(entries.ReinterpretCast<int32_t>(), entries, AscendC::RoundMode::CAST_RINT,
-                  count_);
-    AscendC::PipeBarrier<PIPE_V>();
-  }
-
-  // On Atlas A2 and A3, CreateVecIndex starts with scalar stores and then takes one instruction
-  // for each repeat. So it makes only the first repeat, and doubling makes the rest.
-  __aicore__ inline void CountFrom(const Lane& dst, int32_t first) {
-    Fence<AscendC::HardEvent::V_S>();
-    AscendC::CreateVecIndex(dst, Real(first), static_cast<uint32_t>(Least(count_, kRepeatElems)));
-    AscendC::PipeBarrier<PIPE_V>();
-    for (int32_t done = kRepeatElems; done < count_; done *= 2) {
-      AscendC::Adds(dst[done], dst, Real(done), static_cast<int32_t>(Least(done, count_ - done)));
-      AscendC::PipeBarrier<PIPE_V>();
-    }
-  }
-
-  // dst = floor((src + shift) / divisor). The added half keeps the product clear of an integer by
-  // more than the reciprocal's error.
-  __aicore__ inline void Divide(const Lane& dst, const Lane& src, int64_t shift, int64_t divisor) {
-    Shift(dst, src, Real(shift) + 0.5f);
-    AscendC::Muls(dst, dst, 1.0f / Real(divisor), count_);
-    AscendC::PipeBarrier<PIPE_V>();
-    AscendC::Cast(dst, dst, AscendC::RoundMode::CAST_FLOOR, count_);
-    AscendC::PipeBarrier<PIPE_V>();
-  }
-
   // Takes whole periods off `index`, until index + shift is in [0, period).
   __aicore__ inline void Wrap(const Lane& index, int64_t shift, int64_t period) {
     Divide(temp_, index, shift, period);
     AddScaled(index, temp_, -period);
-  }
-
-  // Nearly every step needs the one before, so each ends with a barrier.
-  __aicore__ inline void Shift(const Lane& dst, const Lane& src, float by) {
-    AscendC::Adds(dst, src, by, count_);
-    AscendC::PipeBarrier<PIPE_V>();
-  }
-
-  __aicore__ inline void Scale(const Lane& dst, const Lane& src, int64_t by) {
-    AscendC::Muls(dst, src, Real(by), count_);
-    AscendC::PipeBarrier<PIPE_V>();
-  }
-
-  __aicore__ inline void AddScaled(const Lane& dst, const Lane& src, int64_t by) {
-    AscendC::Axpy(dst, src, Real(by), count_);
-    AscendC::PipeBarrier<PIPE_V>();
-  }
-
-  __aicore__ inline void AtLeast(const Lane& dst, const Lane& src, int64_t bound) {
-    AscendC::Maxs(dst, src, Real(bound), count_);
-    AscendC::PipeBarrier<PIPE_V>();
-  }
-
-  __aicore__ inline void AtMost(const Lane& dst, const Lane& src, int64_t bound) {
-    AscendC::Mins(dst, src, Real(bound), count_);
-    AscendC::PipeBarrier<PIPE_V>();
-  }
-
-  __aicore__ static inline float Real(int64_t n) {
-    return static_cast<float>(static_cast<int32_t>(n));
   }
 
   __aicore__ inline Lane Index(int32_t axis) const {
@@ -266,7 +195,6 @@ class PadTableBuilder {
   Lane outside_;
   Lane cells_;
   int32_t elem_bytes_;
-  int32_t count_ = 0;  // entries in each lane
 };
 
 }  // namespace layoutops

@@ -14,8 +14,8 @@ from .cuts import Cut
 from .structs import FOLD_LANES, FOLD_SCRATCH_BYTES
 
 # Vector instructions that building the table takes, as table.h is written.
-_TABLE_STEPS_A_DIGIT = 8
-_TABLE_STEPS_A_PASS = 32  # on each axis
+_TABLE_STEPS_A_DIGIT = 5
+_TABLE_STEPS_A_PASS = 25  # on each axis
 _PIECE_CYCLES = 60  # of the scalar pipe, for each Gather
 
 

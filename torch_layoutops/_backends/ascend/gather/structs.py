@@ -6,7 +6,7 @@ from typing import Annotated
 from ..common import structs as common
 from ..common.records import I32, I64, Struct
 
-FOLD_LANES = 512  # index arithmetic works on int32 vectors of this length
+FOLD_LANES = 512  # index arithmetic works on float32 vectors of this length
 FOLD_MAX_COORDINATE = 1 << 20  # within a tile: lanes divide exactly, in float32, up to twice this
 FOLD_SCRATCH_BYTES = 7 * FOLD_LANES * 4
 

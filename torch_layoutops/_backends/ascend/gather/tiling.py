@@ -154,7 +154,7 @@ def _seed(
 
 
 def _cover_digits(cuts: Sequence[Cut], image: dict[TensorAxis, Pitches]) -> FoldDigits:
-    """Each coordinate is a byte offset into its axis's line of int32 counts."""
+    """Each coordinate is a byte offset into its axis's line of float32 counts."""
     uses = {
         side: [(side.dim, 4 * cuts[side.dim].pixels.width), (side.dim, 4)]
         if side.dim < len(cuts) - 2

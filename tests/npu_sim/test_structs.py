@@ -9,15 +9,7 @@ from typing import Annotated
 import pytest
 
 from torch_layoutops._backends.ascend.common.chips import chip_named
-from torch_layoutops._backends.ascend.common.records import (
-    F32,
-    I32,
-    I64,
-    U32,
-    U64,
-    Struct,
-    cpp_header,
-)
+from torch_layoutops._backends.ascend.common.records import F32, I32, I64, U32, Struct, cpp_header
 
 MAX_STEPS = 3
 
@@ -33,7 +25,7 @@ class Walk(Struct):
     sign: I32
     steps: Annotated[tuple[Step, ...], MAX_STEPS]
     scale: F32
-    masks: Annotated[tuple[U64, ...], 2]
+    masks: Annotated[tuple[I64, ...], 2]
 
 
 def test_cpp_reads_what_python_packs(tmp_path):
@@ -47,9 +39,9 @@ def test_cpp_reads_what_python_packs(tmp_path):
         }"""
     )
     subprocess.run(["g++", "-std=c++17", "main.cpp"], cwd=tmp_path, check=True)
-    walk = Walk(-1, (Step(2**32 - 1, -(2**40)), Step(7, 8)), 0.5, (0, 2**64 - 1))
+    walk = Walk(-1, (Step(2**32 - 1, -(2**40)), Step(7, 8)), 0.5, (0, 2**63 - 1))
     read = subprocess.check_output([tmp_path / "a.out"], input=bytes(walk))
-    assert read.decode() == f"3 -1 0.5 {2**64 - 1} {2**32 - 1} {-(2**40)} 7 8 0 0"
+    assert read.decode() == f"3 -1 0.5 {2**63 - 1} {2**32 - 1} {-(2**40)} 7 8 0 0"
 
 
 def test_the_build_refuses_a_struct_that_a_kernel_s_arguments_cannot_hold():

@@ -65,3 +65,8 @@ def chip_named(soc: str, vector_cores: int | None = None) -> Chip:
         )
     chip = CHIPS[max(prefixes, key=len)]
     return chip if vector_cores is None else replace(chip, vector_cores=vector_cores)
+
+
+def whole_blocks(elems: int) -> int:
+    """Rounded up to a number of elements that is whole blocks in any dtype."""
+    return -(-elems // BLOCK_BYTES) * BLOCK_BYTES

@@ -13,9 +13,6 @@ class Pipe(NamedTuple):
     stalled: float = 0  # on top of that, while the vector unit holds its only buffer
 
 
-IDLE = Pipe(0, 0)
-
-
 def launch_cycles(gm_bytes: float, load: Pipe, vector: Pipe, store: Pipe, rates: Rates) -> float:
     """The pipes overlap, so the busiest one binds, unless all cores together reach GM's rate."""
     ramp = load.first + vector.first + store.first

@@ -40,7 +40,6 @@ I16 = Annotated[int, _Scalar("int16_t", ctypes.c_int16, "h")]
 I32 = Annotated[int, _Scalar("int32_t", ctypes.c_int32, "i")]
 U32 = Annotated[int, _Scalar("uint32_t", ctypes.c_uint32, "I")]
 I64 = Annotated[int, _Scalar("int64_t", ctypes.c_int64, "q")]
-U64 = Annotated[int, _Scalar("uint64_t", ctypes.c_uint64, "Q")]
 F32 = Annotated[float, _Scalar("float", ctypes.c_float, "f")]
 
 

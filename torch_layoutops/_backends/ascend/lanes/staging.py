@@ -5,6 +5,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from ...._geometry.checks import ceil_div
+from ...._geometry.nests import full, simplify
 from ..common.boxes import Span
 from ..common.chips import BLOCK_BYTES
 from ..common.rates import Rates, bank_queue, dma_cost
@@ -41,7 +42,7 @@ class Staging(NamedTuple):
     first_lane: int
     lanes_blocks: int
     lanes_pitches: list[int]  # in blocks, for each axis
-    loops: list[tuple[int, int, int]]  # of the turn; none if the lanes are already innermost
+    loops: list[tuple[int, int, int]]  # of the turn, the longest first; none if it is not needed
     pipe_cycles: float
     gm_bytes: float
     dmas: float
@@ -108,13 +109,13 @@ def stage(
         lanes_pitches.append(lanes_pitch)
         first_lane += before * pitch // side
         if not in_run:
-            loops.append((width, pitch // side, lanes_pitch))
+            loops.append(full(width, pitch // side, lanes_pitch))
         lanes_pitch *= width
         if in_run and (ends_run or not whole or len(spans) == len(holdings)):
             in_run, squares = False, ceil_div(lanes_pitch, side)
             # Words turn two squares at a time. A spare one only reads the block after the run.
             squares += side == 8 and squares > 1 and not stores and squares % 2
-            loops.append((squares, 1, side))
+            loops.append(full(squares, 1, side))
             lanes_pitch = squares * side
         lane_step = step * pitch
         pitch *= reach
@@ -135,21 +136,11 @@ def stage(
         if lanes > 1:
             steps[dim] = lane_step // side
     cycles, gm_bytes, dmas = _dma(dma_loops, aligned, itemsize, stores, rates)
+    turn = [(count, rows, lanes) for count, _, rows, lanes in reversed(simplify(loops))]
+    turn.sort(key=lambda loop: -loop[0])
     if direct:
-        lanes_pitches, lanes_pitch, loops = [p // side for p in rows_pitches], 0, []
+        lanes_pitches, lanes_pitch, turn = [p // side for p in rows_pitches], 0, []
     return Staging(
         spans[::-1], pitch, rows_pitches[::-1], steps, first_lane, lanes_pitch,
-        lanes_pitches[::-1], _fused(loops), cycles, gm_bytes, dmas,
+        lanes_pitches[::-1], turn, cycles, gm_bytes, dmas,
     )  # fmt: skip
-
-
-def _fused(loops: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    """Innermost first on the way in, and the longest first on the way out."""
-    fused = loops[:1]
-    for count, rows, lanes in loops[1:]:
-        last = fused[-1]
-        if (rows, lanes) == (last[0] * last[1], last[0] * last[2]):
-            fused[-1] = (last[0] * count, *last[1:])
-        elif count > 1:
-            fused.append((count, rows, lanes))
-    return sorted(fused, key=lambda loop: -loop[0])

@@ -6,7 +6,7 @@ from math import isqrt, prod
 
 import torch
 
-from ..common.chips import BLOCK_BYTES, Chip
+from ..common.chips import BLOCK_BYTES, Chip, whole_blocks
 from ..common.estimate import Pipe, launch_cycles
 from ..common.offers import Offer, type_name
 from ..common.records import Launch
@@ -85,11 +85,6 @@ class PadCall:
         return PadWalk(self.axes, bounds, self.sum_order, self.fill_bits, self.sums, streams)
 
 
-def _aligned(elems: int) -> int:
-    """Rounded up to whole blocks, whatever the size of an element."""
-    return -(-elems // BLOCK_BYTES) * BLOCK_BYTES
-
-
 def _partial_sums(axes: Axes) -> int:
     """Tiles of float32 that nested sums over these axes need, besides the total."""
     return sum(axis.sum_count > 0 for axis in axes)
@@ -135,10 +130,10 @@ def _regions(
         strides = tuple(
             prod(shape[b] for b in order[order.index(a) + 1 :]) for a in range(PAD_AXES)
         )
-        offset, size = sum(_aligned(region.size_elems) for region in regions), prod(shape)
-        places = tuple(table_elems + table * _aligned(size) for table in tables)
+        offset, size = sum(whole_blocks(region.size_elems) for region in regions), prod(shape)
+        places = tuple(table_elems + table * whole_blocks(size) for table in tables)
         regions.append(PadRegion(offset, size, index, number, places, shape, strides))
-        return len(set(tables)) * _aligned(size)
+        return len(set(tables)) * whole_blocks(size)
 
     add(run_axis, 0, src_units, ())
     for index, axis in list(enumerate(axes))[run_axis + 1 :]:
@@ -154,14 +149,14 @@ def _gather_tiling(
     """The layout of UB for tiles of so many units, if they fit."""
     src_unit, dst_unit = _unit_elems(call.axes, run_axis)
     src_units = min(units, call.axes[run_axis].period)
-    src_elems, dst_elems = _aligned(src_units * src_unit), _aligned(units * dst_unit)
+    src_elems, dst_elems = whole_blocks(src_units * src_unit), whole_blocks(units * dst_unit)
     if max(src_elems, dst_elems) > _MAX_GATHER_ELEMS:
         return None
     rolls = call.pole == run_axis
     regions, table_elems = _regions(
-        call.axes, run_axis, src_units, dst_elems + rolls * _aligned(dst_unit)
+        call.axes, run_axis, src_units, dst_elems + rolls * whole_blocks(dst_unit)
     )
-    sum_elems = [_aligned(region.size_elems) for region in regions[1:]]
+    sum_elems = [whole_blocks(region.size_elems) for region in regions[1:]]
     hole_offset = src_elems + sum(sum_elems)
     total_offset = gathered_elems = hole_offset + BLOCK_BYTES
     if call.sums:  # after the regions: partial sums, then terms, then the unrounded result

@@ -10,7 +10,7 @@ from ...._geometry.checks import Shape, ceil_div
 from ...._geometry.modes import CIRCULAR
 from ...._geometry.nests import dense_strides
 from ...._geometry.pixels import Pixels
-from ..common.chips import BLOCK_BYTES, SPARE_SQUARE_BYTES, Chip
+from ..common.chips import BLOCK_BYTES, SPARE_SQUARE_BYTES, Chip, whole_blocks
 from ..common.offers import type_name
 from ..common.records import Launch
 from ..pad.axes import forward_map
@@ -31,11 +31,6 @@ _CORE_BYTES = 16 << 10  # of the result: less is not worth starting a core for
 _TILES_A_CORE, _LEAST_CELLS = 8, 1024
 
 
-def _whole_blocks(n: int) -> int:
-    """Cells that are whole blocks in any dtype."""
-    return ceil_div(n, BLOCK_BYTES) * BLOCK_BYTES
-
-
 class _Tile(NamedTuple):
     rows: int
     columns: int
@@ -43,7 +38,7 @@ class _Tile(NamedTuple):
 
     @property
     def cells(self) -> int:
-        return _whole_blocks(self.rows * self.columns)
+        return whole_blocks(self.rows * self.columns)
 
 
 class _Planner:
@@ -113,13 +108,13 @@ class _Planner:
         is_one_run = height == 1 or self.dst_strides[2] == width * self.lanes
         tile = _Tile(
             1,
-            width if is_one_run else _whole_blocks(width),
-            _whole_blocks(min(reach, self.across.size)),
+            width if is_one_run else whole_blocks(width),
+            whole_blocks(min(reach, self.across.size)),
         )
         if self.ub_bytes(tile) > room_bytes:
 
             def cut(blocks: int) -> _Tile:
-                return _Tile(1, blocks * BLOCK_BYTES, _whole_blocks(blocks * BLOCK_BYTES + slack))
+                return _Tile(1, blocks * BLOCK_BYTES, whole_blocks(blocks * BLOCK_BYTES + slack))
 
             needed = ceil_div(width, BLOCK_BYTES)
             counts = range(1, needed + 1)

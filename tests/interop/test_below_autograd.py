@@ -105,7 +105,7 @@ def test_istft_is_ours_and_keeps_its_bits():
 
 
 def model(x):
-    return F.pixel_unshuffle(F.pixel_shuffle(x, 2).sin(), 3).unfold(2, 3, 1).square()
+    return F.pixel_unshuffle(F.pixel_shuffle(x, 2).sin(), 3).unfold(2, 3, 1).contiguous().square()
 
 
 @pytest.mark.parametrize(("forward", "backward"), itertools.product([False, True], repeat=2))

@@ -43,6 +43,7 @@ EDGE_MODES = "reflect", "replicate"
 # types. With a smaller step there are too few sums to pay for a copy of the terms.
 _LEAST_STEP_TO_COPY = 3
 _LONG_WINDOW = 8
+_MOST_MIRRORED_CELLS = 4
 _MOST_SHUFFLED_CHANNELS = 4  # of a channels_last result. With more, stock is as fast as a copy
 
 
@@ -236,15 +237,19 @@ def _takes_kernel(x: Any, adds: bool) -> bool:
 
 
 def edge_pad_gradient(mode: str, rank: int, grad: Any, x: Any, pad: list[int]) -> Tensor | None:
-    """Only of a pad that at most doubles the tensor: stock is faster where most cells are edges."""
+    """Stock is faster where most cells are edges. It is so sooner where it can add along channels,
+    and where a mirror is too wide for us to turn in a register."""
     if not _takes_kernel(grad, True) or grad.dtype not in _STOCK_FOLDS[:-1] or not _is_known(x):
         return None
-    if len(pad) != 2 * rank or not stock_takes(x, pad, mode) or grad.numel() > 2 * x.numel():
+    if len(pad) != 2 * rank or not stock_takes(x, pad, mode):
+        return None
+    layout, wide = stock_format(x), mode == "reflect" and max(pad[:2]) > _MOST_MIRRORED_CELLS
+    if grad.numel() > (1.25 if layout or wide else 2) * x.numel():
         return None
     added = [0] * (x.dim() - rank) + [pad[i - 2] + pad[i - 1] for i in range(len(pad), 0, -2)]
     if (grad.dtype, grad.device, *grad.shape) != (x.dtype, x.device, *map(add, x.shape, added)):
         return None
-    return pad_ops.pad_backward(grad, tuple(pad), (mode,) * rank, stock_format(x))
+    return pad_ops.pad_backward(grad, tuple(pad), (mode,) * rank, layout)
 
 
 def _shuffled(x: Tensor, cells: Tensor, order: tuple[int, ...], shape: Sequence[int]) -> Tensor:

@@ -111,6 +111,7 @@ TABLE_FOLD_PLANES = 2  # each of which is a stream for every tap
 TABLE_ROW_BYTES = 32  # of an unfold's windows: longer rows copy as fast without a table
 TABLE_STRIDE = 4  # a line of one phase takes about this many moves; twice it for short rows
 TABLE_PAD_BYTES, TABLE_GROUP_BYTES = 32 * KIB, 8 * KIB  # of one plane, and of several
+TABLE_PAD_ROW_BYTES = 256  # a longer row goes faster whole; so does a line of narrow items
 TABLE_UNIT_LINES = 256  # of the part of a nest that a table spells out
 TABLE_THIN_STEPS = 4  # so few do not pay for a loop of their own
 TABLE_MOVES = 4.5  # for a line, on average

@@ -68,8 +68,11 @@ def pad_by_table(job: Job[Pad | PadGradient]) -> Iterator[Tiled] | None:
     cells, row_bytes = prod(loop.extent for loop in inside), inside[-1].extent * size
     if inside[-1].src_stride != 1 or row_bytes >= tuning.STREAM_BYTES:
         return None
-    if size < 4 and row_bytes >= LINE_BYTES and rides_along(axes[-1], element, backward):
-        return None  # narrow items permute slowly
+    long = row_bytes >= (LINE_BYTES if size < 4 else tuning.TABLE_PAD_ROW_BYTES)
+    if (long and rides_along(axes[-1], element, backward)) or not any(
+        a.lead or a.trail for a in axes
+    ):
+        return None
     # One table takes enough planes to end on a line, so that every store is aligned.
     count = gcd(LINE_BYTES // gcd(cells * size, LINE_BYTES), last.extent)
     if count * cells * size > tuning.TABLE_GROUP_BYTES or last.dst_stride != cells:

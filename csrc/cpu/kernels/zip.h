@@ -231,7 +231,7 @@ void zip_along(const Step& step, const Operands& at) {
     (kZip ? next_dst : next_src).lines<kWays * kWidth>((kZip ? dst : src) + i * kWays);
     ways.fetch(kZip ? next_src : next_dst, (kZip ? src : dst) + i);
     tile_at<V, kWidth, kZip>(src, dst, i, ways, [=](V(&v)[kWays]) LAYOUTOPS_INLINE_LAMBDA {
-      if (from_zero) add_zero(v);
+      if (__builtin_expect(from_zero, 0)) add_zero(v);
     });
   };
   for_each_run(step, at, [=](const Byte* src, Byte* dst) LAYOUTOPS_INLINE_LAMBDA {

@@ -62,7 +62,7 @@ LEAST_TOKEN_ROWS, LEAST_TAPS_BYTES = 16, 14
 FOLD_BAND_BYTES = 192 * KIB  # a larger plane is cut into bands
 FOLD_STAGED_BAND_BYTES = 320 * KIB  # for transposed columns: wider ones overflow L2
 FOLD_STAGED_READ_BYTES = 256  # from each window: short runs come slowly from memory
-FOLD_PLANES_BYTES = 64 * KIB  # smaller planes are taken together
+FOLD_PLANES_BYTES = 32 * KIB  # smaller planes are taken together, but staged ones stay in L1
 FOLD_ROW_BYTES = 256  # a shorter row counts as this much, which keeps the list of rows short
 LONG_WINDOW_BYTES = 32 * KIB  # a band could not hold a vector's worth of such windows
 MOST_ZIPPED_STRIDE = 16  # beyond it, interleaving the phases costs more than thin ones do
@@ -98,7 +98,7 @@ PREFETCH_SCATTERED_BYTES = 4 * MIB
 PREFETCH_COLD_BYTES = 8 * MIB
 PREFETCH_RUNS_BYTES = 4 * MIB
 # An AMD core's own prefetcher is up to a third faster than ours, for a pad's rows and for a call
-# that stays in L3. Ours still gains in sums, and in the first of two passes.
+# that stays in L3. Ours still gains in sums of short runs, and in the first of two passes.
 AMD_FETCHES_BYTES = 20 * MIB  # Off: 0
 RUNS_AHEAD_BYTES = 8 * KIB  # along a stream. An unfold's next tile may be too far off to stay
 

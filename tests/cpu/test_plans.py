@@ -173,7 +173,7 @@ class TestRoutes:
             ((2, 2, 20, 36), 7, 1, 3, 3, {"layout": "nlc"}, ["SPLICE_SUM from SCRATCH"]),
             ((2, 21, 8, 8), 2, 1, 0, 2, {}, ["PERMUTE from INPUT to OUTPUT", "from_zero"]),
             ((2, 2, 1152), 256, 1, 0, 64, {"layout": "nlc"}, ["dense_runs", "SUM from INPUT"]),
-            ((1, 900, 28, 28), 3, 1, 1, 2, {}, ["fold_by_tables", "src_ahead", "dst_ahead"]),
+            ((1, 3600, 14, 14), 3, 1, 1, 2, {}, ["fold_by_tables", "src_ahead", "dst_ahead"]),
         ],
         ids=[
             "stride 2",

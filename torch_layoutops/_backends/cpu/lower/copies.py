@@ -56,6 +56,12 @@ def streaming_extents(loops: Sequence[Loop], size: int, budget_elems: int) -> li
         else:
             streams *= min(extents[i], loop.valid)
     long = run * size >= stream and 4 * prod(extents) >= budget_elems
+    # Short writes that lie whole pages apart evict each other, as in a matrix of 1,024 rows.
+    pitches = [
+        x.dst_stride * size for x, n in zip(loops, extents, strict=True) if n > 2 * tuning.L1_WAYS
+    ]
+    if any(pitch % tuning.L1_WAY_BYTES == 0 for pitch in pitches):
+        return None
     return extents if long and streams <= tuning.MOST_STREAMS else None
 
 

@@ -110,13 +110,16 @@ def _passes(
     return Tile([first, second], free.offset + prod(extents) * elems)
 
 
-@strategy("AVX-512 runs, and small planes of a float type have a small stride")
+@strategy("AVX-512 runs, and small planes of a float type have a stride of 1, or short rows")
 def fold_by_tables(job: Job[Fold | Unfold]) -> Iterator[Tiled] | None:
     """Columns that are not dense along the windows are transposed into scratch first."""
     problem, element, size = folded(job), job.element, job.element.size_bytes
     if not element.sums_by_tables or not (count := _planes(job, problem, tuning.TABLE_FOLD_PLANES)):
         return None
-    transposes = problem.axes[-1].window_step != 1
+    row = problem.axes[-1]
+    transposes = row.window_step != 1
+    if not transposes and row.stride > 1 and row.windows * size > tuning.TABLE_ROW_BYTES:
+        return None
     dense = problem.with_columns(dense_windows(problem, size)) if transposes else problem
     axes, elems = _phased(dense.axes, size)
     if transposes:

@@ -20,7 +20,7 @@ from .._compat.compilers import (
 from .._compat.dispatch import unwatched
 from . import autocast
 from .autograd import record_and_redispatch, recorder
-from .launches import Op, fast_path, launch_for
+from .launches import Op, fast_path, frozen, launch_for
 from .spec import Args, OpSpec
 from .tracing import traced
 
@@ -54,6 +54,8 @@ def register(spec: OpSpec) -> Op:
         return launch_for(op, tensors[0], args, tensors[1:]).compute(*tensors)
 
     def autograd(keys: torch.DispatchKeySet, *given: Any) -> Tensor:
+        if op.tensor_count == 1 and unwatched(given[0]):  # a tenth sooner, for a tiny tensor
+            return fast_path(op, given[0], frozen(given[1:]))
         tensors, args = op.split(given)
         if all(map(unwatched, tensors)):
             return fast_path(op, tensors[0], args, tensors[1:])

@@ -83,7 +83,16 @@ def _entries(op: str, name: str, values: Any) -> list[Any]:
     return entries
 
 
+def _are_plain(values: Sequence[Any]) -> bool:
+    """Whether all are ints that `integer` would return as they are, which most are."""
+    if is_dynamo_compiling() or not 0 < len(values) <= _MOST_ENTRIES:
+        return False
+    return {*map(type, values)} == {int} and max(map(abs, values)) <= INT64_MAX
+
+
 def integers(op: str, name: str, values: Any) -> list[int]:
+    if type(values) in (tuple, list) and _are_plain(values):
+        return list(values)
     if not is_sequence(values):
         raise bad_type(op, name, "a sequence of ints", values)
     # Stock checks the type of the first entry alone, so it takes (2, True).
@@ -95,6 +104,8 @@ def integers(op: str, name: str, values: Any) -> list[int]:
 
 def window_lists(op: str, padding: Any, **named: Any) -> tuple[list[list[int]], list[int] | None]:
     """One list for each named argument, and the padding as the op takes it (None for "same")."""
+    if _are_plain([padding, *named.values()]):
+        return [[value, value] for value in named.values()], [padding, padding]
     given = {name: integers(op, name, v) for name, v in named.items() if is_sequence(v)}
     entries = _entries(op, "padding", padding) if is_sequence(padding) else None
     lengths = {name: len(values) for name, values in given.items()}

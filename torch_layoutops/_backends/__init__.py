@@ -73,7 +73,9 @@ def tag_of(x: Tensor) -> Tag | None:
 
 
 def for_any_size(op: str, args: tuple[Any, ...], task: Task, x: Tensor) -> Resize | None:
-    is_native = x.is_cpu and for_device("cpu")[0] == "cpu"
+    is_native = (
+        isinstance(task, (Pad, PadGradient, Move)) and x.is_cpu and for_device("cpu")[0] == "cpu"
+    )
     return cpu.for_any_size(op, args, task, x) if is_native else None
 
 

@@ -25,9 +25,13 @@ def _follows_taps(axis: WindowAxis, taps_are_denser: bool) -> bool:
     """Runs follow whichever lie closer in the columns, unless a tile has too few of those."""
     taps, windows = (axis.kernel, axis.dilation), (axis.windows, axis.stride)
     denser, other = (taps, windows) if taps_are_denser else (windows, taps)
-    runs = [min(count, tuning.PLAIN_ROW_CELLS // spacing) for count, spacing in (denser, other)]
-    least = tuning.PLAIN_FEW_WINDOWS * (not taps_are_denser)
-    is_short = runs[0] < min(runs[1] // 2, tuning.PLAIN_LEAST_RUN if denser[1] > 1 else least)
+    least = (
+        tuning.PLAIN_LEAST_RUN
+        if denser[1] > 1
+        else tuning.PLAIN_FEW_WINDOWS * (not taps_are_denser)
+    )
+    run = min(denser[0], tuning.PLAIN_ROW_CELLS // denser[1])
+    is_short = run < least and run < min(other[0], tuning.PLAIN_ROW_CELLS // other[1]) // 2
     return taps_are_denser != is_short
 
 

@@ -28,7 +28,7 @@ from ._interop.drop_in.convert import convert, revert
 from ._interop.drop_in.patch import Patch, patch
 from ._interop.export import decompositions
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 col2im = fold
 im2col = unfold

@@ -121,8 +121,8 @@ void fold_rows(const Step& step, const Operands& at) {
   const PlaneFolder<N, kWays, true> careful{overlap, at, step.run_bytes, quick.dense_end};
   const Index end = overlap.most_offset + step.run_bytes / kWays + kVectorBytes;
   walk(step.loops.begin(), step.loops.size, at.src, at.dst, [&](const Byte* src, Byte* dst) {
-    !overlap.mean&& readable(at, src, overlap.least_offset, end) ? quick.run(src, dst)
-                                                                 : careful.run(src, dst);
+    if (overlap.mean || !readable(at, src, overlap.least_offset, end)) return careful.run(src, dst);
+    quick.run(src, dst);
   });
 }
 

@@ -137,16 +137,21 @@ def test_torchs_tools_work_through_them():
     assert not any("layoutops" in str(graph) for graph in graphs)
 
 
+STOCK_CHECKS = pytest.mark.skipif(torch.__version__ < "2.8", reason="stock divides by zero")
+
+
 @pytest.mark.parametrize(
     "call",
     [
         lambda x: F.pixel_shuffle(x, 3),
         lambda x: F.pixel_shuffle(x, 0),
-        lambda x: F.pixel_shuffle(x, 2**40),
+        pytest.param(lambda x: F.pixel_shuffle(x, 2**40), marks=STOCK_CHECKS),
         lambda x: F.pixel_shuffle(x[0, 0], 2),
         lambda x: F.pixel_unshuffle(x, 4),
         lambda x: F.pixel_unshuffle(x, -2),
-        lambda x: torch.ops.aten.unfold_backward(x, (1, 4, 7), 2, 4, 0),
+        pytest.param(
+            lambda x: torch.ops.aten.unfold_backward(x, (1, 4, 7), 2, 4, 0), marks=STOCK_CHECKS
+        ),
         lambda x: torch.ops.aten.reflection_pad2d_backward(x, x, (1, 1, 0, 0)),
         lambda x: torch.ops.aten.replication_pad2d_backward(x, x, (0, 0)),
     ],

@@ -47,13 +47,15 @@ def spoiled_calls(draw, name):
     shape, args = draw(valid_calls(name))
     shape, args = list(shape), [list(arg) if isinstance(arg, list) else arg for arg in args]
     numeric = [i for i, arg in enumerate(args) if isinstance(arg, (int, list))]
+    modes = args[1] if name in ("pad", "pad_backward") else None
     for _ in range(draw(st.integers(1, 3))):
         place, kind = draw(st.sampled_from(numeric)), draw(st.integers(0, 9))
         target = shape if kind == 9 else args[place]
         if isinstance(target, int):
             args[place] = draw(NASTY)
         elif kind >= 8:
-            target[:] = draw(st.sampled_from([[], target[1:], [1, *target], target + target[-1:]]))
+            longer = ["circular" if target is modes else 1, *target]
+            target[:] = draw(st.sampled_from([[], target[1:], longer, target + target[-1:]]))
         elif target and not isinstance(target[0], (bool, str)):
             target[draw(st.integers(0, len(target) - 1))] = draw(NASTY)
     return Sample(name, tuple(shape), tuple(args))

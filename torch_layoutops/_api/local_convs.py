@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling, is_exporting
-from torch.utils.checkpoint import checkpoint
 
 from .._compat import saved_hooks
 from .._compat.autograd import version_of
@@ -75,6 +74,8 @@ def _pad(x: Tensor, *args: Any) -> Tensor:
 
 def _recomputed_pad(x: Tensor, *args: Any) -> Tensor:
     """Pad under a checkpoint, which tells a compiler not to save the padded copy."""
+    from torch.utils.checkpoint import checkpoint  # on torch 2.7, this imports sympy
+
     return checkpoint(lambda y: _pad(y, *args), x, use_reentrant=False)
 
 

@@ -20,7 +20,7 @@ def _call(
     """As `call_op`, for two tensors."""
     if (proxy := fx.recorded(public, first, (second, *given))) is not None:
         return proxy
-    for name, tensor in zip(getattr(ops, public.__name__).names, (first, second), strict=False):
+    for name, tensor in zip(getattr(ops, public.__name__).names[:2], (first, second), strict=True):
         arguments.require_type(public.__name__, name, tensor, Tensor)
     first, second = autocast(first, second)
     if unwatched(first) and unwatched(second):

@@ -98,7 +98,7 @@ PREFETCH_SCATTERED_BYTES = 4 * MIB
 PREFETCH_COLD_BYTES = 8 * MIB
 PREFETCH_RUNS_BYTES = 4 * MIB
 # An AMD core's own prefetcher is up to a third faster than ours, for a pad's rows and for a call
-# that stays in L3. Ours still gains in sums of short runs, and in the first of two passes.
+# that stays in L3. Ours still gains on short runs: in sums, and in the first of two passes.
 AMD_FETCHES_BYTES = 20 * MIB  # Off: 0
 RUNS_AHEAD_BYTES = 8 * KIB  # along a stream. An unfold's next tile may be too far off to stay
 

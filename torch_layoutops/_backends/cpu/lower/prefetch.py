@@ -43,7 +43,7 @@ def prefetching(step: Step, traffic_bytes: int, rereads: bool, dst_pitch: int) -
     streams = in_order and dst_pitch > tuning.RUNS_AHEAD_BYTES
     dst_ahead = tuning.RUNS_AHEAD_BYTES if streams else NEXT_TILE
     if core.is_amd and traffic_bytes < tuning.AMD_FETCHES_BYTES:
-        reads, writes = reads and ((sums and not long) or step.dst is Buffer.SCRATCH), False
+        reads, writes = reads and not long and (sums or step.dst is Buffer.SCRATCH), False
     return step._replace(
         src_ahead=src_ahead * (reads and step.src is Buffer.INPUT and not rereads),
         dst_ahead=dst_ahead * (writes and step.dst is Buffer.OUTPUT),

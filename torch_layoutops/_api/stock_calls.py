@@ -42,8 +42,8 @@ EDGE_MODES = "reflect", "replicate"
 # In the gradient of `Tensor.unfold`, stock pays for each sum and little for each term, but for half
 # types. With a smaller step there are too few sums to pay for a copy of the terms.
 _LEAST_STEP_TO_COPY = 3
-_LONG_WINDOW = 8
-_MOST_MIRRORED_CELLS = 4
+_LONG_WINDOW = 8  # cells, which fill a register
+_MOST_MIRRORED_CELLS = 4  # of float32 at the end of a row, that one shuffle turns
 _MOST_SHUFFLED_CHANNELS = 4  # of a channels_last result. With more, stock is as fast as a copy
 
 

@@ -57,7 +57,7 @@ def register(spec: OpSpec) -> Op:
         if op.tensor_count == 1 and unwatched(given[0]):  # a tenth sooner, for a tiny tensor
             return fast_path(op, given[0], frozen(given[1:]))
         tensors, args = op.split(given)
-        if all(map(unwatched, tensors)):
+        if op.tensor_count > 1 and all(map(unwatched, tensors)):
             return fast_path(op, tensors[0], args, tensors[1:])
         return record_and_redispatch(op, keys, tensors, args)
 

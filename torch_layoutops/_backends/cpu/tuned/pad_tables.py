@@ -69,9 +69,9 @@ def pad_by_table(job: Job[Pad | PadGradient]) -> Iterator[Tiled] | None:
     if inside[-1].src_stride != 1 or row_bytes >= tuning.STREAM_BYTES:
         return None
     long = row_bytes >= (LINE_BYTES if size < 4 else tuning.TABLE_PAD_ROW_BYTES)
-    if (long and rides_along(axes[-1], element, backward)) or not any(
-        a.lead or a.trail for a in axes
-    ):
+    if long and rides_along(axes[-1], element, backward):
+        return None
+    if not any(a.lead or a.trail for a in axes):  # then it is a copy of long runs
         return None
     # One table takes enough planes to end on a line, so that every store is aligned.
     count = gcd(LINE_BYTES // gcd(cells * size, LINE_BYTES), last.extent)
